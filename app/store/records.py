@@ -156,6 +156,7 @@ class WorkRecord(_Stored):
     starts: int
     crashes: int
     error: Fault | None
+    node: str | None
 
 
 class Survey(Record):

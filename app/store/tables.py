@@ -44,6 +44,26 @@ jobs = Table(
     Column("results", Json),
     Column("checkpoints", Json),
     Column("error", Json),
+    Column("node", Text),  # the machine of a cluster that it runs on, or last ran on
+    Column("sweep_id", Text, index=True),
+    Column("combination", Json),  # its value of each field in the sweep's grid
+    Column("rungs", Json),  # how it did at each point where its sweep stops the trailing jobs
+    Column("waits_at_rung", Boolean, nullable=False, server_default="0"),  # so that no worker claims it
+    Column("stop_reason", Text),  # why its sweep stopped it
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("created_at", Integer, nullable=False),
+    Column("idempotency_key", Text, unique=True),
+    Column("request_hash", Text, nullable=False),
+    Column("job", Json, nullable=False),  # the body that its jobs share, as the request gave it
+    Column("grid", Json, nullable=False),
+    Column("early_stopping", Json),
+    Column("cancelled", Boolean, nullable=False, server_default="0"),
 )
 
 
@@ -126,4 +146,5 @@ evaluations = Table(
     Column("report", Json),
     Column("error", Json),
     Column("resumable", Boolean, nullable=False, server_default="0"),
+    Column("node", Text),
 )
