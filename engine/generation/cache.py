@@ -90,8 +90,8 @@ class _CachedBatch(Batch):
         self._tables = tables
         self._new_rows = np.concatenate([run.keys[-len(run.tokens) :] for run in runs])
 
-    def attend(self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int) -> Array:
-        return super().attend(layer, q, *self._tables.store(layer, self._new_rows, k, v), head_size)
+    def attend(self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int, window: int | None) -> Array:
+        return super().attend(layer, q, *self._tables.store(layer, self._new_rows, k, v), head_size, window)
 
 
 class CachedModel:

@@ -38,7 +38,7 @@ def norm(
     /,
 ) -> None: ...
 def activation(
-    on: _On, out: Array, x: Array, up: Array | None, dy: Array | None = None, dup: Array | None = None, /
+    on: _On, out: Array, x: Array, up: Array | None, silu: bool, dy: Array | None = None, dup: Array | None = None, /
 ) -> None: ...
 def rope(on: _On, out: Array, x: Array, cosine: Array, sine: Array, /) -> None: ...
 def attention(
@@ -49,6 +49,7 @@ def attention(
     v: Array,
     sequences: Sequences,
     head_size: int,
+    window: int,
     dy: Array | None = None,
     dk: Array | None = None,
     dv: Array | None = None,

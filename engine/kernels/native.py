@@ -10,7 +10,7 @@ from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels import _native, bfloat16
 from tiletune.engine.kernels.arena import Arena
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
-from tiletune.engine.kernels.reference import Ops
+from tiletune.engine.kernels.reference import Activation, Ops
 
 
 def kernel_names() -> list[str]:
@@ -74,8 +74,10 @@ class NativeOps(Ops):
         self._call(_native.column_sums, sums, x)
         return sums
 
-    def norm(self, x: Floats, weight: Floats, bias: Floats | None, epsilon: float, centred: bool) -> Array:
-        out = self.empty(x.shape, for_matmul=True)
+    def norm(
+        self, x: Floats, weight: Floats, bias: Floats | None, epsilon: float, centred: bool, *, for_matmul: bool = True
+    ) -> Array:
+        out = self.empty(x.shape, for_matmul=for_matmul)
         self._call(_native.norm, out, x, weight, bias, epsilon, centred)
         return out
 
@@ -90,22 +92,22 @@ class NativeOps(Ops):
 
     def gelu(self, x: Floats) -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, out, x, None)
+        self._call(_native.activation, out, x, None, False)
         return out
 
     def gelu_backward(self, dy: Floats, x: Floats) -> Array:
         dx = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, dx, x, None, dy)
+        self._call(_native.activation, dx, x, None, False, dy)
         return dx
 
-    def swiglu(self, x: Floats, up: Floats) -> Array:
+    def glu(self, x: Floats, up: Floats, activation: Activation) -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, out, x, up)
+        self._call(_native.activation, out, x, up, activation == "silu")
         return out
 
-    def swiglu_backward(self, dy: Floats, x: Floats, up: Floats) -> tuple[Array, Array]:
+    def glu_backward(self, dy: Floats, x: Floats, up: Floats, activation: Activation) -> tuple[Array, Array]:
         dx, dup = self.empty(x.shape, for_matmul=True), self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, dx, x, up, dy, dup)
+        self._call(_native.activation, dx, x, up, activation == "silu", dy, dup)
         return dx, dup
 
     def rope(self, x: Array, cosine: Floats, sine: Floats) -> Floats:
@@ -113,13 +115,22 @@ class NativeOps(Ops):
         self._call(_native.rope, out, x, cosine, sine)
         return out
 
-    def attention(self, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int) -> Array:
+    def attention(
+        self, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int, window: int | None = None
+    ) -> Array:
         out = self.empty(q.shape, for_matmul=True)
-        self._call(_native.attention, out, q, k, v, sequences, head_size)
+        self._call(_native.attention, out, q, k, v, sequences, head_size, window or 0)
         return out
 
     def attention_backward(
-        self, dy: Floats, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int
+        self,
+        dy: Floats,
+        q: Floats,
+        k: Floats,
+        v: Floats,
+        sequences: Sequences,
+        head_size: int,
+        window: int | None = None,
     ) -> Array:
         (M, width), group = q.shape, q.shape[1] // k.shape[1]
         shares_keys = sequences.key_rows is not None
@@ -128,7 +139,7 @@ class NativeOps(Ops):
         if shares_keys:  # each sequence adds its part
             dkv.fill(0)
         dq, dk, dv = out[:, :width], dkv[:, :width], dkv[:, width:]
-        self._call(_native.attention, dq, q, k, v, sequences, head_size, dy, dk, dv)
+        self._call(_native.attention, dq, q, k, v, sequences, head_size, window or 0, dy, dk, dv)
         if group > 1:  # the kernel gave each query head its own gradients of k and v
             np.einsum(
                 "mhgd->mhd",

@@ -4,9 +4,13 @@ M counts the tokens of a batch, whose sequences lie end to end. An operation who
 returns an `Array`: the C kernels give bfloat16 there, since the matmul would round to it anyway.
 """
 
+from typing import Literal
+
 import numpy as np
 
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
+
+Activation = Literal["gelu", "silu"]
 
 _GELU_LINEAR = 1.5957691216  # 2 · √(2/π)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
@@ -64,7 +68,9 @@ class Ops:
         sums: Floats = x.sum(axis=0)
         return sums
 
-    def norm(self, x: Floats, weight: Floats, bias: Floats | None, epsilon: float, centred: bool) -> Array:
+    def norm(
+        self, x: Floats, weight: Floats, bias: Floats | None, epsilon: float, centred: bool, *, for_matmul: bool = True
+    ) -> Array:
         """Applies LayerNorm to each row, or RMSNorm if it is not `centred`."""
         y = _normalise(x, epsilon, centred)[0] * weight
         return y if bias is None else y + bias
@@ -90,10 +96,16 @@ class Ops:
         slope: Floats = gate * (1 + x * (1 - gate) * (_GELU_LINEAR + 3 * _GELU_CUBIC * x * x))
         return dy * slope
 
-    def swiglu(self, x: Floats, up: Floats) -> Array:
+    def glu(self, x: Floats, up: Floats, activation: Activation) -> Array:
+        """Returns activation(x) · up. With SiLU this is called SwiGLU, and with GELU it is GeGLU."""
+        if activation == "gelu":
+            return self.gelu(x) * up
         return x * _sigmoid(x) * up
 
-    def swiglu_backward(self, dy: Floats, x: Floats, up: Floats) -> tuple[Array, Array]:
+    def glu_backward(self, dy: Floats, x: Floats, up: Floats, activation: Activation) -> tuple[Array, Array]:
+        """Returns the gradients of x and of up."""
+        if activation == "gelu":
+            return self.gelu_backward(dy * up, x), dy * self.gelu(x)
         gate = _sigmoid(x)
         return dy * up * gate * (1 + x * (1 - gate)), dy * x * gate
 
@@ -103,23 +115,35 @@ class Ops:
         cos, sin = cosine[:, None], sine[:, None]
         return np.concatenate([low * cos - high * sin, high * cos + low * sin], axis=2).reshape(x.shape)
 
-    def attention(self, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int) -> Array:
-        """Attends with q (M, H·D) to k and v (keys, KV·D), causally within each sequence."""
+    def attention(
+        self, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int, window: int | None = None
+    ) -> Array:
+        """Attends with q (M, H·D) to k and v (keys, KV·D), causally within each sequence.
+
+        With a `window`, a query sees only that many keys, of which its own is the last.
+        """
         KV, out = k.shape[1] // head_size, np.empty_like(q)
         for queries, keys in sequences.rows():
             qs, ks, vs = (_heads(x, KV, head_size) for x in (q[queries], k[keys], v[keys]))
-            out[queries] = _join_heads(_attention_weights(qs, ks) @ vs)
+            out[queries] = _join_heads(_attention_weights(qs, ks, window) @ vs)
         return out
 
     def attention_backward(
-        self, dy: Floats, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int
+        self,
+        dy: Floats,
+        q: Floats,
+        k: Floats,
+        v: Floats,
+        sequences: Sequences,
+        head_size: int,
+        window: int | None = None,
     ) -> Array:
         """Returns the gradients of q, k and v, side by side. All three have M rows."""
         KV = k.shape[1] // head_size
         dq, dk, dv = np.empty_like(q), np.zeros_like(k), np.zeros_like(v)
         for queries, keys in sequences.rows():
             dys, qs, ks, vs = (_heads(x, KV, head_size) for x in (dy[queries], q[queries], k[keys], v[keys]))
-            p = _attention_weights(qs, ks)  # (KV, G, queries, keys)
+            p = _attention_weights(qs, ks, window)  # (KV, G, queries, keys)
             dp = dys @ vs.mT
             dscores = p * (dp - (p * dp).sum(axis=-1, keepdims=True)) * head_size**-0.5
             dq[queries] = _join_heads(dscores @ ks)
@@ -150,12 +174,14 @@ def _join_heads(x: Floats) -> Floats:
     return x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)
 
 
-def _attention_weights(q: Floats, k: Floats) -> Floats:
+def _attention_weights(q: Floats, k: Floats, window: int | None) -> Floats:
     """Returns the weights (…, queries, keys). The queries are the last positions, and none sees a later key."""
     queries, keys = q.shape[-2], k.shape[-2]
     scores = q @ k.mT * q.shape[-1] ** -0.5
     if queries > 1:
         scores[..., ~np.tri(queries, keys, keys - queries, dtype=bool)] = -np.inf
+    if window:
+        scores[..., np.tri(queries, keys, keys - queries - window, dtype=bool)] = -np.inf
     weights: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights

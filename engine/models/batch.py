@@ -65,6 +65,6 @@ class Batch:
         """Returns what a layer saved, and lets go of it."""
         return self._saved.pop(layer)
 
-    def attend(self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int) -> Array:
+    def attend(self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int, window: int | None) -> Array:
         """Lets each token attend to those before it in its sequence. In generation, their keys lie in a cache."""
-        return self.ops.attention(q, k, v, self.sequences, head_size)
+        return self.ops.attention(q, k, v, self.sequences, head_size, window)

@@ -132,15 +132,16 @@ class Attention:
     """Causal attention of q (M, H·D) on k and v (M, KV·D), for H query heads and KV key heads of size D."""
 
     head_size: int
+    window: int | None = None  # how many tokens a query sees, with its own, if not all before it
 
     def forward(self, q: Floats, k: Floats, v: Floats, batch: Batch) -> Array:
         batch.save(self, q, k, v)
-        return batch.attend(self, q, k, v, self.head_size)
+        return batch.attend(self, q, k, v, self.head_size, self.window)
 
     def backward(self, dy: Floats, batch: Batch) -> Array:
         """Returns the gradients of q, k and v, side by side."""
         q, k, v = batch.take(self)
-        return batch.ops.attention_backward(dy, q, k, v, batch.sequences, self.head_size)
+        return batch.ops.attention_backward(dy, q, k, v, batch.sequences, self.head_size, self.window)
 
 
 @dataclass(frozen=True)

@@ -41,11 +41,11 @@ class LlamaBlock(Block):
         gate = self.gate.forward(h, batch)  # (M, inner)
         up = self.up.forward(h, batch)  # (M, inner)
         batch.save(self, gate, up)
-        return self.down.forward(batch.ops.swiglu(gate, up), batch, add=x)
+        return self.down.forward(batch.ops.glu(gate, up, "silu"), batch, add=x)
 
     def backward(self, dx: Floats, batch: Batch, wanted: Wanted) -> Floats:
         gate, up = batch.take(self)
-        dgate, dup = batch.ops.swiglu_backward(self.down.backward(dx, batch), gate, up)
+        dgate, dup = batch.ops.glu_backward(self.down.backward(dx, batch), gate, up, "silu")
         dh = self.up.backward(dup, batch)
         dh = self.gate.backward(dgate, batch, add=dh)
         dx = self.mlp_norm.backward(dh, batch, add=dx)

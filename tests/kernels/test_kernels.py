@@ -123,9 +123,10 @@ def test_activations_and_sums(ops, m, width, spread, seed):
     x *= spread
     assert_close(ops.gelu(x), twin.gelu(x))
     assert_close(ops.gelu_backward(dy, x), twin.gelu_backward(dy, x))
-    assert_close(ops.swiglu(x, up), twin.swiglu(x, up))
-    for ours, expected in zip(ops.swiglu_backward(dy, x, up), twin.swiglu_backward(dy, x, up), strict=True):
-        assert_close(ours, expected)
+    for gated in ((x, up, "silu"), (x, up, "gelu")):
+        assert_close(ops.glu(*gated), twin.glu(*gated))
+        for ours, expected in zip(ops.glu_backward(dy, *gated), twin.glu_backward(dy, *gated), strict=True):
+            assert_close(ours, expected)
     assert_close(ops.column_sums(to_bfloat16(dy)), twin.column_sums(rounded(dy)), m**0.5)
 
 
@@ -141,18 +142,28 @@ def test_rope(ops, m, heads, half, seed):
     st.integers(1, 3),
     st.integers(1, 70),
     st.booleans(),
+    st.none() | st.integers(1, 140),
     seeds,
 )
-def test_attention(ops, lengths, kv_heads, group, size, shares_keys, seed):
+def test_attention(ops, lengths, kv_heads, group, size, shares_keys, window, seed):
     m, random = sum(lengths), np.random.default_rng(seed)
     keys = [random.permutation(m)[: random.integers(length, m + 1)] for length in lengths]
     sequences = Sequences.of(lengths, keys if shares_keys else None)
     q, dy, k, v = normal(seed, *[(m, kv_heads * group * size)] * 2, *[(m, kv_heads * size)] * 2)
-    assert_close(ops.attention(q, k, v, sequences, size), twin.attention(q, k, v, sequences, size))
-    arguments = dy, q, k, v, sequences, size
-    assert_close(ops.attention_backward(*arguments), twin.attention_backward(*arguments), 3)
-    arguments = q[: len(keys)], k, v, Sequences.of([1] * len(keys), keys, decoding=True), size
+    arguments = q, k, v, sequences, size, window
     assert_close(ops.attention(*arguments), twin.attention(*arguments))
+    assert_close(ops.attention_backward(dy, *arguments), twin.attention_backward(dy, *arguments), 3)
+    arguments = q[: len(keys)], k, v, Sequences.of([1] * len(keys), keys, decoding=True), size, window
+    assert_close(ops.attention(*arguments), twin.attention(*arguments))
+
+
+@pytest.mark.parametrize("window", [None, 1, 21, 64])
+def test_a_query_has_the_same_bits_wherever_its_sequence_is_cut(ops, window):
+    q, k, v = normal(0, *[(100, 24)] * 3)
+    whole = ops.attention(q, k, v, Sequences.of([100]), 12, window)
+    for cut in (7, 45, 99):
+        rest = ops.attention(q[cut:], k, v, Sequences.of([100 - cut], [np.arange(100)]), 12, window)
+        np.testing.assert_array_equal(rest, whole[cut:])
 
 
 @given(st.integers(1, 9), sides, seeds)
@@ -185,6 +196,7 @@ def test_shapes_that_do_not_agree_never_reach_a_kernel(ops):
         lambda: ops.attention(x, x, x, Sequences.of([4], [np.array([0, 1, 2, 4])]), 3),
         lambda: ops.attention(x, x, x, Sequences.of([4], [np.array([0, 1, 2])]), 3),
         lambda: ops.attention(x, x, x, Sequences.of([4], decoding=True), 3),
+        lambda: ops.attention(x, x, x, Sequences.of([4]), 3, -1),
         lambda: ops.norm(x, x[0, :5], None, 1e-5, True),
         lambda: ops.gelu(x[:, ::2]),
     ):

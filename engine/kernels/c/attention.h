@@ -51,9 +51,15 @@ typedef struct {
     Index start, count;
 } Keys;
 
+/* The first key that the query at a position sees. */
+INLINE Index window_start(const Attention *a, Index query) { return a->window ? larger(0, query + 1 - a->window) : 0; }
+
+/* Leaves out the keys that none of the sequence's queries sees. */
 INLINE Keys keys_of(const Attention *a, Index s) {
-    if (!a->key_rows) return (Keys){NULL, a->bounds[s], a->bounds[s + 1] - a->bounds[s]};
-    return (Keys){a->key_rows + a->key_bounds[s], 0, a->key_bounds[s + 1] - a->key_bounds[s]};
+    Index queries = a->bounds[s + 1] - a->bounds[s];
+    if (!a->key_rows) return (Keys){NULL, a->bounds[s], queries};
+    Index count = a->key_bounds[s + 1] - a->key_bounds[s], unseen = window_start(a, count - queries);
+    return (Keys){a->key_rows + a->key_bounds[s] + unseen, 0, count - unseen};
 }
 
 INLINE Index row_of(Keys keys, Index j) { return keys.rows ? keys.rows[j] : keys.start + j; }
@@ -89,11 +95,15 @@ static void transpose_block(float *to, const float *from, Index width) {
     }
 }
 
-static void causal_softmax(float *scores, Index keys, Index first_query) {
+/* A lane past the last query may see no key at all. Its weights are then NaN, and nothing reads them. */
+static void causal_softmax(float *scores, Index keys, Index first_query, Index window) {
     for (Index half = 0; half < 2; half++) {
         Floats *s = (Floats *)scores + half, top = splat(-INFINITY), sum = {0};
         Words queries = lane_numbers() + (uint32_t)(first_query + half * LANES);
         for (Index j = first_query; j < keys; j++) s[2 * j] = choose((Words)(queries < (uint32_t)j), top, s[2 * j]);
+        for (Index j = 0; window && j < smaller(keys, first_query + QUERY_BLOCK - window); j++) {
+            s[2 * j] = choose((Words)(queries >= (uint32_t)(j + window)), top, s[2 * j]);
+        }
         for (Index j = 0; j < keys; j++) top = maximum(top, s[2 * j]);
         for (Index j = 0; j < keys; j++) sum += s[2 * j] = exponential(s[2 * j] - top);
         Floats inverse = 1.0f / sum;
@@ -137,24 +147,26 @@ static void attend(const Attention *a, Index s, Index head_number, float *memory
     if (backward) memset(dk, 0, 2 * sequence * sizeof(float));
     for (Index first = 0; first < T; first += QUERY_BLOCK) {
         Index queries = smaller(QUERY_BLOCK, T - first), rows = round_up(queries, TILE_ROWS);
-        Index keys = round_up(earlier + first + queries, TILE_ROWS);
+        /* Whole tiles of keys that lie before the block's window are skipped. */
+        Index skipped = window_start(a, earlier + first) / TILE_ROWS * TILE_ROWS, at = skipped * width;
+        Index keys = round_up(earlier + first + queries, TILE_ROWS) - skipped;
         Matrix out = part_of(&a->out, start + first, queries, head, D);
         gather_head(q, part_of(&a->q, start + first, queries, head, D), QUERY_BLOCK, width, scale);
         transpose_block(transposed, q, width);
-        small_product(p, false, k, width, 1, transposed, keys, D, QUERY_BLOCK);
-        causal_softmax(p, keys, earlier + first);
+        small_product(p, false, k + at, width, 1, transposed, keys, D, QUERY_BLOCK);
+        causal_softmax(p, keys, earlier + first - skipped, a->window);
         if (!backward) {
-            small_product(result, false, p, 1, QUERY_BLOCK, v, rows, keys, width);
+            small_product(result, false, p, 1, QUERY_BLOCK, v + at, rows, keys, width);
             scatter_head(out, result, width, 1);
             continue;
         }
         gather_head(dy, part_of(&a->dy, start + first, queries, head, D), QUERY_BLOCK, width, 1);
         transpose_block(transposed, dy, width);
-        small_product(dp, false, v, width, 1, transposed, keys, D, QUERY_BLOCK);
+        small_product(dp, false, v + at, width, 1, transposed, keys, D, QUERY_BLOCK);
         softmax_backward(dp, p, keys);
-        small_product(dv, true, p, QUERY_BLOCK, 1, dy, keys, queries, width);
-        small_product(dk, true, dp, QUERY_BLOCK, 1, q, keys, queries, width);
-        small_product(result, false, dp, 1, QUERY_BLOCK, k, rows, keys, width);
+        small_product(dv + at, true, p, QUERY_BLOCK, 1, dy, keys, queries, width);
+        small_product(dk + at, true, dp, QUERY_BLOCK, 1, q, keys, queries, width);
+        small_product(result, false, dp, 1, QUERY_BLOCK, k + at, rows, keys, width);
         scatter_head(out, result, width, scale);
     }
     if (backward) {

@@ -66,8 +66,8 @@ static void activation_task(const void *argument, Index task, int thread) {
     (void)thread;
     const Activation job = *(const Activation *)argument;
     Index rows = rows_per_task(&job.x);
-    /* GPT-2's GELU is x · sigmoid(linear · x + cubic · x³), and SiLU is x · sigmoid(x). */
-    float linear = job.up.data ? 1.0f : 1.5957691216f, cubic = job.up.data ? 0.0f : 0.0713548163f;
+    /* GELU in its tanh form is x · sigmoid(linear · x + cubic · x³), and SiLU is x · sigmoid(x). */
+    float linear = job.silu ? 1.0f : 1.5957691216f, cubic = job.silu ? 0.0f : 0.0713548163f;
     for (Index r = task * rows; r < smaller((task + 1) * rows, job.x.rows); r++) {
         for (Index c = 0; c < job.x.columns; c += LANES) {
             Floats x = load(&job.x, r, c), gate = sigmoid(x * (linear + cubic * x * x));

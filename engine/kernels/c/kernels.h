@@ -57,9 +57,10 @@ typedef struct {
     bool centred;
 } Norm;
 
-/* GELU of x, or with `up` SiLU(x) · up. With `dy`, `out` and `dup` get the gradients of x and of up. */
+/* GELU or SiLU of x, times `up` if there is one. With `dy`, `out` and `dup` get the gradients of x and of up. */
 typedef struct {
     Matrix x, up, out, dy, dup;
+    bool silu;
 } Activation;
 
 /* Turns the pair (i, i + D/2) of each head by the angle whose cosine and sine are in column i. */
@@ -76,6 +77,7 @@ typedef struct {
     Matrix q, k, v, out, dy, dk, dv;
     const int32_t *bounds, *key_rows, *key_bounds;
     Index sequences, head_size;
+    Index window;  /* a query sees only this many keys, its own being the last; or all before it, if this is 0 */
     bool decoding; /* each sequence has one query, and a kernel for just that is used */
 } Attention;
 

@@ -115,9 +115,11 @@ static PyObject *norm(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *activation(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     Activation a = {0};
-    if (!PyArg_ParseTuple(args, "O&O&O&O&|O&O&", call_on, &call, output, &a.out, input, &a.x, input, &a.up, input,
-                          &a.dy, output, &a.dup))
+    int silu;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&p|O&O&", call_on, &call, output, &a.out, input, &a.x, input, &a.up, &silu,
+                          input, &a.dy, output, &a.dup))
         return NULL;
+    a.silu = silu;
     Index rows = a.x.rows, width = a.x.columns;
     if (!like(&a.out, &a.x) || !absent_or(&a.up, rows, width) || !absent_or(&a.dy, rows, width) ||
         !absent_or(&a.dup, rows, width))
@@ -162,13 +164,13 @@ static PyObject *attention(PyObject *Py_UNUSED(module), PyObject *args) {
     Attention a = {0};
     Integers bounds, key_rows, key_bounds;
     int decoding;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&(O&O&O&p)n|O&O&O&", call_on, &call, output, &a.out, input, &a.q, input, &a.k,
-                          input, &a.v, integers, &bounds, optional_integers, &key_rows, optional_integers, &key_bounds,
-                          &decoding, &a.head_size, input, &a.dy, output, &a.dk, output, &a.dv))
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&(O&O&O&p)nn|O&O&O&", call_on, &call, output, &a.out, input, &a.q, input,
+                          &a.k, input, &a.v, integers, &bounds, optional_integers, &key_rows, optional_integers,
+                          &key_bounds, &decoding, &a.head_size, &a.window, input, &a.dy, output, &a.dk, output, &a.dv))
         return NULL;
     a.bounds = bounds.values, a.key_rows = key_rows.values, a.key_bounds = key_bounds.values;
     a.sequences = bounds.count - 1, a.decoding = decoding;
-    if (!like(&a.out, &a.q) || !like(&a.v, &a.k) || a.head_size < 1 || a.k.columns % a.head_size ||
+    if (!like(&a.out, &a.q) || !like(&a.v, &a.k) || a.head_size < 1 || a.window < 0 || a.k.columns % a.head_size ||
         a.q.columns % a.k.columns || !sequences_agree(&a, key_rows, key_bounds) ||
         (a.dy.data && !(like(&a.dy, &a.q) && is(&a.dk, a.k.rows, a.q.columns) && like(&a.dv, &a.dk))) ||
         (a.decoding && (a.dy.data || a.sequences != a.q.rows)))
