@@ -43,6 +43,7 @@ def get_system(request: Request, service: ServiceOf) -> System:
         disk=Capacity(total_bytes=disk.total, available_bytes=disk.free),
         energy=energy,
         workers=[Worker(id=w.id, pid=w.pid, kernel=w.kernel, threads=w.threads) for w in workers],
+        nodes=[],
         needs_key=settings.api_key is not None,
         limits=LIMITS,
         warnings=[warning] if warning else [],

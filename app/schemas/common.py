@@ -94,6 +94,22 @@ class Worker(Record):
     threads: int
 
 
+class Node(Record):
+    """A node is a machine of the Ray cluster. A node with no cores, or with a `refusal`, is given no work."""
+
+    id: str = Field(description="This is Ray's id, which is new each time that the node starts.")
+    name: str = Field(description="A job's or an evaluation's `node` is this name.")
+    address: str
+    cores: int = Field(description="The node offers Ray this many.")
+    memory_bytes: int = Field(description="The node offers Ray this much.")
+    version: str | None = Field(default=None, description="This is its tiletune's, once the node has been checked.")
+    cpu: str | None = None
+    kernel: str | None = None
+    energy_source: EnergySource | None = None
+    refusal: str | None = Field(default=None, description="This says why the node cannot be used, and the cure.")
+    running: tuple[str, ...] = Field(default=(), description="These are the ids of its jobs and evaluations.")
+
+
 class System(Record):
     """This object describes the service and the machine that it runs on."""
 
@@ -106,6 +122,7 @@ class System(Record):
     disk: Capacity
     energy: Energy
     workers: list[Worker]
+    nodes: list[Node] = Field(description="These are the live nodes of the Ray cluster. Without one, it is empty.")
     needs_key: bool
     limits: Limits
     warnings: list[str] = Field(description="Each names what keeps the service from working, such as a full disk.")

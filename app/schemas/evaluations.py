@@ -59,6 +59,7 @@ class Evaluation(Record):
     file: str
     data: DataOptions | None = Field(description="The file is read with these options. Null once it is deleted.")
     task: TaskName | None = Field(description="For a base model, this is null until the file has been read.")
+    node: str | None = Field(description="It runs, or last ran, on this node of a cluster. Otherwise this is null.")
     progress: EvaluationProgress
     columns: tuple[str, ...] = Field(
         default=(), description="These are the file's columns, each with a name of its own."
@@ -103,6 +104,7 @@ class Evaluation(Record):
             file=evaluation.file_id,
             data=evaluation.data,
             task=evaluation.task,
+            node=evaluation.node,
             progress=EvaluationProgress(
                 rows=evaluation.rows,
                 total_rows=evaluation.total_rows,

@@ -57,6 +57,7 @@ class Job(JobSettings):
         "that starts from another job's model has that job's revision."
     )
     resumable: bool = Field(description="This is true if the job is paused, or has failed with a checkpoint.")
+    node: str | None = Field(description="The job runs, or last ran, on this node of a cluster. Otherwise it is null.")
     method: JobMethod
     progress: Progress
     results: Results
@@ -80,6 +81,7 @@ class Job(JobSettings):
             trained_tokens=job.results.trained_tokens if job.results else None,
             base_revision=job.base.revision,
             resumable=job.resumable,
+            node=job.node,
             method=JobMethod(supervised=JobSupervised(hyperparameters=job.settings.hyperparameters)),
             progress=Progress(
                 step=job.step,
