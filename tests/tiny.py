@@ -8,6 +8,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from tests import vocabularies
 from tiletune.engine.models.registry import parse_config
 
 ROOT = Path(__file__).parent.parent
@@ -31,6 +32,31 @@ CONFIGS = {
     "gpt2": {"n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 256},
     "llama": LLAMA | {"tie_word_embeddings": True},
     "qwen2": LLAMA | {"tie_word_embeddings": False},
+    # The original context is so short that some pairs are slowed, some kept and some blended.
+    "llama3": LLAMA
+    | {
+        "model_type": "llama",
+        "tie_word_embeddings": True,
+        "rope_scaling": {
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 32,
+        },
+    },
+    "qwen3": LLAMA | {"head_dim": 16, "tie_word_embeddings": True},
+    # llama.cpp takes every sixth block to see the whole sequence, so a model needs six to have both kinds there.
+    "gemma3": LLAMA
+    | {
+        "model_type": "gemma3_text",
+        "num_key_value_heads": 1,
+        "head_dim": 16,
+        "query_pre_attn_scalar": 24,
+        "sliding_window": 8,
+        "sliding_window_pattern": 2,
+        "rope_local_base_freq": 100.0,
+    },
 }
 
 
@@ -47,8 +73,10 @@ def tokenizer(chat):
     return bpe
 
 
-def write_model(folder, family="gpt2", seed=0, **overrides):
-    folder.mkdir(parents=True)
+def write_tokenizer(folder, family):
+    """Write the family's kind of tokenizer, and return the fields of config.json that go with it."""
+    if family in vocabularies.FAMILIES:
+        return vocabularies.write(folder, family)
     chat = family != "gpt2"
     bpe = tokenizer(chat)
     bpe.save(str(folder / "tokenizer.json"))
@@ -57,12 +85,18 @@ def write_model(folder, family="gpt2", seed=0, **overrides):
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     else:
         bpe.model.save(str(folder))
-    ids = {"vocab_size": bpe.get_vocab_size(), "bos_token_id": 0, "eos_token_id": 2 if chat else 0}
+    return {"vocab_size": bpe.get_vocab_size(), "bos_token_id": 0, "eos_token_id": 2 if chat else 0}
+
+
+def write_model(folder, family="gpt2", seed=0, **overrides):
+    folder.mkdir(parents=True)
+    ids = write_tokenizer(folder, family)
     config = {"model_type": family, **ids, **CONFIGS[family], **overrides}
     (folder / "config.json").write_text(json.dumps(config))
     random = np.random.default_rng(seed)
+    norms_mean = 0 if family == "gemma3" else 1  # Gemma stores a gain minus one
     tensors = {
-        name: (random.normal(len(shape) == 1 and name.endswith("weight"), 0.1, shape)).astype(np.float32)
+        name: random.normal(norms_mean * (len(shape) == 1 and name.endswith("weight")), 0.1, shape).astype(np.float32)
         for name, shape in parse_config(config).shapes().items()
     }
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})

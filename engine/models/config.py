@@ -16,6 +16,7 @@ from tiletune.engine.tensor_file import Shape
 Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
 Depth = Annotated[int, Field(ge=1, le=1024, strict=True)]
 Epsilon = Annotated[float, Field(gt=0, lt=1)]
+GgufSettings = dict[str, int | float | str]
 
 
 class LearningRates(NamedTuple):
@@ -57,9 +58,18 @@ class Config(BaseModel):
     def key_width(self) -> int:
         """Returns how many values a token's keys have in one block, over all heads."""
 
+    @property
+    def gguf_architecture(self) -> str:
+        """Returns llama.cpp's name for the family."""
+        return self.model_type
+
     @abstractmethod
-    def gguf_settings(self) -> dict[str, int | float]:
+    def gguf_settings(self) -> GgufSettings:
         """Returns llama.cpp's keys for this model, without the architecture's name in front."""
+
+    def gguf_extra_tensors(self) -> dict[str, Floats]:
+        """Returns the tensors that llama.cpp wants beside the weights, under its own names."""
+        return {}
 
     def gguf_layout(self, name: str, tensor: Floats) -> Floats:
         """Rearranges a tensor as llama.cpp wants it."""

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.batch import Batch, Wanted
-from tiletune.engine.models.config import Config, Depth, Epsilon, LearningRates, Size
+from tiletune.engine.models.config import Config, Depth, Epsilon, GgufSettings, LearningRates, Size
 from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm
 from tiletune.engine.models.model import Block, Model
 
@@ -88,7 +88,7 @@ class GPT2Config(Config):
             context_length=self.n_positions,
         )
 
-    def gguf_settings(self) -> dict[str, int | float]:
+    def gguf_settings(self) -> GgufSettings:
         return {
             "block_count": self.n_layer,
             "feed_forward_length": self.inner_size,

@@ -7,8 +7,6 @@ enough to list a model's tensors. `load` then gives it their values.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-import numpy as np
-
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.models.batch import Batch
@@ -65,12 +63,16 @@ class Linear(Layer):
 
 @dataclass(eq=False)
 class Norm(Layer):
-    """Normalises each row. This is LayerNorm, with a bias, if it `subtracts_mean`, and otherwise RMSNorm."""
+    """Normalises each row. This is LayerNorm, with a bias, if it `subtracts_mean`, and otherwise RMSNorm.
+
+    A row that is wider than the norm holds several heads, each of which is normalised by itself.
+    """
 
     name: str
     width: int
     epsilon: float
     subtracts_mean: bool = False
+    for_matmul: bool = True  # whether the result feeds only matmuls
 
     def shapes(self) -> dict[str, Shape]:
         return {
@@ -82,18 +84,26 @@ class Norm(Layer):
         self.weight, self.trained_weight = loader.tensor(f"{self.name}.weight")
         self.bias, self.trained_bias = loader.optional(f"{self.name}.bias")
 
+    @property
+    def gain(self) -> Floats:
+        return self.weight
+
     def forward(self, x: Floats, batch: Batch) -> Array:
-        batch.save(self, x)
-        return batch.ops.norm(x, self.weight, self.bias, self.epsilon, self.subtracts_mean)
+        heads = x.reshape(-1, self.width)
+        batch.save(self, heads)
+        y = batch.ops.norm(heads, self.gain, self.bias, self.epsilon, self.subtracts_mean, for_matmul=self.for_matmul)
+        return y.reshape(x.shape)
 
     def backward(self, dy: Floats, batch: Batch, add: Floats | None = None) -> Floats:
-        (x,) = batch.take(self)
-        dx, dweight, dbias = batch.ops.norm_backward(dy, x, self.weight, self.epsilon, self.subtracts_mean, add)
+        (heads,) = batch.take(self)
+        dx, dweight, dbias = batch.ops.norm_backward(
+            dy.reshape(heads.shape), heads, self.gain, self.epsilon, self.subtracts_mean, add
+        )
         if self.trained_weight:
             self.trained_weight.add_dense(dweight)
         if self.trained_bias:
             self.trained_bias.add_dense(dbias)
-        return dx
+        return dx.reshape(dy.shape)
 
 
 @dataclass(eq=False)
@@ -142,28 +152,3 @@ class Attention:
         """Returns the gradients of q, k and v, side by side."""
         q, k, v = batch.take(self)
         return batch.ops.attention_backward(dy, q, k, v, batch.sequences, self.head_size, self.window)
-
-
-@dataclass(frozen=True)
-class Rope:
-    """Rotary position embedding, which rotates pairs of each head's values by angles that grow with the position."""
-
-    head_size: int
-    theta: float
-
-    def forward(self, x: Array, batch: Batch) -> Floats:
-        cosine, sine = self._angles(batch)
-        return batch.ops.rope(x, cosine, sine)
-
-    def backward(self, dy: Array, batch: Batch) -> Floats:
-        cosine, sine = self._angles(batch)
-        return batch.ops.rope(dy, cosine, -sine)
-
-    def _angles(self, batch: Batch) -> tuple[Floats, Floats]:
-        if self not in batch.shared:
-            D = self.head_size
-            frequencies = (self.theta ** (-np.arange(0, D, 2) / D)).astype(np.float32)
-            angles = np.outer(batch.positions.astype(np.float32), frequencies)  # (M, D/2)
-            batch.shared[self] = np.cos(angles), np.sin(angles)
-        cosine, sine = batch.shared[self]
-        return cosine, sine

@@ -1,16 +1,20 @@
-"""Llama and SmolLM2. M counts a batch's tokens and C is the width. H query heads share KV key heads, of size D."""
+"""Llama, with Llama 3.x and SmolLM2. Llama 3.1 and later differ only in their RoPE scaling, which is in rope.py.
+
+M counts a batch's tokens and C is the width. H query heads share KV key heads, of size D.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import AliasChoices, AliasPath, Field, model_validator
+from pydantic import model_validator
 
-from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.models.batch import Batch, Wanted
-from tiletune.engine.models.config import Config, Depth, Epsilon, LearningRates, Size, unsupported
-from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm, Rope
+from tiletune.engine.models.config import Config, Depth, Epsilon, GgufSettings, LearningRates, Size, unsupported
+from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm
 from tiletune.engine.models.model import Block, Model
+from tiletune.engine.models.rope import Rope, RopeParameters, implemented_rope
 
 
 class LlamaBlock(Block):
@@ -21,7 +25,7 @@ class LlamaBlock(Block):
         self.q = Linear(f"{name}.self_attn.q_proj", C, H * D, config.qkv_bias)
         self.k = Linear(f"{name}.self_attn.k_proj", C, KV * D, config.qkv_bias)
         self.v = Linear(f"{name}.self_attn.v_proj", C, KV * D, config.qkv_bias)
-        self.rope = Rope(D, config.rope_theta)
+        self.rope = Rope(D, config.rope_parameters)
         self.attention = Attention(D)
         self.o = Linear(f"{name}.self_attn.o_proj", H * D, C, config.output_bias)
         self.mlp_norm = Norm(f"{name}.post_attention_layernorm", C, config.rms_norm_eps)
@@ -31,8 +35,8 @@ class LlamaBlock(Block):
 
     def forward(self, x: Floats, batch: Batch, wanted: Wanted) -> Floats:
         h = self.input_norm.forward(x, batch)
-        q = self.rope.forward(self.q.forward(h, batch), batch)  # (M, H·D)
-        k = self.rope.forward(self.k.forward(h, batch), batch)  # (M, KV·D)
+        q = self.rope.forward(self.queries(h, batch), batch)  # (M, H·D)
+        k = self.rope.forward(self.keys(h, batch), batch)  # (M, KV·D)
         v = self.v.forward(h, batch)  # (M, KV·D)
         attended = self.attention.forward(q, k, v, batch)  # (M, H·D)
         x = self.o.forward(wanted.take(attended), batch, add=wanted.take(x))
@@ -53,9 +57,21 @@ class LlamaBlock(Block):
         dqkv = self.attention.backward(wanted.spread(self.o.backward(dx, batch), batch), batch)
         dq, dk, dv = np.hsplit(dqkv, [self.q.outputs, self.q.outputs + self.k.outputs])
         dh = self.v.backward(dv, batch)
-        dh = self.k.backward(self.rope.backward(dk, batch), batch, add=dh)
-        dh = self.q.backward(self.rope.backward(dq, batch), batch, add=dh)
+        dh = self.keys_backward(self.rope.backward(dk, batch), batch, add=dh)
+        dh = self.queries_backward(self.rope.backward(dq, batch), batch, add=dh)
         return self.input_norm.backward(dh, batch, add=wanted.spread(dx, batch))
+
+    def queries(self, h: Array, batch: Batch) -> Floats:
+        return self.q.forward(h, batch)
+
+    def keys(self, h: Array, batch: Batch) -> Floats:
+        return self.k.forward(h, batch)
+
+    def queries_backward(self, dq: Floats, batch: Batch, add: Floats) -> Floats:
+        return self.q.backward(dq, batch, add=add)
+
+    def keys_backward(self, dk: Floats, batch: Batch, add: Floats) -> Floats:
+        return self.k.backward(dk, batch, add=add)
 
 
 class LlamaConfig(Config):
@@ -66,6 +82,8 @@ class LlamaConfig(Config):
         "sliding_window": (None,),
         "use_sliding_window": (None, False),
     }
+    implemented_ropes: ClassVar[tuple[str, ...]] = ("default", "linear", "llama3")
+    implemented_layers: ClassVar[tuple[str, ...]] = ("full_attention",)
     name_prefix = "model."
     buffer_suffixes = (".rotary_emb.inv_freq",)
     depth_key = "num_hidden_layers"
@@ -79,11 +97,7 @@ class LlamaConfig(Config):
     head_dim: Size | None = None
     max_position_embeddings: Size = 2048
     rms_norm_eps: Epsilon = 1e-6
-    rope_theta: float = Field(
-        default=10_000,
-        gt=0,
-        validation_alias=AliasChoices(AliasPath("rope_parameters", "rope_theta"), "rope_theta"),
-    )
+    rope_parameters: RopeParameters
     attention_bias: bool = False
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
@@ -91,14 +105,18 @@ class LlamaConfig(Config):
     @classmethod
     def check_options(cls, fields: Mapping[str, Any]) -> None:
         super().check_options(fields)
-        plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1}
-        for option in ("rope_scaling", "rope_parameters"):
-            rope = fields.get(option) or {}
-            if not isinstance(rope, dict) or any(k != "rope_theta" and plain.get(k) != v for k, v in rope.items()):
-                raise unsupported(option, rope)
         layer_types = fields.get("layer_types") or []
-        if not isinstance(layer_types, list) or any(kind != "full_attention" for kind in layer_types):
+        if not isinstance(layer_types, list) or any(kind not in cls.implemented_layers for kind in layer_types):
             raise unsupported("layer_types", layer_types)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_rope(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Reads RoPE's parameters from where transformers 4 or 5 wrote them."""
+        rope = {"rope_theta": fields.get("rope_theta", 10_000)}
+        for option in ("rope_parameters", "rope_scaling"):
+            rope |= implemented_rope(option, fields.get(option), cls.implemented_ropes)
+        return {**fields, "rope_parameters": rope}
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -128,17 +146,21 @@ class LlamaConfig(Config):
     def output_bias(self) -> bool:
         return self.attention_bias
 
+    def block(self, name: str) -> Block:
+        return LlamaBlock(self, name)
+
     def build(self) -> Model:
         return Model(
             tokens=Embedding("model.embed_tokens", self.vocab_size, self.hidden_size),
-            blocks=[LlamaBlock(self, f"model.layers.{i}") for i in range(self.num_hidden_layers)],
+            blocks=[self.block(f"model.layers.{i}") for i in range(self.num_hidden_layers)],
             final_norm=Norm("model.norm", self.hidden_size, self.rms_norm_eps),
             tied=self.tie_word_embeddings,
             context_length=self.max_position_embeddings,
         )
 
-    def gguf_settings(self) -> dict[str, int | float]:
-        return {
+    def gguf_settings(self) -> GgufSettings:
+        rope = self.rope_parameters
+        settings: GgufSettings = {
             "block_count": self.num_hidden_layers,
             "feed_forward_length": self.intermediate_size,
             "vocab_size": self.vocab_size,
@@ -148,8 +170,16 @@ class LlamaConfig(Config):
             "attention.value_length": self.head_size,
             "attention.layer_norm_rms_epsilon": self.rms_norm_eps,
             "rope.dimension_count": self.head_size,
-            "rope.freq_base": float(self.rope_theta),
+            "rope.freq_base": rope.rope_theta,
         }
+        if rope.rope_type == "linear":
+            settings |= {"rope.scaling.type": "linear", "rope.scaling.factor": rope.factor}
+        return settings
+
+    def gguf_extra_tensors(self) -> dict[str, Floats]:
+        if self.rope_parameters.rope_type != "llama3":
+            return {}
+        return {"rope_freqs.weight": self.rope_parameters.slowdowns(self.head_size).astype(np.float32)}
 
     def gguf_layout(self, name: str, tensor: Floats) -> Floats:
         """Interleaves q and k, since llama.cpp's RoPE rotates the pairs (2i, 2i + 1) of a head, not (i, i + D/2)."""

@@ -11,6 +11,7 @@ class Qwen2Config(LlamaConfig):
     implemented: ClassVar = {
         name: values for name, values in LlamaConfig.implemented.items() if name != "sliding_window"
     }
+    implemented_ropes = ("default", "linear")
 
     @property
     def qkv_bias(self) -> bool:

@@ -8,12 +8,20 @@ from pydantic import ValidationError
 
 from tiletune.engine.errors import ModelError
 from tiletune.engine.models.config import Config
+from tiletune.engine.models.gemma3 import Gemma3Config
 from tiletune.engine.models.gpt2 import GPT2Config
 from tiletune.engine.models.llama import LlamaConfig
 from tiletune.engine.models.qwen2 import Qwen2Config
+from tiletune.engine.models.qwen3 import Qwen3Config
 from tiletune.engine.text.settings import read_object
 
-ARCHITECTURES: dict[str, type[Config]] = {"gpt2": GPT2Config, "llama": LlamaConfig, "qwen2": Qwen2Config}
+ARCHITECTURES: dict[str, type[Config]] = {
+    "gpt2": GPT2Config,
+    "llama": LlamaConfig,
+    "qwen2": Qwen2Config,
+    "qwen3": Qwen3Config,
+    "gemma3_text": Gemma3Config,
+}
 
 
 def read_config(folder: Path) -> Config:

@@ -1,4 +1,4 @@
-"""Defines what both byte-level BPE tokenizers offer, and the alphabet that their vocabularies are written in."""
+"""Defines what both BPE tokenizers offer, and the alphabet that a byte-level vocabulary is written in."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -46,7 +46,7 @@ def unsupported(feature: str) -> ModelError:
     """Builds the error for a tokenizer with a feature that is not implemented."""
     return ModelError(
         f"The model's tokenizer {feature}, which tiletune does not implement. "
-        "Choose a model with a plain byte-level BPE tokenizer, such as GPT-2, SmolLM2 or Qwen2.5.",
+        "Choose a model such as GPT-2, SmolLM2, Llama 3, Qwen3 or Gemma 3.",
         param="model",
         code="unsupported_model",
     )

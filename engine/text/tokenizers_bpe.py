@@ -1,5 +1,7 @@
 """Runs a model's own tokenizer.json, as it stands, with the `tokenizers` library."""
 
+import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,17 @@ from tiletune.engine.errors import ModelError
 from tiletune.engine.text.bpe import spelled_bytes, unsupported
 from tiletune.engine.text.settings import TokenizerSettings, read_object
 
+_SPACE = "▁"  # as SentencePiece spells it
+_MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
+_BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
+
 
 class TokenizersBpe:
-    """Implements `Bpe` with the `tokenizers` library."""
+    """Implements `Bpe` with the `tokenizers` library.
+
+    A vocabulary is either byte-level, or of the SentencePiece kind. That has pieces of text, and falls back on tokens
+    such as <0xE2> for the bytes of a character that it lacks.
+    """
 
     def __init__(self, folder: Path, settings: TokenizerSettings) -> None:
         self.files: tuple[Path, ...] = (folder / "tokenizer.json",)
@@ -26,38 +36,62 @@ class TokenizersBpe:
                 param="model",
                 code="unsupported_model",
             ) from error
-        _check_byte_level(read_object(self.files[0]))
+        self._is_sentencepiece = _is_sentencepiece(read_object(self.files[0]))
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # that is, encode their spellings as text
 
         added = tokenizer.get_added_tokens_decoder()
-        self._added_bytes: dict[int, bytes] = {at: token.content.encode() for at, token in added.items()}
+        # Gemma 3 lists a special token for images, for which its text models have no embedding.
+        rows = settings.embedding_rows or math.inf
+        unusable = {at for at, token in added.items() if token.special and at >= rows}
+        added = {at: token for at, token in added.items() if at not in unusable}
+        self._added_spellings: dict[int, str] = {at: token.content for at, token in added.items()}
         self.special_tokens: dict[str, int] = {t.content: at for at, t in added.items() if t.special}
         for spelling in settings.named_tokens.values():
             if (token := tokenizer.token_to_id(spelling)) is not None:
                 self.special_tokens[spelling] = token
+                unusable.discard(token)
         self.added_tokens = {t.content: at for at, t in added.items() if t.content not in self.special_tokens}
         # The file's post-processor says which special tokens surround a text.
         probe = tokenizer.encode("a")
         self.bos: int | None = probe.ids[0] if probe.special_tokens_mask[:1] == [1] else None
-        self.size: int = max(tokenizer.get_vocab().values(), default=-1) + 1
+        self.size: int = max(set(tokenizer.get_vocab().values()) - unusable, default=-1) + 1
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
     def token_bytes(self, token: int) -> bytes:
-        return self._added_bytes.get(token) or spelled_bytes(self._tokenizer.id_to_token(token) or "")
+        spelling = self._added_spellings.get(token) or self._tokenizer.id_to_token(token) or ""
+        if not self._is_sentencepiece:
+            return spelling.encode() if token in self._added_spellings else spelled_bytes(spelling)
+        if byte := _BYTE_PIECE.fullmatch(spelling):
+            return bytes.fromhex(byte[1])
+        return spelling.replace(_SPACE, " ").encode()
 
 
-def _check_byte_level(fields: dict[str, Any]) -> None:
-    """Refuses any tokenizer but a byte-level BPE. It goes by the file, whose format outlasts the library's API."""
-    splitter, model = fields.get("pre_tokenizer") or {}, fields["model"]
-    steps = [step for step in splitter.get("pretokenizers", [splitter]) if step.get("type") == "ByteLevel"]
-    if not steps or "merges" not in model:
-        raise unsupported("is of the SentencePiece or WordPiece kind")
-    if steps[0]["add_prefix_space"]:
-        raise unsupported("sets add_prefix_space")
+def _is_sentencepiece(fields: dict[str, Any]) -> bool:
+    """Tells the two kinds of BPE apart, and refuses any other. It goes by the file, which outlasts the library's API.
+
+    A tokenizer that puts a space before each text is refused, since the parts of a conversation are encoded apart.
+    """
+    model, splitter, normalizer = fields["model"], fields.get("pre_tokenizer") or {}, fields.get("normalizer") or {}
+    splitters = {step["type"]: step for step in splitter.get("pretokenizers", [splitter]) if step}
+    normalizers = normalizer.get("normalizers", [normalizer])
+    if "merges" not in model:
+        raise unsupported("is of the Unigram or WordPiece kind")
     if model.get("dropout"):
         raise unsupported("sets dropout")
+    if "ByteLevel" in splitters:
+        if splitters["ByteLevel"]["add_prefix_space"]:
+            raise unsupported("sets add_prefix_space")
+        return False
+    prepends = "Metaspace" in splitters and splitters["Metaspace"].get("prepend_scheme") != "never"
+    if prepends or any(step.get("type") == "Prepend" for step in normalizers):
+        raise unsupported("puts a space before each text")
+    if "Metaspace" not in splitters and _MARKS_SPACES not in normalizers:
+        raise unsupported("is neither byte-level nor of the SentencePiece kind")
+    if not model.get("byte_fallback"):
+        raise unsupported("has no byte fallback")
+    return True

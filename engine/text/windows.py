@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 
 WINDOW_CHARS = 16_384
 
-# Every byte-level BPE ends a word at these places, so a cut there changes no token. Each pattern matches up
-# to the last such place. The second leaves out < > | / and _, which added tokens are spelled with.
-_BEFORE_A_SPACE = r"(?s).*\S(?= )"
+# A BPE ends a word at these places, so a cut there changes no token. Each pattern matches up to the last such place.
+# The first spares "> </", which is one token in Gemma. The second leaves out < > | / and _, which added tokens are
+# spelled with.
+_BEFORE_A_SPACE = r"(?s).*\S(?= (?!</))"
 _AFTER_A_WORD = r"""(?s).*[^\W_](?=[\t\r\n!"(),.:;?{}。、，！？；：])"""
 
 

@@ -37,12 +37,34 @@ LLAMA = COMMON | {
     "rope_theta": 300.0,
     "tie_word_embeddings": True,
 }
+# Of the five pairs in a head, this keeps one, blends one and slows three.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 5.0,
+    "low_freq_factor": 0.8,
+    "high_freq_factor": 3.0,
+    "original_max_position_embeddings": 32,
+}
+GEMMA3 = LLAMA | {
+    "model_type": "gemma3_text",
+    "pad_token_id": None,  # torch would give that token's row no gradient
+    "num_key_value_heads": 1,
+    "head_dim": 10,
+    "query_pre_attn_scalar": 14,
+    "sliding_window": 5,
+    "sliding_window_pattern": 2,
+    "rope_local_base_freq": 20.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 3.0},
+}
 CONFIGS = {
     "gpt2": GPT2,
     "gpt2-untied": GPT2 | {"tie_word_embeddings": False, "n_inner": 34},
     "llama": LLAMA,
     "llama-biased": LLAMA | {"num_key_value_heads": 4, "head_dim": 10, "attention_bias": True, "mlp_bias": True},
     "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": False},
+    "llama3": LLAMA | {"head_dim": 10, "rope_scaling": LLAMA3_ROPE},
+    "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 10, "attention_bias": True},
+    "gemma3": GEMMA3,
 }
 METHODS = ("full", "lora")
 LORA_RANK = 3
@@ -59,11 +81,16 @@ def uniform(name, shape):
     return (bits.astype(np.float32) / 2**23 - 1).reshape(shape)
 
 
-def weight(name, shape):
+def weight(case, name, shape):
     """Return a tensor's starting values. A norm's gains lie around one, and LoRA's B is not zero."""
     values = uniform(name, shape) / 4
-    is_gain = len(shape) == 1 and name.endswith(".weight")
-    return values + 1 if is_gain else values
+    if len(shape) > 1 or not name.endswith(".weight"):
+        return values
+    if case != "gemma3":
+        return values + 1
+    # Gemma stores a gain minus one. The gains after a layer lie around a half, so that its result, and bfloat16's
+    # error in it, weighs no more against the residual stream than in the other cases.
+    return values - 0.5 if ".post_" in name else values
 
 
 def sequences(name, lengths):
@@ -101,7 +128,7 @@ def read(case, method):
 
 def starting_tensors(case, method):
     """Return the starting values of the tensors that a method trains."""
-    return {name: weight(name, gradient.shape) for name, gradient in read(case, method)["gradients"].items()}
+    return {name: weight(case, name, gradient.shape) for name, gradient in read(case, method)["gradients"].items()}
 
 
 def write_model(folder, case):

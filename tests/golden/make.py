@@ -3,6 +3,8 @@
 Run `python -m tests.golden.make` after a change to cases.py. It needs the `peers` extra.
 """
 
+import copy
+
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
@@ -14,9 +16,9 @@ from tests.golden import cases
 
 def build(case, method):
     """Return the model, and its trained tensors under the names that they are saved with."""
-    config = AutoConfig.for_model(**cases.CONFIGS[case])
+    config = AutoConfig.for_model(**copy.deepcopy(cases.CONFIGS[case]))
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    trained = fill_trained_tensors(model)
+    trained = fill_trained_tensors(case, model)
     if method == "lora":
         lora = LoraConfig(
             r=cases.LORA_RANK,
@@ -25,14 +27,14 @@ def build(case, method):
             fan_in_fan_out=config.model_type == "gpt2",
         )
         model = get_peft_model(model, lora)
-        trained = fill_trained_tensors(model)
+        trained = fill_trained_tensors(case, model)
     return model.double().eval(), trained
 
 
-def fill_trained_tensors(model):
+def fill_trained_tensors(case, model):
     trained = {name.replace(".default", ""): p for name, p in model.named_parameters() if p.requires_grad}
     for name, parameter in trained.items():
-        parameter.data.copy_(torch.from_numpy(cases.weight(name, parameter.shape)))
+        parameter.data.copy_(torch.from_numpy(cases.weight(case, name, parameter.shape)))
     return trained
 
 

@@ -12,6 +12,7 @@ from tiletune.engine.models.weights import Weights
 from tiletune.engine.tensor_file import TensorFile
 
 GPT2, LLAMA = {"model_type": "gpt2"}, {"model_type": "llama", "vocab_size": 10, **tiny.LLAMA}
+GEMMA = {"model_type": "gemma3_text"}
 
 
 @pytest.mark.parametrize(
@@ -23,7 +24,17 @@ GPT2, LLAMA = {"model_type": "gpt2"}, {"model_type": "llama", "vocab_size": 10, 
         (GPT2 | {"n_head": 7}, "n_head"),
         (GPT2 | {"n_embd": -768}, "n_embd"),
         (GPT2 | {"n_layer": "12"}, "n_layer"),
-        (LLAMA | {"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "rope_scaling"),
+        (LLAMA | {"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "needs low_freq_factor"),
+        (LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 8}}, "rope_scaling"),
+        (LLAMA | {"rope_scaling": {"rope_type": ["linear"]}}, "rope_scaling"),
+        (LLAMA | {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        (LLAMA | {"rope_theta": 0}, "rope_theta"),
+        (LLAMA | {"model_type": "qwen3", "use_sliding_window": True}, "use_sliding_window"),
+        (GEMMA | {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        (GEMMA | {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        (GEMMA | {"layer_types": ["sliding_attention"]}, "layer_types"),
+        (GEMMA | {"rope_parameters": {"rope_theta": 5}}, "rope_parameters"),
+        (GEMMA | {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "yarn"),
         (LLAMA | {"rope_parameters": {"rope_type": "yarn", "rope_theta": 1}}, "yarn"),
         (LLAMA | {"sliding_window": 64}, "sliding_window"),
         (LLAMA | {"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
@@ -39,7 +50,8 @@ def test_a_config_that_is_wrong_or_not_implemented_is_refused_by_name(config, na
 
 def test_configs_are_read_as_transformers_writes_them():
     assert parse_config(GPT2).parameter_count == 124_439_808
-    assert parse_config(LLAMA | {"rope_parameters": {"rope_type": "default", "rope_theta": 5.0}}).rope_theta == 5
+    config = parse_config(LLAMA | {"rope_parameters": {"rope_type": "default", "rope_theta": 5.0}})
+    assert config.rope_parameters.rope_theta == 5
     assert parse_config(LLAMA | {"model_type": "qwen2", "sliding_window": 64, "use_sliding_window": False})
 
 

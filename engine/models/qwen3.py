@@ -1,0 +1,45 @@
+"""Qwen3. The block is Llama's, but each head of the queries and of the keys is normalised before RoPE."""
+
+from typing import ClassVar
+
+from tiletune.engine.kernels.arrays import Array, Floats
+from tiletune.engine.models.batch import Batch
+from tiletune.engine.models.config import Size
+from tiletune.engine.models.layers import Norm
+from tiletune.engine.models.llama import LlamaBlock, LlamaConfig
+from tiletune.engine.models.model import Block
+from tiletune.engine.models.qwen2 import Qwen2Config
+
+
+class Qwen3Block(LlamaBlock):
+    def __init__(self, config: "Qwen3Config", name: str) -> None:
+        super().__init__(config, name)
+        self.q_norm = Norm(f"{name}.self_attn.q_norm", config.head_size, config.rms_norm_eps, for_matmul=False)
+        self.k_norm = Norm(f"{name}.self_attn.k_norm", config.head_size, config.rms_norm_eps, for_matmul=False)
+
+    def queries(self, h: Array, batch: Batch) -> Floats:
+        return self.q_norm.forward(self.q.forward(h, batch), batch)
+
+    def keys(self, h: Array, batch: Batch) -> Floats:
+        return self.k_norm.forward(self.k.forward(h, batch), batch)
+
+    def queries_backward(self, dq: Floats, batch: Batch, add: Floats) -> Floats:
+        return self.q.backward(self.q_norm.backward(dq, batch), batch, add=add)
+
+    def keys_backward(self, dk: Floats, batch: Batch, add: Floats) -> Floats:
+        return self.k.backward(self.k_norm.backward(dk, batch), batch, add=add)
+
+
+class Qwen3Config(LlamaConfig):
+    implemented: ClassVar = Qwen2Config.implemented
+    implemented_ropes = Qwen2Config.implemented_ropes
+
+    head_dim: Size = 128  # whatever the width is
+    max_position_embeddings: Size = 32_768
+
+    def block(self, name: str) -> Block:
+        return Qwen3Block(self, name)
+
+    def gguf_layout(self, name: str, tensor: Floats) -> Floats:
+        """Leaves every tensor as it is, since llama.cpp's Qwen3 pairs a head's values as transformers does."""
+        return tensor
