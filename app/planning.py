@@ -14,7 +14,7 @@ from tiletune.engine.models.config import Config
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.npu.ledger import fixed_design
 from tiletune.engine.text.rules import CURRENT_RULES, RulesVersion
-from tiletune.engine.training import defaults, schedule
+from tiletune.engine.training import defaults, memory, schedule
 from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
 
@@ -28,6 +28,9 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
         message = "budget.patience needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="budget.patience")
     lora = _continued_lora(request, parent) if request.continue_adapter else request.lora
+    if lora and lora.layers and lora.layers > (depth := len(config.build().blocks)):
+        message = f"lora.layers is {lora.layers}, but the model has {depth} blocks. Lower it, or leave it out for all."
+        raise SettingError(message, param="lora.layers")
     asked = request.given_hyperparameters()
     defaults.check(asked, config, lora=lora is not None)
     fields = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
@@ -42,15 +45,17 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
 
 
 def _continued_lora(request: JobRequest, parent: JobRecord | None) -> Lora:
-    """Returns the sizes of the adapter that a request goes on with."""
+    """Returns the adapter that a request goes on with. Only the way in which its base is held may change."""
     lora = parent.settings.lora if parent else None
     if not lora:
         message = "continue_adapter needs a LoRA job's model, and this model has no adapter. Leave it out."
         raise SettingError(message, param="continue_adapter")
-    if request.lora and lora.model_copy(update=request.lora.model_dump(exclude_unset=True)) != lora:
-        message = f"The adapter has rank {lora.rank} and alpha {lora.alpha:g}, which cannot change. Leave lora out."
-        raise SettingError(message, param="lora")
-    return lora
+    asked = lora.model_copy(update=request.lora.model_dump(exclude_unset=True) if request.lora else {})
+    if (asked.rank, asked.alpha, asked.layers) != (lora.rank, lora.alpha, lora.layers):
+        blocks = f" on the last {lora.layers} of the blocks" if lora.layers else ""
+        message = f"The adapter has rank {lora.rank} and alpha {lora.alpha:g}{blocks}, which cannot change."
+        raise SettingError(f"{message} Leave lora out.", param="lora")
+    return asked
 
 
 def prepare_data(
@@ -91,6 +96,10 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
         chosen = defaults.fill_in(left_open.hyperparameters, read_config(model_folder), data, lora=lora)
         if left_open.eval_tokens_is_auto and is_scored:
             settings = settings.model_copy(update={"eval_tokens": None})
+    if settings.recompute == "auto":
+        settings = settings.model_copy(update={"recompute": False})
+        plain = spec_of(_with_length(settings, chosen, dataset), dataset, model_folder)
+        settings = settings.model_copy(update={"recompute": memory.calls_for_recompute(plain)})
     resolved = _with_length(settings, chosen, dataset)
     if left_open and settings.budget.fit:
         chosen.pop("n_epochs", None)

@@ -59,9 +59,6 @@ class TensorFile:
 
     def read(self, name: str, out: Floats | None = None) -> Floats:
         """Returns a tensor in float32, in `out` if that is given."""
-        if (dtype := self.entries[name].dtype) not in _DTYPES:
-            message = f"The tensor {name} in {self.path.name} is {dtype}. Use weights in F32, F16 or BF16"
-            raise ModelError(f"{message}, not quantised ones.", param="model", code="unsupported_model")
         out = np.empty(self.entries[name].shape, np.float32) if out is None else out
         flat = out.reshape(-1)
         if flat.size <= _PIECE:
@@ -74,9 +71,19 @@ class TensorFile:
         second.result()
         return out
 
+    def read_rows(self, name: str, rows: slice) -> Floats:
+        """Returns consecutive rows of a matrix in float32."""
+        width = self.entries[name].shape[1]
+        out = np.empty((rows.stop - rows.start, width), np.float32)
+        self._read_part(name, out.reshape(-1), rows.start * width)
+        return out
+
     def _read_part(self, name: str, part: Floats, offset: int) -> None:
         """Reads a tensor's elements from `offset` on, a piece at a time."""
         dtype, _, start = self.entries[name]
+        if dtype not in _DTYPES:
+            message = f"The tensor {name} in {self.path.name} is {dtype}. Use weights in F32, F16 or BF16"
+            raise ModelError(f"{message}, not quantised ones.", param="model", code="unsupported_model")
         for first in range(0, part.size, _PIECE):
             piece = part[first : first + _PIECE]
             stored = piece if dtype == "F32" else np.empty(piece.size, _DTYPES[dtype])

@@ -21,6 +21,15 @@ def train(
     data: Annotated[Path, Argument(metavar="FILE_OR_FOLDER", exists=True)],
     model: Annotated[str, Option(help="A hub id, local:NAME, or an earlier job's model.")] = "gpt2",
     lora: Annotated[bool, Option("--lora", help="Train small adapters, not every weight, to save memory.")] = False,
+    lora_layers: Annotated[
+        int | None, Option(metavar="N", help="Train adapters on the last N blocks only. Implies --lora.")
+    ] = None,
+    quantization: Annotated[
+        Literal["q8_0", "q4_0"] | None, Option(help="Hold the frozen weights in 8 or 4 bits. Implies --lora.")
+    ] = None,
+    recompute: Annotated[
+        bool | None, Option(help="Trade time for memory, with the same result. By default, memory decides.")
+    ] = None,
     continue_adapter: Annotated[
         bool, Option("--continue-adapter", help="Train the adapter of a LoRA job's model further.")
     ] = False,
@@ -67,6 +76,9 @@ def train(
         "budget.seconds": 60 * minutes if minutes else None,
         "budget.fit": True if minutes else None,
         "lora": {} if lora else None,
+        "lora.layers": lora_layers,
+        "lora.quantization": quantization,
+        "recompute": recompute,
         "backend": backend,
         "seed": seed,
         "suffix": suffix,

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from tiletune.app.store.records import Auto
 from tiletune.engine.data.options import DataOptions
@@ -87,6 +87,11 @@ class JobRequest(Record):
         default=False,
         description="If `model` is a LoRA job's, this trains its adapter further. Otherwise it is fused into the "
         "weights, and `lora` says how those are trained.",
+    )
+    recompute: StrictBool | Auto = Field(
+        default="auto",
+        description="True makes each block's activations again in the backward pass, which gives the same weights in "
+        "less memory and more time. `auto` does so when the machine's memory calls for it.",
     )
     hyperparameters: AskedHyperparameters = AskedHyperparameters()
     data: DataOptions = DataOptions()

@@ -62,6 +62,7 @@ class JobSettings(Record):
     npu: NpuOptions
     lora: Lora | None
     continue_adapter: bool = False
+    recompute: bool | Auto = False
     hyperparameters: JobHyperparameters
     data: DataOptions
     eval_every: int | Auto

@@ -22,7 +22,7 @@ def preview(channel: Channel, settings: StoredSettings) -> Preview:
     warnings = list(dataset.summary.warnings)
     warnings += planning.fused_adapter_warnings(settings, models.parent_of(channel.database, settings.model))
     try:
-        check_fits(spec, channel.database.data.root)
+        check_fits(spec, channel.database.data.root, continues_adapter=settings.continue_adapter)
     except NoDiskError as error:
         warnings.append(error.message)
     with suppress(ModelError):  # the weights are not at hand, and a preview downloads none

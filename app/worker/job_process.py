@@ -53,7 +53,8 @@ class JobProcess:
         job.base = job.base.model_copy(update={"licence": job.base.licence or hub.licence_of(folder)})
         dataset = planning.prepare_data(database, job.settings, folder)
         job.settings = planning.resolve_with_data(job.settings, dataset, folder, self._channel.settings.machine)
-        check_fits(planning.spec_of(job.settings, dataset, folder), database.data.root)
+        spec = planning.spec_of(job.settings, dataset, folder)
+        check_fits(spec, database.data.root, continues_adapter=job.settings.continue_adapter)
         with _base_may_return():
             folder = models.whole_folder(database, job.base, self._report_download)
         warnings = planning.fused_adapter_warnings(job.settings, models.parent_of(database, job.settings.model))

@@ -55,6 +55,6 @@ class NpuBackend(Float32Backend):
         if purpose == "trained" or (use == "table" and not from_bfloat16):  # a lookup rounds nothing
             return Weight(Factor(values, centre, from_bfloat16, transposed))
         held = to_bfloat16(values, centre=centre, dither=from_bfloat16)
-        if purpose == "decoding" and use == "linear" and not transposed:  # one token reads each output's row at once
+        if use == "linear" and not transposed:  # in decoding, one token reads each output's row at once
             held, transposed = np.ascontiguousarray(held.T), True
         return Weight(Factor(held, transposed=transposed), offset=centre)

@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 from tiletune.engine.kernels.arrays import Factor, Floats, Ints
 from tiletune.engine.kernels.bfloat16 import to_float32
 
-# A trained weight changes in place. A frozen one serves both passes, and one for decoding only the forward pass.
-Purpose = Literal["trained", "frozen", "decoding"]
+Purpose = Literal["trained", "frozen"]  # a trained weight changes in place
 # A `head` is a table whose product goes into a softmax, and a `table` is only looked up.
 Use = Literal["linear", "head", "table"]
 
@@ -28,7 +27,7 @@ class Weight(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.factor.view.shape
+        return self.factor.shape
 
     def rows(self, indices: Ints) -> Floats:
         """Looks up rows of a table."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tiletune.engine.kernels.quantized import Quantized
+
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int32]
 Array = NDArray[Any]  # float32 or bfloat16
@@ -15,7 +17,7 @@ Array = NDArray[Any]  # float32 or bfloat16
 class Factor(NamedTuple):
     """The right factor of a product, and how to round it. `centre` and `dither` apply to the rows as stored."""
 
-    values: Array
+    values: Array | Quantized  # blocks have no `centre` and no `dither`
     centre: Floats | None = None  # subtracted from every stored row first
     dither: bool = False  # see bfloat16.to_bfloat16
     transposed: bool = False
@@ -25,8 +27,14 @@ class Factor(NamedTuple):
         return Factor(self.values, self.centre, self.dither, not self.transposed)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[::-1] if self.transposed else self.values.shape
+
+    @property
     def view(self) -> Array:
-        return self.values.T if self.transposed else self.values
+        """Returns the factor as an array. Blocks are widened for that, which takes a copy of the whole matrix."""
+        values = self.values[:] if isinstance(self.values, Quantized) else self.values
+        return values.T if self.transposed else values
 
 
 class Sequences(NamedTuple):

@@ -41,7 +41,7 @@ def rounded(x: Array | Factor) -> Floats:
     """Returns, in float32, the values that the `npu` backend multiplies."""
     if not isinstance(x, Factor):
         return to_float32(to_bfloat16(x))
-    values = to_float32(to_bfloat16(x.values, centre=x.centre, dither=x.dither))
+    values = to_float32(to_bfloat16(x.values[:], centre=x.centre, dither=x.dither))
     return values.T if x.transposed else values
 
 

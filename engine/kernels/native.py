@@ -10,6 +10,7 @@ from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels import _native, bfloat16
 from tiletune.engine.kernels.arena import Arena
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
+from tiletune.engine.kernels.quantized import Quantized, row_pieces
 from tiletune.engine.kernels.reference import Activation, Ops
 
 
@@ -53,6 +54,11 @@ class NativeOps(Ops):
         add: Floats | None = None,
         decoding: bool = False,
     ) -> None:
+        if isinstance(b.values, Quantized):
+            widened = self.empty(b.values.shape, for_matmul=True)
+            for rows in row_pieces(widened.shape):
+                widened[rows] = b.values[rows]
+            b = b._replace(values=widened)
         if (b.centre is not None or b.dither) and 1 in b.values.shape:  # strides cannot tell its rows apart
             b = Factor(bfloat16.rounded(b))
         second_a, second_b = plus or (None, None)

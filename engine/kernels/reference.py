@@ -9,9 +9,11 @@ from typing import Literal
 import numpy as np
 
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
+from tiletune.engine.kernels.quantized import Quantized, row_pieces
 
 Activation = Literal["gelu", "silu"]
 
+_WIDENED_AT_ONCE = 1 << 22  # values of a quantised factor
 _GELU_LINEAR = 1.5957691216  # 2 · √(2/π)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
@@ -38,7 +40,7 @@ class Ops:
 
         `decoding` says that `a` has few rows. The C kernels then sum in another order, which needs no packing.
         """
-        product = a @ b.view
+        product = _product(a, b)
         if plus is not None:
             product += plus[0] @ plus[1]
         for term in (bias, add):
@@ -162,6 +164,19 @@ class Ops:
             np.multiply(logits, (scale / sums)[:, None], out=gradient)
         losses: Floats = np.log(sums) - target_logits
         return losses
+
+
+def _product(a: Array, b: Factor) -> Array:
+    """Returns a · b. A quantised b is widened some rows at a time."""
+    if not isinstance(b.values, Quantized):
+        return a @ b.view
+    product = np.zeros((len(a), b.shape[1]), np.float32)
+    for rows in row_pieces(b.values.shape, _WIDENED_AT_ONCE):
+        if b.transposed:
+            product[:, rows] = a @ b.values[rows].T
+        else:
+            product += a[:, rows] @ b.values[rows]
+    return product
 
 
 def _heads(x: Floats, kv_heads: int, head_size: int) -> Floats:

@@ -1,6 +1,7 @@
 """One pass through a model: its tokens, its backend, and what the layers keep for the way back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ class Wanted(NamedTuple):
         spread.fill(0)
         spread[self.rows] = dx
         return spread
+
+
+class _AllSavedError(Exception):
+    """Ends a forward pass that is being repeated, once it has saved all that it saved the first time."""
 
 
 class Batch:
@@ -55,15 +60,40 @@ class Batch:
         self.training, self.decoding = training, decoding
         self.shared: dict[object, Any] = {}  # what every block would otherwise compute again
         self._saved: dict[object, tuple[Any, ...]] = {}
+        self._set_aside: dict[object, tuple[Callable[[], object], object]] = {}  # a pass, and its last layer to save
+        self._last_to_save: object = None
 
     def save(self, layer: object, *values: Any) -> None:
         """Keeps what a layer's backward pass will need, if there is to be one."""
         if self.training:
             self._saved[layer] = values
+            if layer is self._last_to_save:
+                raise _AllSavedError
 
     def take(self, layer: object) -> tuple[Any, ...]:
         """Returns what a layer saved, and lets go of it."""
         return self._saved.pop(layer)
+
+    def forget(self) -> None:
+        """Lets go of all that the layers have saved."""
+        self._saved.clear()
+
+    def set_aside(self, block: object, forward: Callable[[], object]) -> None:
+        """Lets go of all that the layers have saved, and keeps the block's pass that saved it, for `restore`."""
+        if self._saved:
+            self._set_aside[block] = forward, next(reversed(self._saved))
+            self.forget()
+
+    def restore(self, block: object) -> None:
+        """Repeats a block's pass, if it was set aside, as far as its last layer's `save`.
+
+        A linear layer saves its input before it multiplies, so a product that ends a block is not made again.
+        """
+        if block in self._set_aside:
+            forward, self._last_to_save = self._set_aside.pop(block)
+            with suppress(_AllSavedError):
+                forward()
+            self._last_to_save = None
 
     def attend(self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int, window: int | None) -> Array:
         """Lets each token attend to those before it in its sequence. In generation, their keys lie in a cache."""

@@ -2,7 +2,8 @@
 
 A linear layer's gradient is aᵀ · b for two activations that are far smaller than it is. It is kept as those
 factors for as long as possible, so that the product can go straight into the update without being stored.
-It is multiplied out when a step has several passes, or when that is the cheaper way to its norm.
+It is multiplied out when a step has several passes, or when that is the cheaper way to its norm. Recomputation
+does so at once in those cases, since the factors are activations that it means to let go of.
 """
 
 import numpy as np
@@ -56,10 +57,18 @@ class Parameter:
         self._factors = self._rows = None
         return self._dense
 
+    def release_factors(self) -> None:
+        """Multiplies the factors out now, unless the norm would be taken from them. No later bit changes by that.
+
+        The norm is taken from factors up to about the size at which they take as much memory as their product.
+        """
+        if self._factors is not None and not self._norm_is_from_factors():
+            self.dense_gradient()
+
     def squared_norm(self) -> float:
         """Returns the gradient's squared Euclidean norm, from its factors where that is cheaper."""
         factors = self._factors
-        if factors is None or self._dense is not None or not gram_is_cheaper(len(factors[0]), *self.values.shape):
+        if factors is None or not self._norm_is_from_factors():
             return _dot(self.dense_gradient(), self.dense_gradient())
         # |aᵀb|² is the dot product of the two Gram matrices, which are symmetric and only tokens × tokens.
         left, right = map(self._backend.ops.upper_gram, factors)
@@ -86,6 +95,10 @@ class Parameter:
 
     def clear_gradient(self) -> None:
         self._dense = self._factors = self._rows = None
+
+    def _norm_is_from_factors(self) -> bool:
+        assert self._factors is not None
+        return self._dense is None and gram_is_cheaper(len(self._factors[0]), *self.values.shape)
 
     def _product_rows(self, a: Array, b: Array, rows: Ints) -> Floats:
         """Returns some rows of aᵀ · b."""

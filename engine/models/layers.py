@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.models.batch import Batch
+from tiletune.engine.models.gradients import Parameter
 from tiletune.engine.models.loader import Loader
 from tiletune.engine.tensor_file import Shape
 
@@ -26,6 +27,10 @@ class Layer(ABC):
     @abstractmethod
     def load(self, loader: Loader) -> None:
         """Reads the tensors. Each one that is to be trained gets a `Parameter`."""
+
+    def parameters(self) -> list[Parameter]:
+        """Lists the layer's trained tensors."""
+        return [value for value in vars(self).values() if isinstance(value, Parameter)]
 
 
 @dataclass(eq=False)

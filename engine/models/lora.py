@@ -1,7 +1,7 @@
-"""LoRA: `wrap` puts adapters on a model to train them, and `fuse` adds a saved one into a weight."""
+"""LoRA: `wrap` puts adapters on a model, and `Adapter.fuse` adds a saved one into a weight."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -9,6 +9,7 @@ from pydantic import Field
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.backends.weight import Weight
 from tiletune.engine.kernels.arrays import Array, Floats
+from tiletune.engine.kernels.quantized import Quantization
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.gradients import Parameter
 from tiletune.engine.models.layers import Linear
@@ -22,14 +23,54 @@ class Lora(Record):
 
     rank: int = Field(default=8, ge=1, le=512)
     alpha: float = Field(default=16, gt=0, le=1e4, description="An adapter's output is scaled by alpha / rank.")
+    layers: int | None = Field(
+        default=None,
+        ge=1,
+        le=1024,
+        description="Only so many of the last blocks get adapters, and the backward pass stops there. Null takes all.",
+    )
+    quantization: Quantization | None = Field(
+        default=None, description="The frozen weights are held in these blocks of GGUF's. Null leaves them wide."
+    )
+
+    def frozen_blocks(self, model: Model) -> int:
+        """Counts the first blocks, which have no adapters."""
+        return max(0, len(model.blocks) - self.layers) if self.layers else 0
+
+    def adapted_layers(self, model: Model) -> list[Linear]:
+        """Lists the layers that get an adapter."""
+        return [layer for block in model.blocks[self.frozen_blocks(model) :] for layer in block.linear_layers()]
+
+    def header(self) -> dict[str, str]:
+        """Returns the fields by which an adapter's file says how it was trained."""
+        return {name: str(value) for name, value in self if value is not None}
 
 
 class Adapter(NamedTuple):
     """A saved adapter."""
 
     file: TensorFile
-    rank: int
-    alpha: float
+    lora: Lora
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        file = TensorFile(path)
+        return cls(file, Lora.model_validate(file.metadata, extra="ignore"))
+
+    @property
+    def rank(self) -> int:
+        return self.lora.rank
+
+    @property
+    def alpha(self) -> float:
+        return self.lora.alpha
+
+    def fuse(self, weight: Floats, layer: Linear) -> None:
+        """Adds a layer's adapter into its weight, in place, if it has one."""
+        a_name, b_name = adapter_names(layer.name)
+        if a_name in self.file.entries:
+            a, b = self.file.read(a_name), self.alpha / self.rank * self.file.read(b_name)
+            weight += b @ a if layer.transposed else a.T @ b.T
 
 
 class LoraLinear(Linear):
@@ -41,10 +82,14 @@ class LoraLinear(Linear):
         self.a, self.b, self.scale = a, b, scale
 
     def forward(self, x: Array, batch: Batch, add: Floats | None = None) -> Floats:
-        low = batch.backend.matmul(x, Weight.plain(self.a.values).T, "forward")  # (M, rank)
+        matmul, decoding = batch.backend.matmul, batch.decoding
+        low = matmul(x, Weight.plain(self.a.values).T, "forward", decoding=decoding)  # (M, rank)
         low *= self.scale
         batch.save(self, x, low)
-        return batch.backend.matmul(x, self.weight, "forward", plus=(low, self.b.values.T), bias=self.bias, add=add)
+        if decoding:  # its kernel takes one product at a time
+            add = matmul(low, Weight.plain(self.b.values).T, "forward", add=add)
+            return matmul(x, self.weight, "forward", bias=self.bias, add=add, decoding=True)
+        return matmul(x, self.weight, "forward", plus=(low, self.b.values.T), bias=self.bias, add=add)
 
     def backward(self, dy: Array, batch: Batch, add: Floats | None = None) -> Floats:
         x, low = batch.take(self)
@@ -61,12 +106,13 @@ def adapter_names(layer: str) -> tuple[str, str]:
 
 
 def wrap(model: Model, backend: Backend, lora: Lora, seed: int) -> dict[str, Parameter]:
-    """Gives each linear layer of a frozen model an adapter, and returns the adapters' tensors by name.
+    """Gives the linear layers of a frozen model their adapters, and returns the adapters' tensors by name.
 
     As in peft, A starts uniform and B zero, so that an adapter at first changes nothing.
     """
     random, parameters = np.random.default_rng(seed), {}
-    for block in model.blocks:
+    model.frozen_blocks = lora.frozen_blocks(model)
+    for block in model.blocks[model.frozen_blocks :]:
         for attribute, layer in block.layers().items():
             if isinstance(layer, Linear):
                 bound = layer.inputs**-0.5
@@ -76,10 +122,3 @@ def wrap(model: Model, backend: Backend, lora: Lora, seed: int) -> dict[str, Par
                 a_name, b_name = adapter_names(layer.name)
                 parameters[a_name], parameters[b_name] = a, b
     return parameters
-
-
-def fuse(weight: Floats, layer: Linear, read: Callable[[str], Floats], scale: float) -> None:
-    """Adds a layer's adapter into its weight, in place. `read` gives the adapter's tensors by name."""
-    a_name, b_name = adapter_names(layer.name)
-    a, b = read(a_name), scale * read(b_name)
-    weight += b @ a if layer.transposed else a.T @ b.T

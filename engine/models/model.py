@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.models.batch import Batch, Wanted
@@ -10,7 +11,11 @@ from tiletune.engine.tensor_file import Shape
 
 
 class Block(ABC):
-    """One block of a family, from (M, C) to the wanted rows of (M, C). Its layers are its attributes."""
+    """One block of a family, from (M, C) to the wanted rows of (M, C). Its layers are its attributes.
+
+    `forward` may be called again on the same input, so it changes nothing in place, and keeps nothing but by
+    `batch.save`.
+    """
 
     @abstractmethod
     def forward(self, x: Floats, batch: Batch, wanted: Wanted) -> Floats: ...
@@ -20,6 +25,9 @@ class Block(ABC):
 
     def layers(self) -> dict[str, Layer]:
         return {attribute: value for attribute, value in vars(self).items() if isinstance(value, Layer)}
+
+    def linear_layers(self) -> list[Linear]:
+        return [layer for layer in self.layers().values() if isinstance(layer, Linear)]
 
 
 class Model:
@@ -39,21 +47,33 @@ class Model:
         self.head = tokens if tied else Embedding("lm_head", tokens.rows, tokens.width)
         self.head.is_head = True
         self.context_length = context_length
+        self.frozen_blocks = 0  # so many of the first blocks have nothing trained in them or below them
+        self.recompute = False  # whether a block keeps only its input, and makes its activations again on the way back
 
     def forward(self, batch: Batch) -> Array:
         """Returns the final, normalised states of the batch's wanted rows. The head turns them into logits."""
         x = self.tokens.forward(batch.tokens)
         if self.positions:
             x = x + self.positions.forward(batch.positions)
-        for block in self.blocks:
-            x = block.forward(x, batch, self._wanted_of(block, batch))
+        for index, block in enumerate(self.blocks):
+            forward = partial(block.forward, x, batch, self._wanted_of(block, batch))
+            x = forward()
+            if index < self.frozen_blocks:
+                batch.forget()
+            elif self.recompute and block is not self.blocks[-1]:  # the last block's are the first to be needed
+                batch.set_aside(block, forward)
         return self.final_norm.forward(x, batch)
 
     def backward(self, dstates: Floats, batch: Batch) -> None:
         """Adds to the gradient of every trained tensor below the head."""
         dx = self.final_norm.backward(dstates, batch)
-        for block in reversed(self.blocks):
+        for block in reversed(self.blocks[self.frozen_blocks :]):
+            batch.restore(block)
             dx = block.backward(dx, batch, self._wanted_of(block, batch))
+            if self.recompute:  # a gradient that stays in factors would keep the block's activations alive
+                for layer in block.linear_layers():
+                    for parameter in layer.parameters():
+                        parameter.release_factors()
         self.tokens.backward(dx, batch.tokens)
         if self.positions:
             self.positions.backward(dx, batch.positions)

@@ -1,8 +1,9 @@
 """A model's tensors on disk: a transformers folder, with a run's checkpoint laid over it if there is one."""
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import ModelError
@@ -46,8 +47,7 @@ class Weights:
         )
         self.adapter: Adapter | None = None
         if checkpoint and not self.trained_file:
-            file = TensorFile(checkpoint / ADAPTER_FILE)
-            self.adapter = Adapter(file, int(file.metadata["rank"]), float(file.metadata["alpha"]))
+            self.adapter = Adapter.open(checkpoint / ADAPTER_FILE)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -59,35 +59,47 @@ class Weights:
         file, stored_name = self._places[name]
         tensor = file.read(stored_name, out)
         if self.adapter and name in self.linear_layers:
-            lora.fuse(tensor, self.linear_layers[name], self.adapter.file.read, self.adapter.alpha / self.adapter.rank)
+            self.adapter.fuse(tensor, self.linear_layers[name])
         return tensor
+
+    def read_rows(self, name: str, rows: slice) -> Floats:
+        """Returns consecutive rows of a matrix in float32, as they are stored: no adapter is fused into them."""
+        file, stored_name = self._places[name]
+        return file.read_rows(stored_name, rows)
+
+    def without_adapter(self) -> Self:
+        """Returns the weights that the adapter was trained beside."""
+        base = copy.copy(self)
+        base.adapter = None
+        return base
 
 
 class TrainedWeights(Weights):
-    """Reads a model that is being trained, as a checkpoint of it would be read if one were saved now."""
+    """Reads a model whose every weight is being trained, as a checkpoint of it would be read if one were saved now."""
 
-    def __init__(self, base: Weights, parameters: Mapping[str, Parameter], adapter: Lora | None) -> None:
+    def __init__(self, base: Weights, parameters: Mapping[str, Parameter]) -> None:
         self.config, self.shapes, self.from_bfloat16 = base.config, base.shapes, base.from_bfloat16
-        self._base, self._lora = base, adapter
-        self._values = {name: parameter.values for name, parameter in parameters.items()}
+        self.adapter, self._parameters = None, parameters
 
     def read(self, name: str, out: Floats | None = None) -> Floats:
-        if not self._lora:
-            return self._values[name]
-        tensor = self._base.read(name)
-        if layer := self._base.linear_layers.get(name):
-            lora.fuse(tensor, layer, self._values.__getitem__, self._lora.alpha / self._lora.rank)
-        return tensor
+        return self._parameters[name].values
 
 
 def load_model(
     weights: Weights, backend: Backend, training: Training = "nothing", seed: int = 0
 ) -> tuple[Model, dict[str, Parameter]]:
-    """Returns the model with its tensors loaded, and those of them that are trained, by name."""
+    """Returns the model with its tensors loaded, and those of them that are trained, by name.
+
+    If nothing is trained, a saved adapter is held as its run held it: apart from the frozen weights.
+    """
+    if training == "nothing" and (adapter := weights.adapter):
+        model, parameters = load_model(weights.without_adapter(), backend, adapter.lora)
+        for name, parameter in parameters.items():
+            adapter.file.read(name, parameter.values)
+        return model, {}
     model = weights.config.build()
-    loader = Loader(
-        weights, backend, "trained" if training == "all" else "decoding" if training == "nothing" else "frozen"
-    )
+    quantization = training.quantization if isinstance(training, Lora) else None
+    loader = Loader(weights, backend, "trained" if training == "all" else "frozen", quantization)
     for layer in model.layers():
         layer.load(loader)
     if isinstance(training, Lora):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tiletune.engine.data.dataset import Dataset
-from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.kernels.quantized import row_pieces
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.spec import RunSpec
@@ -24,7 +24,7 @@ def end_token_warnings(spec: RunSpec) -> list[str]:
     weights = Weights(spec.model_folder)
     tokenizer = load_tokenizer(spec.model_folder, dataset.chat_template, dataset.rules)
     token = tokenizer.chat.end_of_turn
-    if not _is_untrained(weights.read(f"{weights.config.build().head.name}.weight"), token):
+    if not _is_untrained(weights, token):
         return []
     return [
         f"The base model seems never to have been trained on {tokenizer.decode([token])}, which ends each reply. LoRA "
@@ -33,15 +33,20 @@ def end_token_warnings(spec: RunSpec) -> list[str]:
     ]
 
 
-def _is_untrained(head: Floats, token: int) -> bool:
+def _is_untrained(weights: Weights, token: int) -> bool:
     """Tells whether a token's row in the head looks untrained.
 
     Tokens that never occur all get the same gradients, so their rows end up almost equal. A row that was added after
     training is usually zero, or the mean of the others.
     """
-    row = head[token]
-    squares = np.einsum("ij,ij->i", head, head) - 2 * (head @ row) + row @ row  # with no copy of the head
-    distances = np.sqrt(np.maximum(squares, 0))
+    head = f"{weights.config.build().head.name}.weight"
+    (row,) = weights.read_rows(head, slice(token, token + 1))
+    pieces, summed = [], np.zeros_like(row)
+    for rows in row_pieces(weights.shapes[head]):  # the whole head could outweigh a quantised model
+        offsets = weights.read_rows(head, rows) - row
+        pieces.append(np.linalg.norm(offsets, axis=1))
+        summed += offsets.sum(axis=0)
+    distances = np.concatenate(pieces)
     near = _NEAR * np.median(distances)
     twins = np.count_nonzero(distances <= near) - 1
-    return bool(twins >= 2 or np.linalg.norm(row) <= near or np.linalg.norm(row - head.mean(axis=0)) <= near)
+    return bool(twins >= 2 or np.linalg.norm(row) <= near or np.linalg.norm(summed) / len(distances) <= near)

@@ -1,4 +1,4 @@
-"""What a run will need, before it starts: memory and disk from its sizes, and time from a short trial."""
+"""What a run will need, before it starts: disk from its sizes, and time from a short trial. memory.py has the rest."""
 
 import math
 import shutil
@@ -10,32 +10,29 @@ from typing import Literal
 
 import numpy as np
 
-from tiletune.engine import machine
 from tiletune.engine.data.dataset import Dataset, Example
 from tiletune.engine.energy.meter import estimate_joules
-from tiletune.engine.errors import EngineError, NoDiskError, NoMemoryError
-from tiletune.engine.evaluation.predictor import CACHED_TOKENS, QUESTIONS_AT_ONCE
+from tiletune.engine.errors import NoDiskError
 from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.config import Config
-from tiletune.engine.models.gradients import gram_is_cheaper
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.npu.array import TileArray
 from tiletune.engine.npu.ledger import fixed_design
 from tiletune.engine.npu.plan import plan_for
-from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.record import Record
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import defaults, samples, saver, schedule
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.examples import Examples, training_examples
+from tiletune.engine.training.memory import check_memory, peak_memory_bytes, trained_values
 from tiletune.engine.training.spec import MOST_STEPS, Budget, Host, RunSpec
-from tiletune.engine.training.stepper import Stepper, pass_tokens
+from tiletune.engine.training.stepper import Stepper
 
-_PROCESS_BYTES = 150e6  # measured: Python, the libraries and a tokenizer
 _TRIAL_BLOCKS, _TRIAL_SECONDS = 2, 0.6
+_LARGE_TRIAL_WEIGHTS, _LARGE_TRIAL_TOKENS = 60_000_000, 256  # a trial past that size takes only so many tokens
 _TOKENS_COUNTED = 20_000
 
 
@@ -50,74 +47,15 @@ class Estimate(Record):
     joules: float
 
 
-def trained_values(spec: RunSpec, config: Config) -> int:
-    if not spec.lora:
-        return config.parameter_count
-    return spec.lora.rank * sum(layer.inputs + layer.outputs for layer in config.build().linear_layers())
-
-
-def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
-    """Estimates the most memory that the job's process will hold."""
-    h, lengths, model = spec.hyperparameters, dataset.train.lengths, config.build()
-    layers, V, C = model.linear_layers(), model.head.rows, model.head.width
-    trained = trained_values(spec, config)
-    factor_bytes = 2 if spec.backend == "npu" else 4  # of a value that feeds only matmuls
-    # Among many batches, the largest is some two deviations over the mean.
-    count = min(len(lengths), h.batch_size * h.gradient_accumulation_steps)
-    step_tokens = min(count * lengths.max(), count * lengths.mean() + 2 * math.sqrt(count) * lengths.std())
-    shared = 0 if dataset.train.blocks else dataset.summary.shared_prefix_tokens  # blocks of text do not have it
-    step_tokens = max(1, step_tokens - (count - 1) * shared)
-    tokens = min(step_tokens, pass_tokens(h))
-    trained_share = dataset.summary.train.trained_tokens / max(1, lengths.sum() - len(lengths) * shared)
-    trained_tokens = tokens * min(1, trained_share)
-
-    weights = 12 * trained  # with the two moments
-    if spec.lora:
-        weights += factor_bytes * config.parameter_count
-    if step_tokens > tokens:  # gradients are stored between the passes
-        weights += 4 * trained
-    elif h.max_grad_norm and not spec.lora:
-        shapes = [(layer.inputs, layer.outputs) for layer in layers] + [(V, C)]
-        weights += 4 * sum(math.prod(shape) for shape in shapes if not gram_is_cheaper(int(tokens), *shape))
-    activations = tokens * sum(4 * layer.outputs + factor_bytes * layer.inputs for layer in layers)
-    logits = min(trained_tokens * V, LOGITS_AT_ONCE)
-    kept_dlogits = logits if spec.lora else trained_tokens * V
-    head = 4 * logits + 2 * factor_bytes * kept_dlogits  # the gradient is there twice: as it is, and packed
-    temporaries = 0 if spec.backend == "npu" or spec.lora else 16 * V * C
-    loading = 4 * V * C if spec.lora else 0
-    scoring = _scoring_bytes(spec, config, dataset)
-    return int(_PROCESS_BYTES + weights + max(activations + head + temporaries, loading) + scoring)
-
-
-def _scoring_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
-    """Estimates what scores hold beside the training's own memory: a copy of the model for decoding, and a cache."""
-    if dataset.task.name not in TRAINING_SCORES or not len(dataset.validation):
-        return 0
-    model = config.build()
-    copy = 2 if spec.backend == "npu" else 4 if spec.lora else 0
-    tokens = min(
-        CACHED_TOKENS, QUESTIONS_AT_ONCE * dataset.validation.lengths.mean(), dataset.summary.validation.tokens
-    )
-    return float(copy * config.parameter_count + tokens * 2 * 4 * config.key_width * len(model.blocks))
-
-
 def disk_bytes(spec: RunSpec, config: Config, dataset: Dataset, *, resumable_checkpoints: int) -> int:
     """Estimates the most disk that the job takes, when a checkpoint is written and the oldest is not yet removed."""
     return 4 * trained_values(spec, config) * (3 * resumable_checkpoints + 1 + bool(len(dataset.validation)))
 
 
-def check_fits(spec: RunSpec, directory: Path) -> None:
+def check_fits(spec: RunSpec, directory: Path, *, continues_adapter: bool = False) -> None:
     """Refuses a job that needs more memory than the machine has, or more disk than is free."""
     config, dataset = read_config(spec.model_folder), Dataset(spec.dataset_folder)
-    needed, memory = peak_memory_bytes(spec, config, dataset), machine.total_memory_bytes()
-    error: EngineError
-    if needed > memory:
-        error = NoMemoryError(
-            f"This job needs about {needed / 1e9:.2f} GB of memory (estimated), and the machine has "
-            f"{memory / 1e9:.2f} GB. Use LoRA, a shorter sequence_length or a smaller model."
-        )
-        error.can_pass = False
-        raise error
+    check_memory(spec, config, dataset, continues_adapter=continues_adapter)
     needed, disk = disk_bytes(spec, config, dataset, resumable_checkpoints=1), shutil.disk_usage(directory)
     if needed > disk.free:
         error = NoDiskError(
@@ -183,17 +121,22 @@ class _Uniform(Weights):
         out.fill(0.01)
         return out
 
+    def read_rows(self, name: str, rows: slice) -> Floats:
+        return np.full((rows.stop - rows.start, self.shapes[name][1]), 0.01, np.float32)
+
 
 class _Trial:
     """Times the real code on real batches, with a model that has a share of the blocks and of the vocabulary."""
 
     def __init__(self, spec: RunSpec, host: Host, config: Config, dataset: Dataset) -> None:
         depth = getattr(config, config.depth_key)
-        scale = depth / min(depth, max(_TRIAL_BLOCKS, depth // 6))
+        blocks = min(depth // 6, depth * _LARGE_TRIAL_WEIGHTS // config.parameter_count)
+        scale = depth / min(depth, max(_TRIAL_BLOCKS, blocks))
         V = math.ceil(config.vocab_size / scale)
         small = config.model_copy(update={config.depth_key: round(depth / scale), "vocab_size": V})
         backend, start = choose_backend(host, spec.backend), time.perf_counter()
-        stepper = Stepper(_Uniform(small), backend, spec.hyperparameters, spec.lora, 0)
+        lora = spec.lora.model_copy(update={"layers": None}) if spec.lora else None
+        stepper = Stepper(_Uniform(small), backend, spec.hyperparameters, lora, 0)
         self.threads, self.loading_seconds = backend.threads, scale * (time.perf_counter() - start)
 
         trained: Examples = dataset.train
@@ -210,6 +153,8 @@ class _Trial:
         while len(rates) < 3 or (time.perf_counter() < deadline and len(rates) < 20):
             shrunk = (Example(e.inputs % V, np.minimum(e.targets, V - 1)) for e in batches.at(len(rates) + 1))
             groups = list(islice(stepper.passes(shrunk), 2))
+            if small.parameter_count > _LARGE_TRIAL_WEIGHTS:
+                groups = [_cut(groups[0], _LARGE_TRIAL_TOKENS)]
             examples, times = [example for group in groups for example in group], [time.perf_counter()]
             with backend.recording() as calls:
                 stepper.step(examples, 1, 1e-9)
@@ -225,9 +170,27 @@ class _Trial:
                 forward = decode = step / 3
             rates.append((step / tokens, forward / first_tokens, decode))
         medians = [statistics.median(column) for column in zip(*rates[1:], strict=True)]
-        self.seconds_per_token, self.forward_seconds_per_token, self.decode_seconds = medians
+        step, self.forward_seconds_per_token, self.decode_seconds = medians
+        self.seconds_per_token = _step_seconds(spec, config, step, self.forward_seconds_per_token)
         unshared = 1 - dataset.summary.shared_prefix_tokens * len(trained) / (self.epoch_tokens + len(trained))
-        self.computed_token_seconds = self.seconds_per_token / unshared
+        self.computed_token_seconds = step / unshared
+
+
+def _cut(examples: list[Example], tokens: int) -> list[Example]:
+    """Returns the first examples that have about so many tokens. Of a longer one it takes the end, which is trained."""
+    count = 1 + int(np.searchsorted(np.cumsum([len(example.inputs) for example in examples]), tokens))
+    return [Example(example.inputs[-tokens:], example.targets[-tokens:]) for example in examples[:count]]
+
+
+def _step_seconds(spec: RunSpec, config: Config, plain: float, forward: float) -> float:
+    """Adjusts a plain step's time for the blocks that the backward pass leaves out, and those that it makes again."""
+    model = config.build()
+    sizes = [layer.inputs * layer.outputs for layer in model.blocks[0].linear_layers()]
+    frozen = spec.lora.frozen_blocks(model) if spec.lora else 0
+    recomputed = len(model.blocks) - frozen - 1 if spec.recompute else 0
+    left_out, made_again = frozen * sum(sizes), recomputed * sum(sizes[:-1])
+    multiplied = len(model.blocks) * sum(sizes) + model.head.rows * model.head.width
+    return plain + (forward * made_again - (plain - forward) * left_out) / multiplied
 
 
 def _exact_seconds(spec: RunSpec, shapes: list[tuple[int, int, int]]) -> float:

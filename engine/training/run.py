@@ -78,7 +78,9 @@ def train(
                     write_config_folder(spec.model_folder, run.tokenizer, run.task, folder)
             yield from run.events()
         except MemoryError as error:
-            raise NoMemoryError("The machine ran out of memory. Close other programs, or use LoRA.") from error
+            raise NoMemoryError(
+                "The machine ran out of memory. Close other programs, or use LoRA, recompute or lora.quantization."
+            ) from error
 
 
 class _Run:
@@ -102,7 +104,9 @@ class _Run:
         self._base = Weights(spec.model_folder)
         self._backend = choose_backend(host, spec.backend, spec.npu)
         objective = objective_of(self._dataset)
-        self._stepper = Stepper(self._base, self._backend, spec.hyperparameters, spec.lora, spec.seed, objective)
+        self._stepper = Stepper(
+            self._base, self._backend, spec.hyperparameters, spec.lora, spec.seed, objective, recompute=spec.recompute
+        )
         if state.row.step:
             saver.restore(self._stepper, state.row.step)
         elif spec.adapter_file:

@@ -69,9 +69,7 @@ class Saver:
         files = {self._weights_file: {name: parameter.values for name, parameter in stepper.parameters.items()}}
         if resumable:
             files[OPTIMIZER_FILE] = stepper.optimizer.moments
-        self._checkpoints.save(
-            state, files, {"rank": str(lora.rank), "alpha": str(lora.alpha)} if lora else base.metadata
-        )
+        self._checkpoints.save(state, files, lora.header() if lora else base.metadata)
         yield from self.tidy(state.row.step)
         if resumable:
             self._last_time = time.monotonic()

@@ -65,6 +65,7 @@ class RunSpec(Record):
     backend: BackendName = "npu"
     npu: NpuOptions = NpuOptions()
     lora: Lora | None = None
+    recompute: bool = Field(default=False, description="Makes each block's activations again in the backward pass.")
     adapter_file: Path | None = Field(default=None, description="An earlier run's adapter, for `lora` to go on from.")
     checkpoint_every: int | None = Field(default=None, ge=1, description="In steps; null goes by the clock.")
     sample_prompts: tuple[str, ...] = ()

@@ -39,9 +39,12 @@ class Stepper:
         lora: Lora | None,
         seed: int,
         objective: Objective = NextToken(),  # noqa: B008  # it has no state
+        *,
+        recompute: bool = False,
     ) -> None:
         self.backend, self.objective = backend, objective
         self.model, self.parameters = load_model(weights, backend, lora or "all", seed)
+        self.model.recompute = recompute
         self.optimizer = AdamW(self.parameters, backend, hyperparameters.weight_decay, hyperparameters.max_grad_norm)
         self._pass_tokens = pass_tokens(hyperparameters)
 

@@ -50,9 +50,14 @@ class Validation:
         return total / count
 
     def _score(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Report:
-        """Asks a copy of the model that is held as generation holds it, so that asking again gives the same answers."""
+        """Asks the model as generation holds it, so that asking again gives the same answers.
+
+        With LoRA that is the model in training. Trained weights are rounded into a copy.
+        """
         with np.errstate(all="ignore"):  # a run that diverges is reported as such, not by warnings
-            model, _ = load_model(TrainedWeights(base, stepper.parameters, self._lora), stepper.backend)
+            model = stepper.model
+            if not self._lora:
+                model, _ = load_model(TrainedWeights(base, stepper.parameters), stepper.backend)
             # An answer of twice the longest right one's length is wrong, and a base model might never end it.
             max_tokens = 2 * max(self._split[index].trained_tokens for index in self._chosen) + 16
             predictor = Predictor(model, stepper.backend, self._tokenizer, self._task, max_tokens)

@@ -81,7 +81,7 @@ def test_a_row_has_the_same_bits_alone_and_among_others(ops, decoding):
 def test_weights_are_centred_and_dithered_to_the_bit(ops, rows, columns, centred, dither, transposed, seed):
     values, centre = normal(seed, (rows, columns), (columns,))
     weight = Factor(values, centre if centred else None, dither, transposed)
-    out = ops.empty(weight.view.shape)
+    out = ops.empty(weight.shape)
     ops.matmul(np.eye(len(out), dtype=np.float32), weight, out)
     np.testing.assert_array_equal(out, rounded(weight))
 

@@ -129,7 +129,7 @@ def test_a_lora_model_is_fused_with_a_warning_unless_its_adapter_is_continued(se
     assert "set continue_adapter to true" in warning
 
     second = service.until(service.post(JOBS, body | {"continue_adapter": True})["id"], "succeeded")
-    assert second["lora"] == {"rank": 4, "alpha": 4}
+    assert second["lora"] == {"rank": 4, "alpha": 4, "layers": None, "quantization": None}
     assert second["results"]["initial_valid_loss"] == first["results"]["valid_loss"]
     adapter = json.loads(service.download(second["id"], format="adapter").read("adapter_config.json"))
     assert adapter["base_model_name_or_path"] == "local:gpt2"

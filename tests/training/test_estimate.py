@@ -10,7 +10,7 @@ from tiletune.engine import machine
 from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.errors import NoDiskError, NoMemoryError
 from tiletune.engine.models.registry import read_config
-from tiletune.engine.training import estimate
+from tiletune.engine.training import estimate, memory
 from tiletune.engine.training.spec import Lora
 
 # GPT-2 has 12 blocks of width 768. Its linear layers are 768 × 2304, 768 × 768, 768 × 3072 and 3072 × 768.
@@ -47,7 +47,7 @@ def job(models, tmp_path):
 
 
 def memory_bytes(spec):
-    return estimate.peak_memory_bytes(spec, read_config(spec.model_folder), Dataset(spec.dataset_folder))
+    return memory.peak_memory_bytes(spec, read_config(spec.model_folder), Dataset(spec.dataset_folder))
 
 
 def disk_bytes(spec, checkpoints):

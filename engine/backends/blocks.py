@@ -1,0 +1,59 @@
+"""Holds a frozen weight in quantised blocks, which every backend multiplies as they are."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from tiletune.engine.backends.weight import Use, Weight
+from tiletune.engine.kernels.arrays import Factor, Floats
+from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES, Quantization, Quantized, quantize, row_pieces
+
+_READ_AT_ONCE = 1 << 18  # values
+
+
+def block_kind(asked: Quantization | None, use: Use, width: int) -> Quantization | None:
+    """Returns the blocks in which a matrix is held, if any. `width` counts a layer's inputs, or a table's columns.
+
+    Tables suffer most from rounding, and so always get eight bits. A row that is no whole number of blocks is not
+    quantised, as in llama.cpp.
+    """
+    if not asked or width % BLOCK_VALUES:
+        return None
+    return asked if use == "linear" else "q8_0"
+
+
+def hold_in_blocks(
+    read_rows: Callable[[slice], Floats],
+    shape: tuple[int, ...],
+    use: Use,
+    kind: Quantization,
+    *,
+    transposed: bool,
+    from_bfloat16: bool,
+    threads: int,
+) -> Weight:
+    """Quantises a stored matrix as it is read, so that only a piece of it is ever wide.
+
+    A linear layer's blocks run along its inputs, however it is stored. A head is centred if the `npu` backend would
+    centre it for bfloat16.
+    """
+    pieces = list(row_pieces(shape, _READ_AT_ONCE, BLOCK_VALUES))
+    rows_are_inputs = use == "linear" and not transposed
+    held = Quantized.empty(shape[::-1] if rows_are_inputs else shape, kind)
+    centre = None
+    if use == "head" and not from_bfloat16:
+        sums = [read_rows(rows).sum(axis=0, dtype=np.float64) for rows in pieces]
+        centre = (np.sum(sums, axis=0) / shape[0]).astype(np.float32)
+
+    def convert(rows: slice) -> None:
+        values = read_rows(rows) if centre is None else read_rows(rows) - centre
+        if rows_are_inputs:
+            first, end = (row // BLOCK_VALUES * BLOCK_BYTES[kind] for row in (rows.start, rows.stop))
+            held.blocks[:, first:end] = quantize(values.T, kind).blocks
+        else:
+            held.blocks[rows] = quantize(values, kind).blocks
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(convert, pieces))
+    return Weight(Factor(held, transposed=use == "linear"), offset=centre)

@@ -1,0 +1,219 @@
+"""Estimates a run's memory from its sizes, and finds the settings with which it would fit the machine."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiletune.engine import machine
+from tiletune.engine.backends.blocks import block_kind
+from tiletune.engine.backends.weight import Use
+from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.errors import NoMemoryError
+from tiletune.engine.evaluation.predictor import CACHED_TOKENS, QUESTIONS_AT_ONCE
+from tiletune.engine.evaluation.scores import TRAINING_SCORES
+from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES
+from tiletune.engine.models.config import Config
+from tiletune.engine.models.gradients import gram_is_cheaper
+from tiletune.engine.models.layers import Embedding, Layer, Linear
+from tiletune.engine.models.registry import read_config
+from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
+from tiletune.engine.training import samples
+from tiletune.engine.training.spec import Lora, RunSpec
+from tiletune.engine.training.stepper import pass_tokens
+
+_PROCESS_BYTES = 150e6  # measured: Python, the libraries and a tokenizer
+_BACKWARD_SHARE = 0.7  # of a block's activations, which its backward pass adds to them while it runs
+_CHARS_PER_TOKEN = 4
+
+_COMFORTABLE_SHARE = 0.75  # of the machine's memory; the rest is for other programs, and for the estimate's error
+_WORTHWHILE_SAVING = 0.1  # of a run's memory
+_SHORTEST_SUGGESTED = 64  # tokens
+
+Changes = dict[str, Any]  # of a job's fields, by their dotted names
+
+
+class _Pass(NamedTuple):
+    """Holds the sizes of a run's largest pass."""
+
+    tokens: float
+    trained_tokens: float
+    is_whole_step: bool
+
+
+def trained_values(spec: RunSpec, config: Config) -> int:
+    if not spec.lora:
+        return config.parameter_count
+    return spec.lora.rank * sum(layer.inputs + layer.outputs for layer in spec.lora.adapted_layers(config.build()))
+
+
+def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
+    """Estimates the most memory that the job's process will hold."""
+    model = config.build()
+    weights = 12.0 * trained_values(spec, config)  # with the two moments
+    loading = 0.0
+    if spec.lora:
+        weights += sum(_frozen_bytes(spec, layer) for layer in model.layers())
+        if not spec.lora.quantization:  # the tables come first, and each is read in float32 before it is rounded
+            tables = {model.tokens, model.head}
+            loading = sum(_frozen_bytes(spec, table) for table in tables) + 4 * model.head.rows * model.head.width
+    training = weights + _step_bytes(spec, config, _largest_pass(spec, dataset)) + _asking_bytes(spec, config, dataset)
+    return int(_PROCESS_BYTES + max(loading, training))
+
+
+def _factor_bytes(spec: RunSpec) -> int:
+    """Returns the size of a value that feeds only matmuls."""
+    return 2 if spec.backend == "npu" else 4
+
+
+def _frozen_bytes(spec: RunSpec, layer: Layer) -> float:
+    assert spec.lora
+    values = sum(map(math.prod, layer.shapes().values()))
+    use: Use = "linear" if isinstance(layer, Linear) else "table"
+    if isinstance(layer, Linear | Embedding):
+        width = layer.inputs if isinstance(layer, Linear) else layer.width
+        if kind := block_kind(spec.lora.quantization, use, width):
+            return values * BLOCK_BYTES[kind] / BLOCK_VALUES
+    return values * _factor_bytes(spec)
+
+
+def _largest_pass(spec: RunSpec, dataset: Dataset) -> _Pass:
+    h, all_lengths = spec.hyperparameters, dataset.train.lengths
+    lengths = np.minimum(all_lengths, h.sequence_length)  # a suggested length is shorter than the dataset's
+    # Among many batches, the largest is some two deviations over the mean.
+    count = min(len(lengths), h.batch_size * h.gradient_accumulation_steps)
+    step_tokens = min(count * lengths.max(), count * lengths.mean() + 2 * math.sqrt(count) * lengths.std())
+    shared = 0 if dataset.train.blocks else dataset.summary.shared_prefix_tokens  # blocks of text do not have it
+    step_tokens = max(1, min(lengths.max(), step_tokens), step_tokens - (count - 1) * shared)
+    tokens = min(step_tokens, pass_tokens(h))
+    trained_share = dataset.summary.train.trained_tokens / max(1, all_lengths.sum() - len(lengths) * shared)
+    return _Pass(tokens, tokens * min(1, trained_share), is_whole_step=step_tokens <= tokens)
+
+
+def _step_bytes(spec: RunSpec, config: Config, largest: _Pass) -> float:
+    """Estimates what a step holds beside the weights and their moments: activations, logits and gradients."""
+    model, tokens, factor_bytes = config.build(), largest.tokens, _factor_bytes(spec)
+    V, C = model.head.rows, model.head.width
+    blocks = model.blocks[spec.lora.frozen_blocks(model) if spec.lora else 0 :]
+    layers = [layer for block in blocks for layer in block.linear_layers()]
+    activations = tokens * sum(4 * layer.outputs + factor_bytes * layer.inputs for layer in layers)
+    one_block = activations / len(blocks)
+
+    logits = min(largest.trained_tokens * V, LOGITS_AT_ONCE)
+    dlogits = factor_bytes * (logits if spec.lora else largest.trained_tokens * V)
+    head = 4 * logits + 2 * dlogits  # the gradient is there twice: as it is, and packed
+    temporaries = 0 if spec.backend == "npu" or spec.lora else 16 * V * C
+
+    stored = 0.0  # gradients that are multiplied out
+    if not largest.is_whole_step or (spec.lora and spec.recompute):
+        stored = 4 * trained_values(spec, config)
+    elif not spec.lora and (spec.hyperparameters.max_grad_norm or spec.recompute):
+        shapes = [(layer.inputs, layer.outputs) for layer in layers]
+        shapes += [(V, C)] if spec.hyperparameters.max_grad_norm else []
+        stored = 4 * sum(math.prod(shape) for shape in shapes if not gram_is_cheaper(int(tokens), *shape))
+    if not spec.recompute:
+        return stored + activations + max(head, _BACKWARD_SHARE * one_block) + temporaries
+
+    inputs = 4 * tokens * C * (len(blocks) - 1)
+    at_the_head = inputs + one_block + max(head, _BACKWARD_SHARE * one_block)
+    if spec.lora or not largest.is_whole_step:
+        return stored + at_the_head + temporaries
+    # With every weight trained, the gradients take the place of the activations that are let go of.
+    factored = [layer for layer in layers if gram_is_cheaper(int(tokens), layer.inputs, layer.outputs)]
+    factors = tokens * sum(3 * layer.outputs + factor_bytes * layer.inputs for layer in factored)
+    return max(at_the_head, stored + factors + 2 * dlogits + (1 + _BACKWARD_SHARE) * one_block) + temporaries
+
+
+def _asking_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
+    """Estimates what samples or scores hold beside the training's own memory: a cache, and perhaps a rounded copy."""
+    token_bytes = 2 * 4 * config.key_width * len(config.build().blocks)
+    prompts = (len(dataset.prompts.get(prompt, ())) or len(prompt) / _CHARS_PER_TOKEN for prompt in spec.sample_prompts)
+    sampling = token_bytes * sum(length + samples.LATER_TOKENS for length in prompts)
+    if dataset.task.name not in TRAINING_SCORES or not len(dataset.validation):
+        return sampling
+    length, shared = dataset.validation.lengths.mean(), dataset.summary.shared_prefix_tokens
+    rows = min(CACHED_TOKENS / length, QUESTIONS_AT_ONCE, len(dataset.validation))
+    tokens = max(length, shared + rows * (length - shared))
+    copy = 2 * config.parameter_count if spec.backend == "npu" and not spec.lora else 0
+    return float(max(sampling, copy + token_bytes * tokens))
+
+
+def calls_for_recompute(spec: RunSpec) -> bool:
+    """Tells whether a run should recompute: if it would not fit otherwise, or would nearly fill the machine."""
+    config, dataset, memory = read_config(spec.model_folder), Dataset(spec.dataset_folder), machine.total_memory_bytes()
+    plain, recomputed = (peak_memory_bytes(_with(spec, {"recompute": on}), config, dataset) for on in (False, True))
+    if plain > memory:
+        return recomputed < plain
+    return plain > _COMFORTABLE_SHARE * memory and recomputed < (1 - _WORTHWHILE_SAVING) * plain
+
+
+def check_memory(spec: RunSpec, config: Config, dataset: Dataset, *, continues_adapter: bool) -> None:
+    """Refuses a job that needs more memory than the machine has, and names the settings with which it would fit."""
+    needed, memory = peak_memory_bytes(spec, config, dataset), machine.total_memory_bytes()
+    if needed <= memory:
+        return
+    fitting, least = [], needed
+    for holding in _holdings(spec):
+        held = _with(spec, holding)
+        for changes in _economies(held, len(config.build().blocks), continues_adapter=continues_adapter):
+            size = peak_memory_bytes(_with(held, changes), config, dataset)
+            least = min(least, size)
+            if size <= memory:
+                fitting.append(f"{_spelled(holding | changes)} ({size / 1e9:.2f} GB)")
+                break
+    if fitting:
+        cure = f"It would fit with {'; or with '.join(fitting)}."
+    else:
+        cure = f"Even the most sparing settings need {least / 1e9:.2f} GB, so choose a smaller model."
+    error = NoMemoryError(
+        f"This job needs about {needed / 1e9:.2f} GB of memory (estimated), and the machine has "
+        f"{memory / 1e9:.2f} GB. {cure}"
+    )
+    error.can_pass = False
+    raise error
+
+
+def _holdings(spec: RunSpec) -> list[Changes]:
+    """Lists the run's own way of holding its weights, and then each smaller one."""
+    smaller: list[Changes] = [{"lora": {}}, {"lora.quantization": "q8_0"}, {"lora.quantization": "q4_0"}]
+    own = 1 + (None, "q8_0", "q4_0").index(spec.lora.quantization) if spec.lora else 0
+    return [{}, *smaller[own:]]
+
+
+def _economies(spec: RunSpec, depth: int, *, continues_adapter: bool) -> Iterator[Changes]:
+    """Yields ever more changes that make a step smaller. Those that cost only time come first."""
+    h = spec.hyperparameters
+    changes: Changes = {}
+    yield changes
+    if not spec.recompute:
+        yield (changes := {"recompute": True})
+    sequences = h.batch_size * h.gradient_accumulation_steps
+    if pass_tokens(h) > h.sequence_length and sequences <= 4096:
+        one_by_one = {"hyperparameters.batch_size": 1, "hyperparameters.gradient_accumulation_steps": sequences}
+        yield (changes := changes | one_by_one)
+    length, layers = h.sequence_length, (spec.lora.layers or depth) if spec.lora and not continues_adapter else 1
+    while length // 2 >= _SHORTEST_SUGGESTED or layers > 1:
+        if layers > 1:
+            layers //= 2
+            yield (changes := changes | {"lora.layers": layers})
+        if length // 2 >= _SHORTEST_SUGGESTED:
+            length //= 2
+            yield (changes := changes | {"hyperparameters.sequence_length": length})
+
+
+def _with(spec: RunSpec, changes: Changes) -> RunSpec:
+    """Returns a spec with some fields changed. Any field of `lora` implies LoRA, as it does in a request."""
+    for name, value in changes.items():
+        part, _, field = name.partition(".")
+        if part in ("lora", "hyperparameters"):
+            value = (getattr(spec, part) or Lora()).model_copy(update={field: value} if field else {})
+        spec = spec.model_copy(update={part: value})
+    return spec
+
+
+def _spelled(changes: Changes) -> str:
+    """Writes changes as the command line's --set takes them."""
+    values = (value if isinstance(value, str) else json.dumps(value) for value in changes.values())
+    return ", ".join(f"{name}={value}" for name, value in zip(changes, values, strict=True))
