@@ -29,6 +29,15 @@ CATALOGUE = {
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "135M. Already holds a conversation: take it for questions and replies.",
     ),
+    "HuggingFaceTB/SmolLM2-360M-Instruct": Offer(
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
+        "360M. For replies and JSON that the 135M gets wrong. A 0.7 GB download, and 2.7 times the 135M's arithmetic.",
+    ),
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": Offer(
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "1.7B. For free replies that need knowledge; train it with LoRA. A 3.4 GB download, and 13 times the 135M's "
+        "arithmetic.",
+    ),
 }
 
 _REPOSITORY = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)

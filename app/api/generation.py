@@ -88,6 +88,7 @@ def _order(
         choices=body.n or 1,
         options={name: value for name, value in options.items() if value is not None},
         response_format=body.response_format,
+        may_think=body.reasoning_effort != "none",
     )
 
 

@@ -158,6 +158,9 @@ class GenerationRequest(Record):
         default=None, description="This many of the likeliest tokens are listed at each place. It implies `logprobs`."
     )
     response_format: ResponseFormat | None = None
+    reasoning_effort: Literal["none"] | None = Field(
+        default=None, description="`none` has a model that can think, such as Qwen3, reply without thinking."
+    )
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     user: str | None = Field(default=None, description="This is a label of the client's own. It is not stored.")
@@ -173,7 +176,8 @@ class GenerationRequest(Record):
         match given.get("tool_choice"):
             case {"type": "allowed_tools", "allowed_tools": {"mode": "auto"}}:
                 del given["tool_choice"]
-        return _without(given, _IGNORED, _UNSUPPORTED)
+        effort = {"reasoning_effort": "none"} if given.get("reasoning_effort") == "none" else {}
+        return _without(given, _IGNORED, _UNSUPPORTED) | effort
 
     @property
     def listed_tokens(self) -> int | None:

@@ -22,6 +22,7 @@ class Order:
     choices: int
     options: dict[str, Any]  # the fields of `Sampling` that the request sets; the model's task decides the others
     response_format: ResponseFormat | None
+    may_think: bool
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class ServedModel:
 
     def __init__(self, loaded: Loaded, backend: Backend) -> None:
         self._tokenizer, self._task = loaded.tokenizer, loaded.task or Task(name="text")
+        self._without_thinking = self._tokenizer.with_thinking(False)
         self._labels = LabelTree(self._tokenizer, self._task.labels) if self._task.name == "label" else None
         self._decoder = Decoder(CachedModel(loaded.model, backend), self._tokenizer)
         self._open: dict[Request, _Open] = {}
@@ -41,7 +42,8 @@ class ServedModel:
         return [each.number for each in self._open.values()]
 
     def add(self, number: int, order: Order) -> None:
-        tokenizer = self._tokenizer
+        # A schema holds from a reply's first token, and so leaves no room for thinking.
+        tokenizer = self._tokenizer if order.may_think and asked_schema(order) is None else self._without_thinking
         chat = order.template == "chat" if order.template else self._task.name != "text"
         prompts = [
             tokenizer.encode_prompt(messages) if chat else tokenizer.encode_opening(messages[0].content)

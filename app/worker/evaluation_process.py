@@ -23,10 +23,11 @@ from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
 from tiletune.engine.text.chat import RAW_TEMPLATE
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
+from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
 
-_LAYOUT_OPTIONS = {"template", "system", "special_tokens"}  # which a tuned model's tokenizer has in it
+_LAYOUT_OPTIONS = {"template", "system", "thinking", "special_tokens"}  # which a tuned model's tokenizer has in it
 
 
 class EvaluationProcess:
@@ -84,7 +85,8 @@ class EvaluationProcess:
         rules = TokenRules(version=loaded.tokenizer.rules.version, special_tokens=options.special_tokens)
         template = RAW_TEMPLATE if options.template == "raw" else None
         tokenizer = load_tokenizer(models.small_folder(self._database, base), template, rules)
-        return with_template(tokenizer, options, task.name)
+        thinks = chosen_thinking(loaded.tokenizer.chat_template) if options.thinking is None else options.thinking
+        return with_template(tokenizer, options, task.name, bool(thinks) and task.name == "reply")
 
     def _answer(self, predictor: Predictor, rows: Iterator[AskedRow]) -> None:
         began = time.monotonic()

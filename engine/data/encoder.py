@@ -20,7 +20,7 @@ from tiletune.engine.text.tokenizer import Tokenizer
 _END_TOKENS = 16  # how many of a document's last tokens are searched for an end token
 _REASONING_DROPPED = (
     "the model's chat template leaves reasoning out, so it is not trained. Many templates keep it only in the last "
-    "reply, or nowhere. To train it, write it into the reply without <think> tags."
+    "reply and while data.thinking is on, or nowhere. To train it, write it into the reply without <think> tags."
 )
 _LAID_OUT_TWICE = (
     "the prompt is laid out in the model's chat template already, and now gets it a second time. "

@@ -43,6 +43,11 @@ class DataOptions(Record):
         description="The system message of conversations that have none. It stays with the model. "
         "Null leaves this to the chat template, and an empty string means none at all.",
     )
+    thinking: bool | None = Field(
+        default=None,
+        description="Whether a model such as Qwen3 thinks before it replies. It stays with the model. Null means that "
+        "it does if the training file has free replies with reasoning.",
+    )
     special_tokens: bool = Field(
         default=False, description="Whether spellings such as `<|im_start|>` in the data are read as those tokens."
     )

@@ -18,7 +18,7 @@ from tiletune.engine.data.answers import with_objects, with_one_answer
 from tiletune.engine.data.corpus import Corpus
 from tiletune.engine.data.dataset import MANIFEST_FILE, Dataset, Manifest, Split, open_if_whole, write_checksums
 from tiletune.engine.data.encoder import Encoder
-from tiletune.engine.data.items import Findings, Item, Where
+from tiletune.engine.data.items import Conversation, Findings, Item, Where
 from tiletune.engine.data.labels import warn_of_labels, warn_of_unknown_labels
 from tiletune.engine.data.matching import matched
 from tiletune.engine.data.options import DataOptions
@@ -33,6 +33,7 @@ from tiletune.engine.text.chat import LABEL_TEMPLATE, RAW_TEMPLATE, Message
 from tiletune.engine.text.rules import CURRENT_RULES, RulesVersion, TokenRules
 from tiletune.engine.text.system import template_with_system
 from tiletune.engine.text.task import Task, TaskName
+from tiletune.engine.text.thinking import has_switch
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
 
 _RULES_VERSION = 4  # part of the cache's key: raise it when the same files would give another dataset
@@ -98,7 +99,8 @@ def prepare(
         with _blaming("training_file"):
             asked = None if task == "auto" else task
             plan = survey(training, options, asked) if rules_version > 1 else Survey(None, options)
-        tokenizer = with_template(tokenizer, options, plan.task)
+            thinks = _thinks(training, plan, tokenizer) if rules_version > 1 else None
+        tokenizer = with_template(tokenizer, options, plan.task, thinks)
         findings, file = plan.findings, Where(training.name)
         corpus = stack.enter_context(Corpus(scratch))
         length = sequence_length or min(_LONGEST_DEFAULT, context_length)
@@ -210,13 +212,31 @@ def _held_out(corpus: Corpus, options: DataOptions, task: TaskName | None, findi
     return share
 
 
-def with_template(tokenizer: Tokenizer, options: DataOptions, task: TaskName | None) -> Tokenizer:
-    """Returns the tokenizer with the chat template that the task and the options ask for."""
+def _thinks(source: Source, plan: Survey, tokenizer: Tokenizer) -> bool:
+    """Decides whether the tuned model thinks before it replies: as `data.thinking` says, or else as the file does."""
+    asked, is_free = plan.options.thinking, plan.task not in ("label", "json")
+    if asked and not is_free:
+        message = f"The task {plan.task!r} answers at once, without thinking. Leave data.thinking out, or set task to"
+        raise DataError(f"{message} 'reply'.", param="data.thinking")
+    if asked and not has_switch(tokenizer.chat_template):
+        message = "The chat template has no switch for thinking. Leave data.thinking out, or choose a model such as"
+        raise DataError(f"{message} Qwen3.", param="data.thinking")
+    if asked is not None or not is_free or not has_switch(tokenizer.chat_template):
+        return bool(asked)
+    conversations = (item for item in read_items(source, plan.options, Findings()) if isinstance(item, Conversation))
+    return any(message.trained and message.has_reasoning for each in conversations for message in each.messages)
+
+
+def with_template(tokenizer: Tokenizer, options: DataOptions, task: TaskName | None, thinks: bool | None) -> Tokenizer:
+    """Returns the tokenizer with the chat template that the task and the options ask for.
+
+    If `thinks` is None, that is left to the template.
+    """
     if task == "label" and options.template == "chat":
         tokenizer = tokenizer.with_template(LABEL_TEMPLATE)
-    if options.system is None:
-        return tokenizer
-    return tokenizer.with_template(template_with_system(tokenizer, options.system))
+    if options.system is not None:
+        tokenizer = tokenizer.with_template(template_with_system(tokenizer, options.system))
+    return tokenizer if thinks is None else tokenizer.with_thinking(thinks)
 
 
 def _read(

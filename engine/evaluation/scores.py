@@ -9,6 +9,7 @@ from pydantic import Field
 
 from tiletune.engine.evaluation import json_fields
 from tiletune.engine.record import Record
+from tiletune.engine.text.chat import without_reasoning
 from tiletune.engine.text.task import Task, TaskName
 
 ScoreName = Literal["accuracy", "exact_match"]
@@ -73,10 +74,12 @@ class Report(Record):
 
 
 def is_right(task: Task, expected: str, predicted: str) -> bool:
-    """Tells whether an answer is the expected one. Objects are compared by value, and replies without outer spaces."""
+    """Tells whether an answer is the expected one. Objects go by value, and replies by what follows any reasoning."""
     if task.name == "json":
         return json_fields.is_same_object(expected, predicted)
-    return expected == predicted if task.name == "label" else expected.strip() == predicted.strip()
+    if task.name == "label":
+        return expected == predicted
+    return without_reasoning(expected).strip() == without_reasoning(predicted).strip()
 
 
 def wilson_interval(right: int, rows: int) -> tuple[float, float]:

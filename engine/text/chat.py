@@ -55,6 +55,12 @@ class Message:
     trained: bool = True  # matters only for the assistant's messages
     reasoning: str | None = None
 
+    @property
+    def has_reasoning(self) -> bool:
+        """Tells whether this is a reply with reasoning, apart or within <think> tags. An empty block holds none."""
+        inline = self.content.rpartition("</think>")[0].replace("<think>", "")
+        return self.role == "assistant" and bool(self.reasoning or inline.strip())
+
 
 class Part(NamedTuple):
     """Holds either ordinary text, which is tokenized by itself, or the id of a special token."""
@@ -103,6 +109,7 @@ class ChatTemplate:
         if not whole.startswith(prompt) or whole.count(_REPLY) != 1:
             raise unusable("a conversation does not start with the prompt for its own reply")
         self._header = prompt[len(unanswered) :] if prompt.startswith(unanswered) else ""  # what asks for a reply
+        self._forbids_thinking = "</think>" in self._header and rules.version > 1  # its prompt closes the block
         self._lead_in, after = whole[len(prompt) :].split(_REPLY)
         ending = self._special.search(after)
         # A template that ends a reply with no special token gets one, or the model could not learn to stop.
@@ -133,7 +140,7 @@ class ChatTemplate:
 
     def drops_reasoning(self, messages: Sequence[Message]) -> bool:
         """Tells whether the template leaves out a trained reply's reasoning, be it apart or within <think> tags."""
-        if not any(message.reasoning or "</think>" in message.content for message in messages):
+        if not any(message.has_reasoning for message in messages):
             return False
         for message, text, _ in self._find_replies(messages, False)[1]:
             # A template may change the white space around either.
@@ -181,7 +188,9 @@ class ChatTemplate:
     def _fields(self, message: Message) -> dict[str, str]:
         """Returns a message under the keys that templates expect."""
         fields = {"role": self._hide(message.role), "content": self._hide(message.content)}
-        if message.reasoning and self._rules.version > 1:
+        if self._forbids_thinking and message.role == "assistant":
+            fields["content"] = without_reasoning(fields["content"])
+        elif message.reasoning and self._rules.version > 1:
             fields["reasoning_content"] = self._hide(message.reasoning)
         return fields
 
@@ -197,6 +206,12 @@ class ChatTemplate:
             elif piece:
                 shown = re.sub(rf"{_HIDE}(\d+){_HIDE}", lambda found: self._hidden[int(found[1])], piece)
                 yield Part(shown, trained)
+
+
+def without_reasoning(reply: str) -> str:
+    """Returns what a reply says after its <think> block, if it has one."""
+    _, closed, said = reply.rpartition("</think>")
+    return said.lstrip("\n") if closed else reply
 
 
 def _lost_reply() -> DataError:

@@ -18,6 +18,7 @@ from tiletune.engine.text.chat import LABEL_TEMPLATE, PLAIN_TEMPLATE, RAW_TEMPLA
 from tiletune.engine.text.jinja import literal
 from tiletune.engine.text.rules import CURRENT_RULES, TokenRules
 from tiletune.engine.text.settings import TokenizerSettings, read_settings
+from tiletune.engine.text.thinking import with_thinking
 from tiletune.engine.text.windows import WINDOW_CHARS, windows
 
 _WINDOWS_PER_BATCH = 16  # `tokenizers` shares a batch among its threads
@@ -47,6 +48,10 @@ class Tokenizer:
     def with_template(self, chat_template: str) -> "Tokenizer":
         """Returns a tokenizer that differs from this one only in its chat template."""
         return Tokenizer(self._bpe, replace(self._settings, chat_template=chat_template), self.rules)
+
+    def with_thinking(self, thinking: bool) -> "Tokenizer":
+        """Returns a tokenizer whose prompts have a model think, or not, if its template has a switch for that."""
+        return self.with_template(with_thinking(self.chat_template, thinking))
 
     @cached_property
     def chat(self) -> ChatTemplate:

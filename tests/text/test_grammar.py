@@ -1,4 +1,4 @@
-"""What a JSON schema lets a model write, with both kinds of tokenizer."""
+"""What a JSON schema lets a model write, with each kind of tokenizer."""
 
 import json
 import select
@@ -21,9 +21,9 @@ SCHEMA = {
 VALUE = {"the keeper": "Café 😀 <|endoftext|>\n", "items": [{"x": [1, 2.5, None]}, {}]}
 
 
-@pytest.fixture(scope="module", params=["gpt2", "llama"])
+@pytest.fixture(scope="module", params=["gpt2", "llama", "gemma3"])
 def tokenizer(request, tmp_path_factory):
-    """Llama's has two stop tokens here."""
+    """Llama's has two stop tokens here, as Gemma's has."""
     overrides = {"eos_token_id": [2, 0]} if request.param == "llama" else {}
     return load_tokenizer(tiny.write_model(tmp_path_factory.mktemp("grammar") / "model", request.param, **overrides))
 
