@@ -1,4 +1,4 @@
-"""What a job has reported: metrics, events, samples and the NPU's ledger."""
+"""What a job has reported: metrics, events, scores, samples and the NPU's ledger."""
 
 import math
 import time
@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import Connection, delete, func, insert, select
 
 from tiletune.app.store.records import EventRecord, Level
-from tiletune.app.store.tables import events, metrics, offloads, samples
+from tiletune.app.store.tables import events, metrics, offloads, samples, scores
 from tiletune.engine.npu.report import OffloadReport
-from tiletune.engine.training.events import MetricsRow, Sampled, Stepped, merit
+from tiletune.engine.training.events import MetricsRow, Sampled, Scored, Stepped, merit
 
 METRIC_NAMES = [str(column.name) for column in metrics.c if column.name != "job"]
 
@@ -40,12 +40,16 @@ def add_sample(db: Connection, job: int, sample: Sampled) -> None:
     db.execute(insert(samples).values(job=job, **sample.model_dump()))
 
 
+def set_scores(db: Connection, job: int, scored: Scored) -> None:
+    db.execute(insert(scores).prefix_with("OR REPLACE").values(job=job, **scored.model_dump(mode="json")))
+
+
 def set_offload(db: Connection, job: int, report: OffloadReport) -> None:
     db.execute(insert(offloads).prefix_with("OR REPLACE").values(job=job, report=report.model_dump(mode="json")))
 
 
 def forget_after(db: Connection, job: int, step: int) -> None:
-    for table in (metrics, samples):
+    for table in (metrics, samples, scores):
         db.execute(delete(table).where(table.c.job == job, table.c.step > step))
 
 
@@ -81,6 +85,11 @@ def events_before(db: Connection, job: int, before: int | None, limit: int) -> l
 def samples_of(db: Connection, job: int) -> list[Sampled]:
     query = select(samples).where(samples.c.job == job).order_by(samples.c.step, samples.c.number)
     return [Sampled.model_validate(row, from_attributes=True) for row in db.execute(query)]
+
+
+def scores_of(db: Connection, job: int) -> Scored | None:
+    row = db.execute(select(scores).where(scores.c.job == job)).first()
+    return Scored.model_validate(row, from_attributes=True) if row else None
 
 
 def offload_of(db: Connection, job: int) -> OffloadReport | None:

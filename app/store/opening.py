@@ -12,7 +12,7 @@ from tiletune.app.store.database import Database, sqlite_errors
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
-REVISION = "v3"  # of the latest migration
+REVISION = "v4"  # of the latest migration
 
 
 def open_database(root: Path, lease_seconds: float = 30) -> Database:

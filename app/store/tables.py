@@ -118,6 +118,15 @@ samples = Table(
 
 offloads = Table("offloads", metadata, _job_column(primary_key=True), Column("report", Json, nullable=False))
 
+scores = Table(
+    "scores",
+    metadata,
+    _job_column(primary_key=True),
+    Column("step", Integer, nullable=False),  # the latest that was scored on the held-out rows
+    Column("report", Json, nullable=False),
+    Column("mistakes", Json, nullable=False),
+)
+
 evaluations = Table(
     "evaluations",
     metadata,

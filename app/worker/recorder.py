@@ -30,6 +30,8 @@ def record(db: Connection, job: JobRecord, report: Report) -> None:
             _record_fit(db, job, report.total_steps)
         case events.Stepped():
             _record_step(db, job, report)
+        case events.Scored():
+            history.set_scores(db, job.number, report)
         case events.Sampled():
             history.add_sample(db, job.number, report)
         case events.CheckpointsChanged():

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tiletune.engine.energy.report import EnergyReport
-from tiletune.engine.evaluation.scores import ScoreName
+from tiletune.engine.evaluation.scores import Report, ScoreName
 from tiletune.engine.npu.report import OffloadReport
 from tiletune.engine.record import Record
 
@@ -95,6 +95,23 @@ class Stepped(Record):
     seconds_left: float | None  # estimated
 
 
+class Mistake(Record):
+    """A held-out row that the model answered wrongly. Each text is cut to its first 2,000 characters."""
+
+    prompt: str
+    expected: str  # empty for a label that training never saw
+    predicted: str
+    confidence: float | None
+
+
+class Scored(Record):
+    """The held-out rows have been scored, which only the tasks `label` and `json` do. The step's row follows."""
+
+    step: int
+    report: Report
+    mistakes: tuple[Mistake, ...]  # at most 100, the most confident first
+
+
 class Sampled(Record):
     """What the model wrote for one of the run's prompts after a step."""
 
@@ -137,4 +154,4 @@ class Finished(Record):
     results: Results
 
 
-Event = Started | Fitted | Stepped | Sampled | CheckpointsChanged | Offloaded | Notice | Stopped | Finished
+Event = Started | Fitted | Stepped | Scored | Sampled | CheckpointsChanged | Offloaded | Notice | Stopped | Finished

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
@@ -29,6 +29,7 @@ from tiletune.engine.training.events import (
     MetricsRow,
     Notice,
     Offloaded,
+    Scored,
     Started,
     Stepped,
     Stop,
@@ -215,7 +216,7 @@ class _Run:
         spec, state, step = self._spec, self._state, self._state.row.step
         end = self._end_reason()
         due = len(self._dataset.validation) and (end or step % spec.eval_every == 0) and state.row.valid_loss is None
-        cut_short = due and not self._evaluate()
+        cut_short = due and not (yield from self._evaluate())
         if step or state.row.valid_loss is not None:
             yield Stepped(row=state.row, results=state.results, seconds_left=self._seconds_left())
         if cut_short:
@@ -238,12 +239,12 @@ class _Run:
         if step and (end or resumable or state.results.best_step == step):
             yield from self._save(resumable=resumable)
 
-    def _evaluate(self) -> bool:
+    def _evaluate(self) -> Generator[Event, None, bool]:
         """Measures the latest step on the held-out examples. Returns False if the run was stopped meanwhile."""
         state, before = self._state, self._state.results
         step, start = state.row.step, time.monotonic()
         try:
-            loss, report = self._validation.measure(self._stepper, self._base, self._should_stop)
+            loss, report, mistakes = self._validation.measure(self._stepper, self._base, self._should_stop)
         except StoppedError:
             return False
         if not math.isfinite(loss):
@@ -264,6 +265,8 @@ class _Run:
         if before.best_valid_loss is None or merit(score, loss) > merit(before.best_score, before.best_valid_loss):
             state.evaluations_since_best, state.joules_to_best = 0, self._joules()
             self._update_results(best_valid_loss=loss, best_score=score, best_step=step)
+        if report:
+            yield Scored(step=step, report=report, mistakes=mistakes)
         return True
 
     def _end_reason(self) -> EndReason | None:

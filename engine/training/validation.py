@@ -1,5 +1,6 @@
 """Measures a run's model on its held-out examples: their loss, and for some tasks a score."""
 
+import heapq
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,17 +10,23 @@ from tiletune.engine.data.dataset import Dataset, Example
 from tiletune.engine.data.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
-from tiletune.engine.evaluation.scores import TRAINING_SCORES, Report, Scorer
+from tiletune.engine.evaluation.scores import TRAINING_SCORES, Prediction, Report, Scorer
 from tiletune.engine.models.weights import TrainedWeights, Weights, load_model
+from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.training.events import Mistake
 from tiletune.engine.training.spec import RunSpec
 from tiletune.engine.training.stepper import Stepper
+
+_MISTAKES_KEPT, _MISTAKE_CHARS = 100, 2000
+_PLACEHOLDER = "\ue000"  # of private use, so that no template holds it
 
 
 class Measured(NamedTuple):
     loss: float
     report: Report | None = None
+    mistakes: tuple[Mistake, ...] = ()
 
 
 class Validation:
@@ -35,10 +42,9 @@ class Validation:
         if self._task.name not in TRAINING_SCORES:
             return Measured(self._loss(stepper, should_stop))
         try:
-            report = self._score(stepper, base, should_stop)
+            return self._score(stepper, base, should_stop)
         except NotFiniteOutputError:
             return Measured(np.nan)
-        return Measured(report.scores.get("loss", 0.0), report)  # it has no terms if every label is unknown
 
     def _loss(self, stepper: Stepper, should_stop: Callable[[], object]) -> float:
         total, count = 0.0, 0
@@ -49,7 +55,7 @@ class Validation:
             count += stepper.objective.count(group)
         return total / count
 
-    def _score(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Report:
+    def _score(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Measured:
         """Asks the model as generation holds it, so that asking again gives the same answers.
 
         With LoRA that is the model in training. Trained weights are rounded into a copy.
@@ -62,13 +68,33 @@ class Validation:
             max_tokens = 2 * max(self._split[index].trained_tokens for index in self._chosen) + 16
             predictor = Predictor(model, stepper.backend, self._tokenizer, self._task, max_tokens)
             scorer = Scorer(self._task)
+            wrong: list[tuple[Question, Prediction]] = []
             for first in range(0, len(self._chosen), QUESTIONS_AT_ONCE):
                 questions = [self._question(self._split[i]) for i in self._chosen[first : first + QUESTIONS_AT_ONCE]]
                 for question, prediction in zip(questions, predictor.predict(questions, should_stop), strict=True):
                     scorer.add(question.expected, prediction)
+                    if not prediction.right:
+                        wrong.append((question, prediction))
+                wrong = heapq.nlargest(_MISTAKES_KEPT, wrong, key=lambda row: row[1].confidence or 0)
         report = scorer.report()
         assert report  # every held-out example has an answer
-        return report
+        loss = report.scores.get("loss", 0.0)  # it has no terms if every label is unknown
+        return Measured(loss, report, self._mistakes(wrong))
+
+    def _mistakes(self, wrong: list[tuple[Question, Prediction]]) -> tuple[Mistake, ...]:
+        """Turns rows back into text, without what the template puts around a user's message."""
+        tokenizer = self._tokenizer
+        frame = tokenizer.decode(tokenizer.encode_prompt([Message("user", _PLACEHOLDER)]))
+        before, _, after = frame.partition(_PLACEHOLDER)
+        return tuple(
+            Mistake(
+                prompt=tokenizer.decode(question.prompt).removeprefix(before).removesuffix(after)[:_MISTAKE_CHARS],
+                expected=(question.expected or "")[:_MISTAKE_CHARS],
+                predicted=prediction.predicted[:_MISTAKE_CHARS],
+                confidence=prediction.confidence,
+            )
+            for question, prediction in wrong
+        )
 
     def _question(self, example: Example) -> Question:
         """Divides an example into its prompt and its one trained reply."""
