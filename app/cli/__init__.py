@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from tiletune.app.cli import evaluations, jobs, paper, service, train
+from tiletune.app.cli import delete, evaluations, jobs, paper, service, train
 from tiletune.app.cli.display import printable
 from tiletune.engine.errors import EngineError
 
@@ -24,6 +24,7 @@ for command in (service.serve, service.worker, train.train):
 app.command("eval")(evaluations.evaluate)
 app.command()(evaluations.predict)
 app.command("list")(jobs.list_jobs)
+app.command()(delete.delete)
 for command in (jobs.watch, jobs.pause, jobs.resume, jobs.cancel, jobs.download, jobs.generate, paper.paper):
     app.command()(command)
 

@@ -22,12 +22,21 @@ Checkpoint = Annotated[str, Option(help="final, best or a step.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="A new or empty folder. By default, the job's id.")]
 
 
-def list_jobs(limit: int = 20, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
+def list_jobs(
+    limit: int = 20,
+    files: Annotated[bool, Option("--files", help="List the uploads instead.")] = False,
+    url: Url = None,
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
     """List the jobs, newest first."""
     with connect(url, data_dir) as api:
-        page = api.get("/fine_tuning/jobs", limit=limit)
+        page = api.get("/files" if files else "/fine_tuning/jobs", limit=limit)
     if as_json:
         print(json.dumps(page))
+    elif files:
+        rows = [[file["id"], file["filename"], f"{file['bytes']:,}"] for file in page["data"]]
+        print_table(None, ["Upload", "Name", "Bytes"], rows)
     elif not page["data"]:
         print("There are no jobs yet. Start one with `tiletune train FILE`.")
     else:

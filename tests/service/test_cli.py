@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests import tiny
-from tests.live import TILETUNE, Service, environment
+from tests.live import ENDLESS, TILETUNE, Service, environment
 from tiletune.app.api.streaming import event
 from tiletune.app.cli.client import Api
 from tiletune.engine.errors import EngineError
@@ -45,6 +45,19 @@ def test_commands_act_on_a_running_service(service, tmp_path):
     (tmp_path / "a.pdf").write_text("%PDF-1.4")
     assert "the PDF is damaged" in tiletune("train", tmp_path / "a.pdf", "--model", "local:gpt2", *url, status=1)
     assert "does not exist" in tiletune("train", tmp_path / "none", status=2)
+
+
+def test_delete_takes_an_id_or_an_uploads_name(service):
+    url, (first, second) = ("--url", service.url), (service.upload(name="file-twice.txt") for _ in "12")
+    job_id = service.submit(ENDLESS, training_file=first)
+    assert f"{second}, {first}" in tiletune("delete", "file-twice.txt", *url, status=1)
+    assert tiletune("delete", first, *url, "--json", status=1)["error"]["code"] == "file_in_use"
+    service.cancel(job_id)
+    assert tiletune("delete", job_id, *url, "--json") == {"id": job_id, "object": "fine_tuning.job", "deleted": True}
+    service.http.delete(f"/v1/files/{first}")
+    assert second in tiletune("list", "--files", *url)
+    assert tiletune("delete", "file-twice.txt", *url) == "Deleted file-twice.txt.\n"
+    assert service.http.get(f"/v1/files/{second}").status_code == 404
 
 
 def test_a_stream_is_read_past_keep_alives_up_to_its_error():
