@@ -60,6 +60,15 @@ class DataDir:
         """Returns the file of an evaluation's rows, whose name holds the version of its format."""
         return self.evaluations / f"{evaluation_id}.v1.jsonl"
 
+    def job_bytes(self, job_id: str) -> int:
+        """Adds up the sizes of a job's files."""
+        total = 0
+        for folder, _, names in os.walk(self.jobs / job_id):
+            for name in names:
+                with suppress(OSError):  # a job that runs prunes its checkpoints
+                    total += Path(folder, name).stat().st_size
+        return total
+
     def create(self) -> None:
         os.umask(0o077)
         with durable.storage_errors(self.root):

@@ -39,6 +39,8 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
         # Any other model's system message lasts in its template, but a label job makes its template anew.
         fields["data"] = request.data.model_copy(update={"system": parent.settings.data.system})
     fields["left_open"] = LeftOpen(hyperparameters=asked, eval_tokens_is_auto=request.eval_tokens == "auto")
+    fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
+    fields["request"]["hyperparameters"] = asked
     if request.eval_tokens == "auto":
         fields["eval_tokens"] = None if request.validation_file else defaults.EVAL_TOKENS
     return StoredSettings.model_validate(fields)

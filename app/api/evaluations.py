@@ -42,7 +42,7 @@ def create_evaluation(
 @router.get("")
 def list_evaluations(query: Annotated[EvaluationPaging, Query()], service: ServiceOf) -> List[Evaluation]:
     """List the evaluations, newest first."""
-    filters = {"status": query.status, "model": query.model, "file_id": query.file}
+    filters = {"status": query.status, "model": query.model, "file_id": query.file, "job_id": query.job}
     chosen = select(tables.evaluations).filter_by(**{name: value for name, value in filters.items() if value})
     with service.database.read() as db:
         rows, has_more = page(db, tables.evaluations, chosen, query.after, query.limit)

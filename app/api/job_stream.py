@@ -11,6 +11,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
 from starlette.concurrency import run_in_threadpool
 
+from tiletune.app.api.job_replies import job_reply
 from tiletune.app.api.jobs import get_job
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.api.streaming import EVENT_STREAM, ClosingStream, event
@@ -47,6 +48,7 @@ class _Follower:
             steps = history.steps_after(db, row.number, self.step, _ROWS_AT_ONCE)
             self.behind = len(steps) == _ROWS_AT_ONCE
             messages = [] if self.behind else history.events_after(db, row.number, self.event_number)
+            job = job_reply(db, database.data, row)
         out = []
         for step in steps:
             self.step = step["step"]
@@ -54,7 +56,7 @@ class _Follower:
         for message in messages:
             self.event_number = message.number
             out.append(self._event(JobEvent.of(message).model_dump(), "event"))
-        if not self.behind and (job := Job.of(row)) != self.job:
+        if not self.behind and job != self.job:
             self.job, self.done = job, job.status in ENDED
             out.append(self._event(job.model_dump(mode="json"), "job"))
         return b"".join(out)

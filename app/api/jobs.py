@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 from sqlalchemy import exists, func, select
@@ -10,11 +10,12 @@ from starlette.concurrency import run_in_threadpool
 
 from tiletune.app import models, planning
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
+from tiletune.app.api.job_replies import job_reply
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.schemas.common import Deleted, List
 from tiletune.app.schemas.job_request import JobRequest
 from tiletune.app.schemas.jobs import Job, JobPaging, Preview, metadata_key
-from tiletune.app.store import files, jobs, tables, work
+from tiletune.app.store import files, job_search, jobs, tables, work
 from tiletune.app.store.database import page
 from tiletune.app.store.records import Base, JobRecord, StopRequest, StoredSettings
 from tiletune.engine.models.registry import read_config
@@ -65,30 +66,44 @@ def create_job(body: JobRequest, service: ServiceOf, idempotency_key: Idempotenc
     request_hash = hash_of(body.model_dump(exclude_defaults=True))
     with service.database.read() as db:
         if job := work.repeated(db, JobRecord, idempotency_key, request_hash):
-            return Job.of(job)
+            return job_reply(db, service.database.data, job)
     settings, base = _resolve(body, service)
     with named_by_the_body():
-        return Job.of(jobs.create(service.database, settings, base, idempotency_key or None, request_hash))
+        job = jobs.create(service.database, settings, base, idempotency_key or None, request_hash)
+    return _reply(job, service)
 
 
 @router.get("/jobs")
 def list_jobs(query: Annotated[JobPaging, Query()], request: Request, service: ServiceOf) -> List[Job]:
-    """List the jobs, newest first. `metadata[KEY]=VALUE` keeps only the jobs that have it."""
+    """List the jobs, newest first or by their scores. `metadata[KEY]=VALUE` keeps only the jobs that have it."""
     chosen = select(tables.jobs).filter_by(**({"status": query.status} if query.status else {}))
     for parameter, value in request.query_params.items():
         if key := metadata_key(parameter):
             pairs = func.json_each(tables.jobs.c.settings, "$.metadata").table_valued("key", "value")
             chosen = chosen.where(exists().where(pairs.c.key == key, pairs.c.value == value))
+    chosen = chosen.where(*map(job_search.mentioning, (query.search or "").split()))
+    order = job_search.SCORE if query.sort == "score" else None
     with service.database.read() as db:
-        rows, has_more = page(db, tables.jobs, chosen, query.after, query.limit)
-    return List[Job](data=[Job.of(JobRecord.of(row)) for row in rows], has_more=has_more)
+        rows, has_more = page(db, tables.jobs, chosen, query.after, query.limit, by=order)
+        found = [job_reply(db, service.database.data, JobRecord.of(row)) for row in rows]
+    return List[Job](data=found, has_more=has_more)
 
 
 @router.get("/jobs/{job_id}")
 def get_job(job_id: str, service: ServiceOf) -> Job:
     """Get a job, with its settings, its progress and its results so far."""
     with service.database.read() as db:
-        return Job.of(jobs.get(db, job_id))
+        return job_reply(db, service.database.data, jobs.get(db, job_id))
+
+
+@router.get("/jobs/{job_id}/request")
+def get_job_request(job_id: str, service: ServiceOf) -> dict[str, Any]:
+    """Get the body that a job was created with, to change it and send it again.
+
+    It holds only the fields that were given. A job of release 0.1.0 has all its resolved settings instead."""
+    with service.database.read() as db:
+        settings = jobs.get(db, job_id).settings
+    return settings.request or settings.shown().model_dump(mode="json")
 
 
 @router.delete("/jobs/{job_id}")
@@ -118,7 +133,12 @@ def pause_job(job_id: str, service: ServiceOf) -> Job:
 @router.post("/jobs/{job_id}/resume")
 def resume_job(job_id: str, service: ServiceOf) -> Job:
     """Put a job back in its old place in the queue, if it is paused or has failed with a checkpoint."""
-    return Job.of(jobs.resume(service.database, job_id))
+    return _reply(jobs.resume(service.database, job_id), service)
+
+
+def _reply(job: JobRecord, service: Service) -> Job:
+    with service.database.read() as db:
+        return job_reply(db, service.database.data, job)
 
 
 def _stop(job_id: str, wanted: StopRequest, service: Service) -> Job:

@@ -19,7 +19,7 @@ from tiletune.app.api.service import ServiceOf
 from tiletune.app.api.streaming import ClosingStream
 from tiletune.app.errors import conflict
 from tiletune.app.schemas.common import List, Paging
-from tiletune.app.schemas.jobs import DownloadQuery, JobCheckpoint, JobEvent, Metrics, MetricsQuery, Sample
+from tiletune.app.schemas.jobs import DownloadQuery, JobCheckpoint, JobEvent, JobScores, Metrics, MetricsQuery, Sample
 from tiletune.app.store import history, jobs
 from tiletune.app.store.database import Database, unknown_cursor
 from tiletune.engine.npu.ledger import Ledger
@@ -81,6 +81,16 @@ def list_samples(job_id: str, service: ServiceOf) -> List[Sample]:
     with service.database.read() as db:
         rows = history.samples_of(db, jobs.get(db, job_id).number)
     return List[Sample](data=[Sample(**row.model_dump()) for row in rows])
+
+
+@router.get("/scores")
+def get_scores(job_id: str, service: ServiceOf) -> JobScores:
+    """Get the latest scores of a `label` or `json` job on its held-out rows, by label or field, and its mistakes."""
+    with service.database.read() as db:
+        scored = history.scores_of(db, jobs.get(db, job_id).number)
+    if not scored:
+        raise conflict("not_scored", "The job has no score yet. Only the tasks label and json get one, as they train.")
+    return JobScores(**dict(scored.report), step=scored.step, mistakes=scored.mistakes)
 
 
 @router.get("/offload")

@@ -1,6 +1,8 @@
 """The routes about the service itself: its health, its machine, the page's sign-in, and estimates for the NPU."""
 
 import shutil
+import time
+from collections.abc import Iterable
 
 from fastapi import APIRouter, Request, Response
 
@@ -8,7 +10,8 @@ from tiletune.app.api.access import COOKIE, cookie_for
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.limits import LIMITS
 from tiletune.app.schemas.common import Capacity, Energy, Health, System, Worker
-from tiletune.app.store.presence import live_workers
+from tiletune.app.store import claims
+from tiletune.app.store.presence import LiveWorker, live_workers
 from tiletune.engine import machine
 from tiletune.engine.energy.meter import detect_source
 from tiletune.engine.energy.report import COVERAGE
@@ -32,6 +35,8 @@ def get_system(request: Request, service: ServiceOf) -> System:
     energy = Energy(
         source=source, note=COVERAGE[source], watts_per_core=settings.watts_per_core, base_watts=settings.base_watts
     )
+    with service.database.read() as db:
+        held = claims.held(db)
     warning = service.database.data.full_disk_warning()
     return System(
         version=request.app.version,
@@ -42,11 +47,22 @@ def get_system(request: Request, service: ServiceOf) -> System:
         memory=Capacity(total_bytes=machine.total_memory_bytes(), available_bytes=machine.available_memory_bytes()),
         disk=Capacity(total_bytes=disk.total, available_bytes=disk.free),
         energy=energy,
-        workers=[Worker(id=w.id, pid=w.pid, kernel=w.kernel, threads=w.threads) for w in workers],
+        workers=[_worker(worker, held) for worker in workers],
         nodes=[],
         needs_key=settings.api_key is not None,
         limits=LIMITS,
         warnings=[warning] if warning else [],
+    )
+
+
+def _worker(worker: LiveWorker, held: Iterable[claims.Claim]) -> Worker:
+    return Worker(
+        id=worker.id,
+        pid=worker.pid,
+        kernel=worker.kernel,
+        threads=worker.threads,
+        work=[claim.work_id for claim in held if claim.worker == worker.id],
+        silent_seconds=max(0, int(time.time() - worker.beat / 1e9)),
     )
 
 
@@ -55,6 +71,12 @@ def sign_in(response: Response, service: ServiceOf) -> None:
     """Trade the API key for a cookie, which a browser's streams and downloads can send."""
     if key := service.settings.api_key:
         response.set_cookie(COOKIE, cookie_for(key), path="/v1", httponly=True, samesite="strict")
+
+
+@router.post("/v1/sign_out", status_code=204)
+def sign_out(response: Response) -> None:
+    """Take the cookie back from a browser."""
+    response.delete_cookie(COOKIE, path="/v1", httponly=True, samesite="strict")
 
 
 @router.post("/v1/npu/estimates")

@@ -92,6 +92,8 @@ class Worker(Record):
     pid: int
     kernel: str
     threads: int
+    work: list[str] = Field(description="These are the ids of the jobs and evaluations that it holds.")
+    silent_seconds: int = Field(description="This is the time since its last sign of life. It gives two a second.")
 
 
 class Node(Record):

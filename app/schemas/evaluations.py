@@ -118,11 +118,12 @@ class Evaluation(Record):
 
 
 class EvaluationPaging(Paging):
-    """These parameters choose one page of the evaluations, and can keep only those of a status, a model or a file."""
+    """These parameters choose one page of the evaluations, and can filter them."""
 
     status: EvaluationStatus | None = None
     model: str | None = Field(default=None, max_length=500)
     file: str | None = Field(default=None, max_length=500)
+    job: str | None = Field(default=None, max_length=500, description="This keeps those of any of its checkpoints.")
 
 
 class RowsQuery(Paging):

@@ -9,10 +9,11 @@ from tiletune.app.errors import Fault
 from tiletune.app.schemas.common import Paging
 from tiletune.app.store.records import Activity, EventRecord, JobHyperparameters, JobRecord, JobSettings, Status
 from tiletune.engine.data.summary import DataSummary, ExamplePreview
+from tiletune.engine.evaluation.scores import Report
 from tiletune.engine.export.archive import ExportFormat
 from tiletune.engine.record import Record
 from tiletune.engine.training.estimate import Estimate
-from tiletune.engine.training.events import MetricsRow, Results, Sampled
+from tiletune.engine.training.events import MetricsRow, Mistake, Results, Sampled
 
 
 class JobSupervised(Record):
@@ -62,10 +63,15 @@ class Job(JobSettings):
     progress: Progress
     results: Results
     data_summary: DataSummary | None
+    training_filename: str | None = Field(default=None, description="This is null once the file is deleted.")
+    validation_filename: str | None = None
+    disk_bytes: int = Field(
+        default=0, description="This is the measured size of the job's checkpoints and its other files."
+    )
 
     @classmethod
     def of(cls, job: JobRecord) -> Self:
-        """Returns a stored job as the API shows it."""
+        """Returns a stored job as the API shows it. `job_reply` adds what its record does not hold."""
         settings = dict(job.settings.shown())
         if job.data_summary:  # release 0.1.0 stored no task in the settings
             settings["task"] = job.data_summary.task
@@ -99,6 +105,12 @@ class JobPaging(Paging):
     """These parameters choose one page of the jobs. `metadata[KEY]=VALUE` keeps only the jobs that have it."""
 
     status: Status | None = None
+    search: str | None = Field(
+        default=None,
+        max_length=200,
+        description="Each of its words must be in the job's id, status, suffix, model or training file's name.",
+    )
+    sort: Literal["created", "score"] = Field(default="created", description="The newest or the highest comes first.")
 
     @model_validator(mode="before")
     @classmethod
@@ -158,6 +170,14 @@ class Sample(Sampled):
     """A sample is the text that the model wrote for one prompt, at one step of its training."""
 
     object: Literal["fine_tuning.job.sample"] = "fine_tuning.job.sample"
+
+
+class JobScores(Report):
+    """These are a job's latest scores on its held-out rows, with the rows that it got wrong. All are measured."""
+
+    object: Literal["fine_tuning.job.scores"] = "fine_tuning.job.scores"
+    step: int
+    mistakes: tuple[Mistake, ...] = Field(description="These are at most 100, with the most confident first.")
 
 
 class CheckpointMetrics(Record):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Row, Select, Table, create_engine, event, select
+from sqlalchemy import URL, ColumnElement, Connection, Row, Select, Table, create_engine, event, select, tuple_
 from sqlalchemy.exc import DBAPIError
 
 from tiletune.app.data_dir import DataDir
@@ -145,14 +145,19 @@ def page(
     limit: int | None,
     *,
     ascending: bool = False,
+    by: ColumnElement[Any] | None = None,
 ) -> tuple[list[AnyRow], bool]:
-    """Returns the rows that follow the one with the id `after`, newest first, and whether there are more."""
+    """Returns the rows that follow the one with the id `after`, and whether there are more.
+
+    The newest comes first, or the one with the highest value of `by`.
+    """
+    keys = [table.c.number] if by is None else [by, table.c.number]
     if after is not None:
-        number = db.scalar(select(table.c.number).where(table.c.id == after))
-        if number is None:
+        place = db.execute(select(*keys).where(table.c.id == after)).first()
+        if place is None:
             raise unknown_cursor(after)
-        query = query.where(table.c.number > number if ascending else table.c.number < number)
-    query = query.order_by(table.c.number if ascending else table.c.number.desc())
+        query = query.where(tuple_(*keys) > tuple_(*place) if ascending else tuple_(*keys) < tuple_(*place))
+    query = query.order_by(*(key if ascending else key.desc() for key in keys))
     rows = db.execute(query.limit(limit and limit + 1)).all()
     return list(rows[:limit]), limit is not None and len(rows) > limit
 

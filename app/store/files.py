@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, insert, or_, select
@@ -23,6 +24,12 @@ def get(db: Connection, file_id: str, param: str | None = None) -> FileRecord:
     if file := find(db, file_id):
         return file
     raise not_found("file", file_id, param)
+
+
+def names_of(db: Connection, file_ids: Iterable[str]) -> dict[str, str]:
+    """Returns the names of those files that still exist, by their ids."""
+    rows = db.execute(select(files.c.id, files.c.filename).where(files.c.id.in_(list(file_ids))))
+    return {row.id: row.filename for row in rows}
 
 
 def add(database: Database, upload: Path, filename: str, purpose: str) -> FileRecord:

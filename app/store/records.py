@@ -89,6 +89,7 @@ class StoredSettings(JobSettings):
     """A job's settings as they are stored. While some are `left_open`, they show the defaults for text."""
 
     left_open: LeftOpen | None = None
+    request: dict[str, Any] | None = None  # the fields that were given; release 0.1.0 did not keep them
 
     def shown(self) -> JobSettings:
         return JobSettings(**{name: getattr(self, name) for name in JobSettings.model_fields})

@@ -123,6 +123,7 @@ class Findings:
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
+    sheets: tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
     text_column: str | None = None
     prompt_column: str | None = None

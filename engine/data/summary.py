@@ -46,6 +46,7 @@ class DataSummary(Record):
     encoding: str | None
     delimiter: str | None
     sheet: str | None
+    sheets: tuple[str, ...] | None = Field(default=None, description="All of a workbook's, read or not.")
     columns: tuple[str, ...] | None = Field(description="A table's header, or the first record's keys.")
     text_column: str | None
     prompt_column: str | None

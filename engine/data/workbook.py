@@ -35,7 +35,7 @@ def read_workbook(file: IO[bytes], options: DataOptions, where: Where, findings:
         try:
             book = _Workbook(file, where)
             name = _choose_sheet(book, options, where)
-            findings.detect(format="xlsx", sheet=name)
+            findings.detect(format="xlsx", sheet=name, sheets=tuple(book.sheets))
             if others := [other for other in book.sheets if other != name]:
                 findings.note(where, f"the sheet {name!r} is read, and not {', '.join(map(repr, others))}.")
             rows = book.rows(name, book.survey(name, findings))

@@ -49,3 +49,5 @@ def test_another_address_needs_a_key_which_is_made_and_kept(tmp_path):
             browser.post("/v1/sign_in", headers={"authorization": f"Bearer {key}"}).raise_for_status()
             assert browser.get(JOBS).status_code == 200
             refusal(browser.get(JOBS, headers={"sec-fetch-site": "same-site"}), 403)
+            browser.post("/v1/sign_out").raise_for_status()
+            refusal(browser.get(JOBS), 401)

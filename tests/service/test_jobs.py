@@ -56,6 +56,24 @@ def stream(service, job_id, **headers):
     return [dict(line.split(": ", 1) for line in block.split("\n")) for block in blocks if block[0] != ":"]
 
 
+def test_jobs_are_found_by_their_words_and_report_their_files(service, job):
+    def found(words):
+        return [each["id"] for each in service.get(JOBS, search=words, limit=1000)["data"]]
+
+    assert job["id"] in found("NOTES sample.txt gpt2 succeeded")
+    assert found(job["id"][6:20]) == [job["id"]]
+    assert found(f"{job['id']} llama") == found("%") == []
+    files = [path for path in (service.data_dir / "jobs" / job["id"]).rglob("*") if path.is_file()]
+    assert job["disk_bytes"] == sum(path.stat().st_size for path in files) > 0
+    assert (job["training_filename"], job["validation_filename"]) == ("sample.txt", None)
+
+
+def test_a_jobs_request_holds_only_what_was_given(service, job):
+    request = service.get(f"{JOBS}/{job['id']}/request")
+    given = {"eval_every": 5, "suffix": "notes", "sample_prompts": ["Wind"], "metadata": {"a.b": "c"}}
+    assert request == service.body({"max_steps": 12}, training_file=job["training_file"], **given)
+
+
 def test_a_stream_resumes_after_its_last_event(service, job):
     whole = stream(service, job["id"])
     assert [json.loads(e["data"]) for e in whole if e["event"] == "metrics"] == service.metrics(job["id"])

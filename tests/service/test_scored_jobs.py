@@ -8,7 +8,7 @@ import random
 import pytest
 
 from tests import runs
-from tests.live import JOBS, refusal
+from tests.live import ENDLESS, JOBS, refusal
 
 WORDS = {"card_lost": "lost stolen gone", "card_late": "late waiting slow", "Café & bar": "coffee tea", "7": "seven"}
 FILLER = ["the", "my", "please", "today", "now"]
@@ -54,6 +54,12 @@ def test_the_reported_accuracy_is_what_asking_again_gives(service, label_job):
     assert results["score_interval"][0] < results["score"] < results["score_interval"][1]
     assert results["majority_score"] == sum(label == "card_lost" for _, label in HELD_OUT) / 40
 
+    scores = service.get(f"{JOBS}/{label_job['id']}/scores")
+    wrong = [row for row, is_right in zip(HELD_OUT, right, strict=True) if not is_right]
+    assert (scores["step"], scores["scores"]["accuracy"]) == (80, results["score"])
+    assert sorted((mistake["prompt"], mistake["expected"]) for mistake in scores["mistakes"]) == sorted(wrong)
+    assert sum(pair["rows"] for pair in scores["confusions"]) == len(wrong)
+
 
 def test_the_score_chooses_the_best_step_and_the_loss_breaks_ties(service, label_job):
     scored = [row for row in service.metrics(label_job["id"]) if row["valid_score"] is not None]
@@ -65,6 +71,16 @@ def test_the_score_chooses_the_best_step_and_the_loss_breaks_ties(service, label
     )
     (saved,) = [each for each in service.get(f"{JOBS}/{label_job['id']}/checkpoints")["data"] if each["best"]]
     assert (saved["step_number"], saved["metrics"]["valid_score"]) == (best["step"], best["valid_score"])
+
+
+def test_jobs_sorted_by_score_come_whole_in_pages(service, label_job):
+    service.cancel(service.submit(ENDLESS))
+    whole = service.get(JOBS, sort="score", limit=1000)["data"]
+    scores = [-1 if job["results"]["score"] is None else job["results"]["score"] for job in whole]
+    assert scores == sorted(scores, reverse=True)
+    assert scores[0] > scores[-1]
+    rest = service.get(JOBS, sort="score", after=whole[0]["id"], limit=1000)["data"]
+    assert [job["id"] for job in rest] == [job["id"] for job in whole[1:]]
 
 
 def test_the_log_the_samples_and_the_card_speak_of_labels(service, label_job):
