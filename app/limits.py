@@ -13,6 +13,7 @@ class Limits(Record):
     json_body_bytes: int = 1 << 20
     json_depth: int = json_records.MAX_DEPTH
     waiting_jobs: int = 1000
+    sweep_jobs: int = 100  # the combinations of one grid
     waiting_evaluations: int = 1000
     downloads_at_once: int = 4
     generation_requests: int = 512  # that are open at once

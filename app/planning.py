@@ -42,7 +42,9 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
     fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
     fields["request"]["hyperparameters"] = asked
     if request.eval_tokens == "auto":
-        fields["eval_tokens"] = None if request.validation_file else defaults.EVAL_TOKENS
+        fields["eval_tokens"] = (
+            None if request.validation_file or request.data.split_by == "rows" else defaults.EVAL_TOKENS
+        )
     return StoredSettings.model_validate(fields)
 
 
@@ -120,7 +122,9 @@ def _with_length(settings: StoredSettings, chosen: dict[str, Any], dataset: Data
         "hyperparameters": JobHyperparameters(**chosen | h.model_dump()),
         "left_open": None,
     }
-    if settings.eval_every == "auto":
+    if settings.eval_every == "auto" and settings.left_open and settings.left_open.evaluations:
+        resolved["eval_every"] = max(1, steps // settings.left_open.evaluations)
+    elif settings.eval_every == "auto":
         # Patience needs many evaluations to count, and has asked for their cost.
         rations_scores = dataset.task.name in TRAINING_SCORES and not settings.budget.patience
         resolved["eval_every"] = defaults.score_every(h, steps, data) if rations_scores else defaults.eval_every(steps)

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from tiletune.app.api import evaluations, faults, files, generation, job_stream, jobs, models, reports, system
+from tiletune.app.api import evaluations, faults, files, generation, job_stream, jobs, models, reports, sweeps, system
 from tiletune.app.api.access import Access
 from tiletune.app.api.bodies import JsonBodies
 from tiletune.app.api.service import Service
@@ -45,7 +45,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (files, jobs, reports, job_stream, evaluations, models, generation, system):
+    for module in (files, jobs, reports, job_stream, sweeps, evaluations, models, generation, system):
         app.include_router(module.router, responses=_ERRORS)
 
     @app.get("/", include_in_schema=False)

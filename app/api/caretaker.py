@@ -7,6 +7,7 @@ from functools import partial
 
 from tiletune.app import housekeeping, local_models
 from tiletune.app.settings import Settings
+from tiletune.app.store import sweep_halving
 from tiletune.app.store.database import Database
 from tiletune.app.watchdog import Watchdog
 from tiletune.engine import hub
@@ -40,6 +41,11 @@ class Caretaker:
     def drop_moments(self, job_id: str) -> None:
         _attempt(partial(housekeeping.drop_moments, self._database, job_id))
 
+    def review_sweeps(self) -> None:
+        """Lets the jobs go on that wait in vain, and frees the moments of those that were stopped as they waited."""
+        _attempt(partial(sweep_halving.review_all, self._database))
+        _attempt(partial(housekeeping.drop_all_moments, self._database))
+
     def after_deletion(self) -> None:
         if self._database.data.database.stat().st_size <= _QUICK_SCRUB_BYTES:
             _attempt(self._database.scrub)
@@ -57,6 +63,7 @@ class Caretaker:
         _attempt(hub.remove_cut_downloads)
         while not self._closing.wait(_TIDY_SECONDS):
             all_pinned = all_pinned or _attempt(pin)
+            self.review_sweeps()
             for chore in (data.remove_partials, self.prune_datasets, database.scrub, data.hold_reserve):
                 _attempt(chore)
 

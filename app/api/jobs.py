@@ -22,7 +22,7 @@ from tiletune.engine.models.registry import read_config
 
 router = APIRouter(prefix="/v1/fine_tuning", tags=["jobs"])
 
-_STOP_WAIT_SECONDS = 3.0  # within httpx's default timeout
+STOP_WAIT_SECONDS = 3.0  # within httpx's default timeout
 
 
 def _check_files(body: JobRequest, service: Service) -> None:
@@ -32,7 +32,8 @@ def _check_files(body: JobRequest, service: Service) -> None:
                 files.get(db, file_id, field)
 
 
-def _resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
+def resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
+    """Checks all of a request that can be checked without reading its files, and finds its base."""
     _check_files(body, service)
     with named_by_the_body():
         base, folder = models.inspect(service.database, body.model)
@@ -44,7 +45,7 @@ def _resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
 @router.post("/previews")
 async def create_preview(body: JobRequest, request: Request, service: ServiceOf) -> Preview:
     """Show what a job with this body would train on, and estimate its cost on this machine. No job is created."""
-    settings, _ = await run_in_threadpool(_resolve, body, service)
+    settings, _ = await run_in_threadpool(resolve, body, service)
     try:
         async with service.preview_process() as process:
             # The body has been read, so all that can still come from the client is its leaving.
@@ -67,7 +68,7 @@ def create_job(body: JobRequest, service: ServiceOf, idempotency_key: Idempotenc
     with service.database.read() as db:
         if job := work.repeated(db, JobRecord, idempotency_key, request_hash):
             return job_reply(db, service.database.data, job)
-    settings, base = _resolve(body, service)
+    settings, base = resolve(body, service)
     with named_by_the_body():
         job = jobs.create(service.database, settings, base, idempotency_key or None, request_hash)
     return _reply(job, service)
@@ -77,6 +78,8 @@ def create_job(body: JobRequest, service: ServiceOf, idempotency_key: Idempotenc
 def list_jobs(query: Annotated[JobPaging, Query()], request: Request, service: ServiceOf) -> List[Job]:
     """List the jobs, newest first or by their scores. `metadata[KEY]=VALUE` keeps only the jobs that have it."""
     chosen = select(tables.jobs).filter_by(**({"status": query.status} if query.status else {}))
+    if query.sweep:
+        chosen = chosen.filter_by(sweep_id=query.sweep)
     for parameter, value in request.query_params.items():
         if key := metadata_key(parameter):
             pairs = func.json_each(tables.jobs.c.settings, "$.metadata").table_valued("key", "value")
@@ -142,7 +145,7 @@ def _reply(job: JobRecord, service: Service) -> Job:
 
 
 def _stop(job_id: str, wanted: StopRequest, service: Service) -> Job:
-    deadline = time.monotonic() + _STOP_WAIT_SECONDS
+    deadline = time.monotonic() + STOP_WAIT_SECONDS
     jobs.stop(service.database, job_id, wanted)
     while (job := get_job(job_id, service)).progress.stopping and time.monotonic() < deadline:
         time.sleep(0.05)

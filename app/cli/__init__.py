@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from tiletune.app.cli import delete, evaluations, jobs, paper, service, train
+from tiletune.app.cli import delete, evaluations, jobs, paper, service, sweep, train
 from tiletune.app.cli.display import printable
 from tiletune.engine.errors import EngineError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 command: Callable[..., None]
-for command in (service.serve, service.worker, train.train):
+for command in (service.serve, service.worker, train.train, sweep.sweep):
     app.command()(command)
 app.command("eval")(evaluations.evaluate)
 app.command()(evaluations.predict)

@@ -101,6 +101,14 @@ def job_path(job_id: str) -> str:
     return f"/fine_tuning/jobs/{quote(job_id, safe='')}"
 
 
+def sweep_path(sweep_id: str) -> str:
+    return f"/fine_tuning/sweeps/{quote(sweep_id, safe='')}"
+
+
+def is_sweep(identifier: str) -> bool:
+    return identifier.startswith("ftsweep-")
+
+
 def _answers(url: str) -> bool:
     """Tells whether tiletune, and not some other program, answers at a URL."""
     with suppress(httpx.TransportError, ValueError, KeyError, TypeError):

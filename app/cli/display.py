@@ -10,7 +10,7 @@ from rich.table import Table
 
 from tiletune.app.cli.client import Api, Json
 
-_RECONNECT_SECONDS = 60
+RECONNECT_SECONDS = 60
 
 
 def printable(text: str) -> str:
@@ -71,6 +71,6 @@ def follow(api: Api, job: Json) -> Json:
                         if job["status"] not in ("validating_files", "queued", "running"):
                             return job
             except httpx.TransportError:
-                if api.own or time.monotonic() - heard > _RECONNECT_SECONDS:
+                if api.own or time.monotonic() - heard > RECONNECT_SECONDS:
                     raise
             time.sleep(1)

@@ -9,14 +9,16 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from tiletune.app.cli.client import Api, AsJson, Json, Url, connect, job_path
+from tiletune.app.cli.client import Api, AsJson, Json, Url, connect, is_sweep, job_path, sweep_path
 from tiletune.app.cli.display import duration, follow, print_table, printable
 from tiletune.app.cli.model_names import Model, model_name
 from tiletune.app.cli.service import DataDir
+from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.app.score_words import score_in_words
 from tiletune.engine.errors import EngineError
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id, as `tiletune list` shows it.")]
+JobOrSweep = Annotated[str, Argument(metavar="JOB_OR_SWEEP", help="The id of a job or of a sweep.")]
 Format = Annotated[Literal["transformers", "adapter", "gguf"], Option("--format")]
 Checkpoint = Annotated[str, Option(help="final, best or a step.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="A new or empty folder. By default, the job's id.")]
@@ -43,10 +45,13 @@ def list_jobs(
         print_table(None, ["Job", "Status", "Model", "Step", "Validation loss", "Score"], list(map(_row, page["data"])))
 
 
-def watch(job_id: JobId, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
-    """Show a job's progress until it ends or pauses."""
+def watch(job_id: JobOrSweep, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """Show the progress of a job or a sweep until it ends or pauses."""
     with connect(url, data_dir, to_train=True) as api:
-        report(follow(api, api.get(job_path(job_id))), as_json)
+        if is_sweep(job_id):
+            report_sweep(follow_sweep(api, api.get(sweep_path(job_id))), as_json)
+        else:
+            report(follow(api, api.get(job_path(job_id))), as_json)
 
 
 def pause(job_id: JobId, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
@@ -59,9 +64,15 @@ def resume(job_id: JobId, url: Url = None, data_dir: DataDir = None, as_json: As
     _act("resume", job_id, url, data_dir, as_json)
 
 
-def cancel(job_id: JobId, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
-    """End a job. What it has trained can still be downloaded."""
-    _act("cancel", job_id, url, data_dir, as_json)
+def cancel(job_id: JobOrSweep, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """End a job, or all the unfinished jobs of a sweep. What they have trained can still be downloaded."""
+    if not is_sweep(job_id):
+        _act("cancel", job_id, url, data_dir, as_json)
+        return
+    with connect(url, data_dir) as api:
+        sweep = api.post(f"{sweep_path(job_id)}/cancel")
+    state = "cancelled" if sweep["finished_at"] else "saving, and will be cancelled"
+    print(json.dumps(sweep) if as_json else f"{sweep['id']} is {state}.")
 
 
 def download(

@@ -1,18 +1,16 @@
 """`tiletune train` uploads the data, trains with a progress bar, and saves the model."""
 
-import json
 import math
 import shlex
 import sys
-import tempfile
-import zipfile
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
-from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
+from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import follow, printable
+from tiletune.app.cli.job_body import Settings, nested, setting, upload
 from tiletune.app.cli.jobs import Checkpoint, Format, Output, check_empty, report, save_model
 from tiletune.app.cli.service import DataDir
 
@@ -53,10 +51,7 @@ def train(
     backend: Literal["npu", "cpu"] | None = None,
     seed: int | None = None,
     suffix: Annotated[str | None, Option(help="Goes into the model's name.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600."),
-    ] = None,
+    settings: Settings = None,
     output: Output = None,
     kind: Format = "transformers",
     checkpoint: Checkpoint = "final",
@@ -94,16 +89,16 @@ def train(
         "data.system": system,
     }
     given = {name: value for name, value in fields.items() if value is not None}
-    given.update(map(_setting, settings or []))
-    body = _nested(given)
+    given.update(map(setting, settings or []))
+    body = nested(given)
     if kind == "adapter" and body.get("lora") is None and not body.get("continue_adapter"):
         raise BadParameter("--format adapter needs --lora.")
     if output:
         check_empty(output)
     with connect(url, data_dir, to_train=True) as api:
-        body["training_file"] = _upload(api, data)
+        body["training_file"] = upload(api, data)
         if validation_file:
-            body["validation_file"] = _upload(api, validation_file)
+            body["validation_file"] = upload(api, validation_file)
         job = api.post("/fine_tuning/jobs", json=body)
         try:
             job = follow(api, job)
@@ -124,43 +119,3 @@ def _print_next_commands(folder: Path, url: str | None, data_dir: Path | None) -
     flags = "".join(f" {shlex.quote(word)}" for word in service)
     print(printable(f"To score it on rows that it has not seen: tiletune eval {model} FILE{flags}"))
     print(printable(f"To fill in new rows: tiletune predict {model} FILE --output OUT.csv{flags}"))
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    """Splits FIELD=VALUE. The value is read as JSON if it is JSON, and as text otherwise."""
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise BadParameter(f"--set takes FIELD=VALUE, not {text!r}.")
-    try:
-        return name, json.loads(value, parse_constant=str)
-    except ValueError:
-        return name, value
-
-
-def _nested(fields: Json) -> Json:
-    """Turns dotted names, such as `lora.rank`, into nested objects."""
-    body: Json = {}
-    for name, value in fields.items():
-        *parents, last = name.split(".")
-        place = body
-        for parent in parents:
-            place = place.setdefault(parent, {})
-            if not isinstance(place, dict):
-                raise BadParameter(f"{parent} has no fields, so {name} cannot be set.")
-        place[last] = value
-    return body
-
-
-def _upload(api: Api, path: Path) -> str:
-    """Uploads a file, or a folder as a zip, and returns its id. Hidden folders, such as .git, stay behind."""
-    if not path.is_dir():
-        with path.open("rb") as file:
-            return str(api.post("/files", files={"file": (path.name, file)})["id"])
-    with tempfile.TemporaryFile() as packed:
-        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-            for member in path.rglob("*"):
-                name = member.relative_to(path)
-                if member.is_file() and not any(part.startswith(".") for part in name.parent.parts):
-                    archive.write(member, name.as_posix().encode(errors="replace").decode())
-        packed.seek(0)
-        return str(api.post("/files", files={"file": (f"{path.resolve().name}.zip", packed)})["id"])

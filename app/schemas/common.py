@@ -44,10 +44,10 @@ class ModelPaging(Record):
 
 
 class Deleted(Record):
-    """This reply confirms that a file, a job or an evaluation was deleted."""
+    """This reply confirms that a file, a job, a sweep or an evaluation was deleted."""
 
     id: str
-    object: Literal["file", "fine_tuning.job", "evaluation"]
+    object: Literal["file", "fine_tuning.job", "fine_tuning.sweep", "evaluation"]
     deleted: Literal[True] = True
 
 

@@ -99,7 +99,8 @@ class JobRequest(Record):
     eval_tokens: Annotated[int, Field(ge=1, le=2**40, strict=True)] | Auto | None = Field(
         default="auto",
         description="An evaluation takes about this many validation tokens, always the same ones. Null takes all. "
-        "`auto` is all of a validation_file, or if the task has a score, and otherwise 2,048 of a held-out share.",
+        "`auto` is 2,048 of a held-out share. It is all of a validation_file, of a share that is split by rows, and "
+        "if the task has a score.",
     )
     checkpoint_every: Steps | None = Field(default=None, description="This counts steps. Null saves by the clock.")
     sample_prompts: Annotated[list[SamplePrompt], Field(max_length=8)] | Auto = Field(

@@ -59,6 +59,8 @@ class Job(JobSettings):
     )
     resumable: bool = Field(description="This is true if the job is paused, or has failed with a checkpoint.")
     node: str | None = Field(description="The job runs, or last ran, on this node of a cluster. Otherwise it is null.")
+    sweep: str | None = Field(description="This is the id of the sweep that made the job, if one did.")
+    stop_reason: str | None = Field(description="If its sweep's early stopping cancelled the job, this says why.")
     method: JobMethod
     progress: Progress
     results: Results
@@ -88,12 +90,14 @@ class Job(JobSettings):
             base_revision=job.base.revision,
             resumable=job.resumable,
             node=job.node,
+            sweep=job.sweep_id,
+            stop_reason=job.stop_reason if job.status == "cancelled" else None,
             method=JobMethod(supervised=JobSupervised(hyperparameters=job.settings.hyperparameters)),
             progress=Progress(
                 step=job.step,
                 total_steps=job.total_steps,
                 activity=job.activity,
-                stopping=job.stop_request,
+                stopping=None if job.stop_request == "queued" else job.stop_request,
                 starts=job.starts,
             ),
             results=job.results or Results(),
@@ -111,6 +115,7 @@ class JobPaging(Paging):
         description="Each of its words must be in the job's id, status, suffix, model or training file's name.",
     )
     sort: Literal["created", "score"] = Field(default="created", description="The newest or the highest comes first.")
+    sweep: str | None = Field(default=None, max_length=200, description="This keeps only one sweep's jobs.")
 
     @model_validator(mode="before")
     @classmethod

@@ -17,7 +17,7 @@ from sqlalchemy import ColumnElement, Connection, Table, exists, func, select, u
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault
-from tiletune.app.store import evaluations, tables, work
+from tiletune.app.store import evaluations, sweeps, tables, work
 from tiletune.app.store.database import Database
 from tiletune.app.store.jobs import WORKSPACE_PREFIX, discard_workspaces, release, waiting_status
 from tiletune.app.store.records import WAITING, Activity, EvaluationRecord, JobRecord, StopRequest, WorkRecord
@@ -85,7 +85,8 @@ def claim_next(database: Database, worker: str, *, only_evaluations: bool = Fals
 
     def claim_oldest(table: Table, purpose: str) -> Claim | None:
         other = table.alias()
-        oldest = select(func.min(other.c.number)).where(other.c.status.in_(WAITING)).scalar_subquery()
+        ready = [other.c.status.in_(WAITING), *([sweeps.lets_start(other)] if table is tables.jobs else [])]
+        oldest = select(func.min(other.c.number)).where(*ready).scalar_subquery()
         return _claim(database, table, f"{worker}.{purpose}", table.c.number == oldest, turn_is_free)
 
     claim = claim_oldest(tables.evaluations, "evaluate")
@@ -95,7 +96,7 @@ def claim_next(database: Database, worker: str, *, only_evaluations: bool = Fals
 def claim_validation(database: Database, worker: str) -> Claim | None:
     """Claims a job that waits behind other work, so that a fault in its files shows now and not in an hour."""
     other = tables.jobs.alias()
-    unchecked = other.c.status == "validating_files", other.c.claim.is_(None)
+    unchecked = other.c.status == "validating_files", other.c.claim.is_(None), sweeps.lets_start(other)
     oldest = select(func.min(other.c.number)).where(*unchecked).scalar_subquery()
     return _claim(database, tables.jobs, f"{worker}.check", tables.jobs.c.number == oldest)
 

@@ -8,6 +8,7 @@ validating_files ─▶ queued ─▶ running ─▶ succeeded, failed or cancel
 
 import secrets
 import time
+from collections.abc import Callable
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -38,29 +39,32 @@ def get(db: Connection, job_id: str) -> JobRecord:
 def create(
     database: Database, settings: StoredSettings, base: Base, idempotency_key: str | None, request_hash: str
 ) -> JobRecord:
-    tag, suffix = secrets.token_hex(12), (settings.suffix or "").replace(" ", "-")
     with database.write() as db:
         if job := work.repeated(db, JobRecord, idempotency_key, request_hash):
             return job
-        for field, file_id in settings.file_ids.items():
-            files.get(db, file_id, field)
-        if base.job_id:
-            check_ended(get(db, base.job_id))
-        work.check_room_in_queue(db, JobRecord, LIMITS.waiting_jobs)
-        values = {
-            "id": f"ftjob-{tag}",
-            "status": "validating_files",
-            "created_at": int(time.time()),
-            "idempotency_key": idempotency_key,
-            "request_hash": request_hash,
-            "settings": settings.model_dump(mode="json"),
-            "base": base.model_dump(),
-            "parent_id": base.job_id,
-            "model_name": f"ft:{base.origin.removeprefix('local:')}:{suffix}:{tag}",
-        }
-        job = JobRecord.of(db.execute(insert(jobs).returning(jobs), values).one())
-        add_event(db, job.number, "Created.")
-        return job
+        return add(db, settings, base, idempotency_key=idempotency_key, request_hash=request_hash)
+
+
+def add(db: Connection, settings: StoredSettings, base: Base, **columns: object) -> JobRecord:
+    """Queues a job, if its files and its base are still there and the queue has room."""
+    for field, file_id in settings.file_ids.items():
+        files.get(db, file_id, field)
+    if base.job_id:
+        check_ended(get(db, base.job_id))
+    work.check_room_in_queue(db, JobRecord, LIMITS.waiting_jobs)
+    tag, suffix = secrets.token_hex(12), (settings.suffix or "").replace(" ", "-")
+    values = {
+        "id": f"ftjob-{tag}",
+        "status": "validating_files",
+        "created_at": int(time.time()),
+        "settings": settings.model_dump(mode="json"),
+        "base": base.model_dump(),
+        "parent_id": base.job_id,
+        "model_name": f"ft:{base.origin.removeprefix('local:')}:{suffix}:{tag}",
+    }
+    job = JobRecord.of(db.execute(insert(jobs).returning(jobs), values | columns).one())
+    add_event(db, job.number, "Created.")
+    return job
 
 
 def check_ended(parent: JobRecord) -> None:
@@ -70,7 +74,7 @@ def check_ended(parent: JobRecord) -> None:
 
 
 def stop(database: Database, job_id: str, wanted: StopRequest) -> None:
-    """Pauses or cancels a job. One that is training is asked to, so that it can save first. Others stop at once."""
+    """Pauses or cancels a job, unless it has ended."""
 
     def attempt() -> None:
         with database.write() as db:
@@ -80,13 +84,18 @@ def stop(database: Database, job_id: str, wanted: StopRequest) -> None:
             if job.status in ENDED or (job.stop_request, wanted) == ("cancelled", "paused"):
                 message = f"The job is {job.stop_request or job.status} already, so it cannot be {wanted}."
                 raise conflict("job_ended", message)
-            if job.status == "running" and not job.activity:
-                job.stop_request = wanted
-                save(db, job)
-            else:
-                release(db, database.data, job, wanted, f"{wanted.capitalize()}.")
+            halt(db, database.data, job, wanted)
 
     database.insist(attempt)
+
+
+def halt(db: Connection, data: DataDir, job: JobRecord, wanted: StopRequest) -> None:
+    """Stops an unfinished job. One that is training is asked to, so that it can save first. Others stop at once."""
+    if job.status == "running" and not job.activity:
+        job.stop_request = wanted
+        save(db, job)
+    else:
+        release(db, data, job, wanted, f"{wanted.capitalize()}.")
 
 
 def resume(database: Database, job_id: str) -> JobRecord:
@@ -108,17 +117,25 @@ def resume(database: Database, job_id: str) -> JobRecord:
 
 def remove(database: Database, job_id: str) -> None:
     """Deletes a job and its checkpoints. A running job must be cancelled first."""
+    remove_all(database, lambda db: [get(db, job_id)])
+
+
+def remove_all(database: Database, choose: Callable[[Connection], list[JobRecord]]) -> None:
+    """Deletes all the jobs that `choose` returns, or none of them. It is called in the same transaction."""
     data = database.data
 
     def attempt() -> None:
         try:
             with database.write() as db:
-                if get(db, job_id).status == "running":
-                    raise conflict("job_running", "The job is running. Cancel it first.")
-                _check_unused(db, job_id)
-                evaluations.detach_job(db, job_id)
-                durable.discard(data.jobs / job_id, into=data.jobs)
-                db.execute(delete(jobs).where(jobs.c.id == job_id))
+                chosen = choose(db)
+                for job in chosen:
+                    if job.status == "running":
+                        raise conflict("job_running", "The job is running. Cancel it first.")
+                    _check_unused(db, job.id)
+                    evaluations.detach_job(db, job.id)
+                for job in chosen:
+                    durable.discard(data.jobs / job.id, into=data.jobs)
+                    db.execute(delete(jobs).where(jobs.c.id == job.id))
                 mark_for_scrubbing(db)
         finally:  # on a full disk, this makes the room for the next attempt
             durable.remove_partials(data.jobs)

@@ -23,7 +23,7 @@ from tiletune.engine.training.spec import BackendName, Budget, Lora, Schedule
 Auto = Literal["auto"]
 Status = Literal["validating_files", "queued", "running", "paused", "succeeded", "failed", "cancelled"]
 EvaluationStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-StopRequest = Literal["paused", "cancelled"]
+StopRequest = Literal["paused", "cancelled", "queued"]  # only a sweep sends a job back to the queue
 Level = Literal["info", "warn", "error"]
 
 WAITING = ("validating_files", "queued")
@@ -83,6 +83,7 @@ class LeftOpen(Record):
 
     hyperparameters: dict[str, Any]  # those that it gave
     eval_tokens_is_auto: bool
+    evaluations: int | None = None  # how many an `eval_every` of `auto` must give, for a sweep's early stopping
 
 
 class StoredSettings(JobSettings):
@@ -141,18 +142,23 @@ class EventRecord(_Stored):
     data: MetricsRow | None
 
 
-class WorkRecord(_Stored):
-    """The fields that jobs and evaluations share. `work.save` stores those that were assigned to."""
+class RequestedRecord(_Stored):
+    """The fields of all that a request with an Idempotency-Key can create."""
 
     table: ClassVar[Table]
 
     number: int
     id: str
     created_at: int
-    finished_at: int | None
-    estimated_finish: int | None
     idempotency_key: str | None
     request_hash: str
+
+
+class WorkRecord(RequestedRecord):
+    """The fields that jobs and evaluations share. `work.save` stores those that were assigned to."""
+
+    finished_at: int | None
+    estimated_finish: int | None
     claim: str | None
     activity: Activity | None
     starts: int
@@ -204,6 +210,43 @@ class EvaluationRecord(WorkRecord, EvaluationSettings):
         return self.survey.rows if self.survey else None
 
 
+class EarlyStopping(Record):
+    """Successive halving compares a sweep's jobs at a few points, its rungs, and stops those that trail there."""
+
+    reduction_factor: int = Field(description="At each rung, one in this many jobs goes on.")
+    rungs: int
+
+    @property
+    def parts(self) -> int:
+        """Returns the number of equal parts of a job, of which the first ends at the first rung."""
+        return int(self.reduction_factor**self.rungs)
+
+
+class Rung(Record):
+    """How a job did at one of its sweep's rungs."""
+
+    step: int
+    score: float | None
+    loss: float
+    passed: bool = False
+
+
+class SweepSettings(BaseModel):
+    """What a sweep is created with. `tables.sweeps` explains the fields."""
+
+    job: dict[str, Any]
+    grid: dict[str, list[Any]]
+    early_stopping: EarlyStopping | None
+
+
+class SweepRecord(RequestedRecord, SweepSettings):
+    """A row of `tables.sweeps`. All else that is known of a sweep follows from its jobs."""
+
+    table = tables.sweeps
+
+    cancelled: bool
+
+
 class JobRecord(WorkRecord):
     """A row of `tables.jobs`, which explains the fields."""
 
@@ -222,6 +265,11 @@ class JobRecord(WorkRecord):
     total_steps: int | None
     results: Results | None
     checkpoints: tuple[Checkpoint, ...] | None
+    sweep_id: str | None
+    combination: dict[str, Any] | None
+    rungs: tuple[Rung, ...] | None
+    waits_at_rung: bool
+    stop_reason: str | None
 
     @property
     def resumable(self) -> bool:

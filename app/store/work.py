@@ -5,9 +5,10 @@ from typing import TypeVar
 from sqlalchemy import Connection, func, select, update
 
 from tiletune.app.errors import ApiError, conflict
-from tiletune.app.store.records import WAITING, WorkRecord
+from tiletune.app.store.records import WAITING, RequestedRecord, WorkRecord
 
 Work = TypeVar("Work", bound=WorkRecord)
+Requested = TypeVar("Requested", bound=RequestedRecord)
 
 
 def find(db: Connection, kind: type[Work], work_id: str) -> Work | None:
@@ -21,8 +22,8 @@ def save(db: Connection, work: WorkRecord) -> None:
         db.execute(update(work.table).filter_by(number=work.number), changes)
 
 
-def repeated(db: Connection, kind: type[Work], idempotency_key: str | None, request_hash: str) -> Work | None:
-    """Returns the work that an earlier request with the same key made, if there is any."""
+def repeated(db: Connection, kind: type[Requested], idempotency_key: str | None, request_hash: str) -> Requested | None:
+    """Returns what an earlier request with the same key made, if there was one."""
     if not idempotency_key:
         return None
     row = db.execute(select(kind.table).filter_by(idempotency_key=idempotency_key)).first()

@@ -1,6 +1,6 @@
 """One attempt at a job, which validates it and may then train it."""
 
-from tiletune.app.store import claims
+from tiletune.app.store import claims, sweep_halving
 from tiletune.app.store.claims import Outcome
 from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.assignment import Assignment, Validated
@@ -30,4 +30,8 @@ class JobAttempt(Attempt):
         self._has_unsaved_work |= isinstance(report, events.Started)
         with claims.holding(self._database, self.claim, JobRecord) as (db, job):
             record(db, job, report)
+            if isinstance(report, events.Stepped):
+                sweep_halving.after_step(db, self._database.data, job, report.row)
+        if job.stop_request:  # at once, so that a sweep's job stops at its rung and not some steps later
+            self.stop("for_good" if job.stop_request == "cancelled" else "for_now", "The job was paused for a moment.")
         return job

@@ -1,14 +1,27 @@
 """Chooses the examples that are held out for validation. No choice depends on a seed, or on the examples' order."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.engine.data.corpus import Corpus
-
 _LEAST_TO_SPLIT = 256  # tokens of a single document
+
+
+class Examples(Protocol):
+    """Describes a file's examples as a `Corpus` does, as far as the choice needs them."""
+
+    @property
+    def bounds(self) -> Sequence[int]: ...
+    @property
+    def is_conversation(self) -> Sequence[int]: ...
+    @property
+    def hashes(self) -> Sequence[int]: ...
+    @property
+    def prompt_hashes(self) -> Sequence[int]: ...
+    def __len__(self) -> int: ...
 
 
 class HeldOut(NamedTuple):
@@ -18,12 +31,12 @@ class HeldOut(NamedTuple):
     tail: range = range(0)  # of one document's tokens, by their places in the corpus
 
 
-def nothing(corpus: Corpus) -> HeldOut:
+def nothing(corpus: Examples) -> HeldOut:
     """Holds no example out."""
     return HeldOut(np.zeros(len(corpus), bool))
 
 
-def share_of_tokens(corpus: Corpus, fraction: float) -> HeldOut:
+def share_of_tokens(corpus: Examples, fraction: float) -> HeldOut:
     """Chooses about `fraction` of the tokens.
 
     Whole examples are chosen by their hashes, so that duplicates stay together. If no choice of them comes near the
@@ -48,7 +61,7 @@ def share_of_tokens(corpus: Corpus, fraction: float) -> HeldOut:
     return HeldOut(none)
 
 
-def share_of_rows(corpus: Corpus, labels: NDArray[np.int64], fraction: float, most: int | None) -> HeldOut:
+def share_of_rows(corpus: Examples, labels: NDArray[np.int64], fraction: float, most: int | None) -> HeldOut:
     """Chooses about `fraction` of each label's rows, and at most `most` in all. `labels` numbers each row's label.
 
     Rows with the same prompt stay together. Before the share counts, each label gives one prompt, unless that would

@@ -67,6 +67,11 @@ class DataOptions(Record):
         description="The most rows that the share holds out for the tasks `label` and `json`, though every label is "
         "covered first. Null sets no limit, and is the default if `validation_fraction` is given.",
     )
+    split_by: Literal["tokens", "rows"] = Field(
+        default="tokens",
+        description="`rows` holds out the same rows whatever the model, the prompt's layout, the seed and "
+        "`max_examples`. `max_held_out` then limits the share of every task.",
+    )
     shuffle: bool = True
 
     @property

@@ -23,6 +23,7 @@ from tiletune.engine.data.labels import warn_of_labels, warn_of_unknown_labels
 from tiletune.engine.data.matching import matched
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_items
+from tiletune.engine.data.row_split import RowSplit
 from tiletune.engine.data.sampling import sampled
 from tiletune.engine.data.splitting import Splitter, SplitWriter
 from tiletune.engine.data.summary import DataSummary, LabelCount
@@ -106,7 +107,13 @@ def prepare(
         length = sequence_length or min(_LONGEST_DEFAULT, context_length)
         trimmer = Trimmer(tokenizer, length, findings, plan.task, plan.labels)
         encoder = Encoder(tokenizer, trimmer, findings)
-        items = sampled(partial(_examples, training, plan.options, plan), options.max_examples, seed, findings)
+        read, other = partial(_examples, training, plan.options, plan), stack.enter_context(Corpus(scratch))
+        by_rows = None
+        if options.split_by == "rows" and not validation:
+            with _blaming("training_file"):
+                by_rows = RowSplit(read, options, by_label=plan.task == "label")
+                encoder.add_all(by_rows.validation(), other)
+        items = sampled(by_rows.training if by_rows else read, options.max_examples, seed, findings)
         _read(corpus, training, items, encoder, findings, "training_file")
         if rules_version > 1:
             _check_task(corpus, asked, plan.task, file)
@@ -119,16 +126,18 @@ def prepare(
         length = trimmer.sequence_length
         train, held_out = (stack.enter_context(SplitWriter(scratch, name)) for name in ("train", "validation"))
         splitter = Splitter(tokenizer, trimmer)
-        share = holdout.nothing(corpus) if validation else _held_out(corpus, options, plan.task, findings)
+        share = holdout.nothing(corpus) if validation or by_rows else _held_out(corpus, options, plan.task)
         splitter.split(corpus, train, held_out, share)
-        found, openings = splitter.found(corpus), corpus.openings
+        found = splitter.found(corpus)
         if validation:
-            other = stack.enter_context(Corpus(scratch))
             _read_validation(other, validation, options, plan, encoder)
             _warn_of_validation(other, corpus, Where(validation.name), findings)
-            splitter.split(other, held_out, held_out, holdout.nothing(other))
-            openings = other.openings
+        splitter.split(other, held_out, held_out, holdout.nothing(other))
+        found |= splitter.found_held_out()
+        openings = other.openings if len(other) else corpus.openings
         train_size, validation_size = train.finish(length), held_out.finish(length)
+        if options.validation_fraction and not validation and not validation_size.sequences:
+            findings.notes.append("There is too little data to hold any out, so there is no validation loss.")
         if not train_size.trained_tokens:
             raise _nothing_left(training, findings, "training_file")
         sizes = {"sequence_length": length, "train": train_size, "validation": validation_size}
@@ -201,15 +210,11 @@ def _warn_of_validation(validation: Corpus, training: Corpus, file: Where, findi
     warn_of_unknown_labels(validation, training, file, findings)
 
 
-def _held_out(corpus: Corpus, options: DataOptions, task: TaskName | None, findings: Findings) -> holdout.HeldOut:
+def _held_out(corpus: Corpus, options: DataOptions, task: TaskName | None) -> holdout.HeldOut:
     """Chooses the share for validation. It is counted in rows where each row gets a score, and else in tokens."""
     if task in ("label", "json"):
-        share = holdout.share_of_rows(corpus, corpus.label_ranks(), options.validation_fraction, options.max_held_out)
-    else:
-        share = holdout.share_of_tokens(corpus, options.validation_fraction)
-    if options.validation_fraction and not share.tail and not share.examples.any():
-        findings.notes.append("There is too little data to hold any out, so there is no validation loss.")
-    return share
+        return holdout.share_of_rows(corpus, corpus.label_ranks(), options.validation_fraction, options.max_held_out)
+    return holdout.share_of_tokens(corpus, options.validation_fraction)
 
 
 def _thinks(source: Source, plan: Survey, tokenizer: Tokenizer) -> bool:

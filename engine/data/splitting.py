@@ -66,6 +66,7 @@ class Splitter:
         self.previews: list[ExamplePreview] = []
         self.held_out_hashes: set[int] = set()  # of those conversations whose openings are known
         self._fingerprint, self._tokens = hashlib.sha256(), 0
+        self._held_out_rows, self._held_out_tokens = hashlib.sha256(), hashlib.sha256()
 
     def split(self, corpus: Corpus, train: SplitWriter, validation: SplitWriter, chosen: HeldOut) -> None:
         """Writes what is `chosen` to `validation`, and all else to `train`."""
@@ -75,17 +76,24 @@ class Splitter:
             writer = validation if held_out[example] else train
             if writer is validation and corpus.hashes[example] in corpus.openings:
                 self.held_out_hashes.add(corpus.hashes[example])
+            if writer is validation or end == tail.stop:
+                self._held_out_rows.update(ascii(corpus.where(example)).encode())
             if corpus.is_conversation[example]:
                 marked = np.concatenate(list(corpus.read(start, end)))
                 if self._tokenizer.rules.version == 1:
                     marked = self._trimmer.trim_by_tokens(marked, corpus.where(example))
                 writer.add_conversation(self._counted(marked))
+                if writer is validation:
+                    self._held_out_tokens.update(marked[marked >= 0].data)
             else:
                 cut = tail.start if end == tail.stop else end
                 for piece in corpus.read(start, cut):
                     writer.add_text(self._counted(piece))
+                    if writer is validation:
+                        self._held_out_tokens.update(piece.data)
                 for piece in corpus.read(cut, end):
                     validation.add_text(self._counted(piece))
+                    self._held_out_tokens.update(piece.data)
             if train is not validation and example < _PREVIEW_EXAMPLES:
                 whole = marked if corpus.is_conversation[example] else next(corpus.read(start, end))
                 truncated = len(whole) > _PREVIEW_TOKENS
@@ -99,6 +107,13 @@ class Splitter:
             "examples": len(corpus),
             "tokens": self._tokens,
             "fingerprint": self._fingerprint.hexdigest(),
+        }
+
+    def found_held_out(self) -> dict[str, object]:
+        """Returns the fields of the summary by which two datasets are known to hold the same examples out."""
+        return {
+            "validation_rows_fingerprint": self._held_out_rows.hexdigest(),
+            "validation_tokens_fingerprint": self._held_out_tokens.hexdigest(),
         }
 
     def _counted(self, piece: Marked) -> Marked:

@@ -66,6 +66,12 @@ class DataSummary(Record):
     notes: tuple[str, ...] = Field(description="Guesses and oddities that are worth a look.")
     warnings: tuple[str, ...] = Field(default=(), description="Each names something in the data that is not learnt.")
     fingerprint: str = Field(description="SHA-256 of the examples' token ids and loss masks.")
+    validation_rows_fingerprint: str | None = Field(
+        default=None, description="SHA-256 of the held-out examples' places in their file."
+    )
+    validation_tokens_fingerprint: str | None = Field(
+        default=None, description="SHA-256 of the token ids that the validation loss is taken over."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -93,7 +93,7 @@ def test_paper_marks_every_line(models):
     ("script", "arguments", "words"),
     [
         ("fine_tune.py", ["local:gpt2"], "Saved ftjob-"),
-        ("sweep.py", ["--model", "local:gpt2", "--steps", "5", "--rates", "1e-7", "1e-2"], "Best: learning rate 0.01"),
+        ("sweep.py", ["local:gpt2"], "The best is hyperparameters.learning_rate=0.01"),
     ],
 )
 def test_the_examples_run(service, tmp_path, script, arguments, words):

@@ -1,0 +1,60 @@
+"""Builds a job's body from a command's flags and files."""
+
+import json
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import BadParameter, Option
+
+from tiletune.app.cli.client import Api, Json
+
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600.")
+]
+
+
+def setting(text: str) -> tuple[str, Any]:
+    """Splits FIELD=VALUE, and reads the value."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise BadParameter(f"--set takes FIELD=VALUE, not {text!r}.")
+    return name, value_of(value)
+
+
+def value_of(text: str) -> Any:
+    """Reads a value as JSON if it is JSON, and as text otherwise."""
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+def nested(fields: Json) -> Json:
+    """Turns dotted names, such as `lora.rank`, into nested objects."""
+    body: Json = {}
+    for name, value in fields.items():
+        *parents, last = name.split(".")
+        place = body
+        for parent in parents:
+            place = place.setdefault(parent, {})
+            if not isinstance(place, dict):
+                raise BadParameter(f"{parent} has no fields, so {name} cannot be set.")
+        place[last] = value
+    return body
+
+
+def upload(api: Api, path: Path) -> str:
+    """Uploads a file, or a folder as a zip, and returns its id. Hidden folders, such as .git, stay behind."""
+    if not path.is_dir():
+        with path.open("rb") as file:
+            return str(api.post("/files", files={"file": (path.name, file)})["id"])
+    with tempfile.TemporaryFile() as packed:
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+            for member in path.rglob("*"):
+                name = member.relative_to(path)
+                if member.is_file() and not any(part.startswith(".") for part in name.parent.parts):
+                    archive.write(member, name.as_posix().encode(errors="replace").decode())
+        packed.seek(0)
+        return str(api.post("/files", files={"file": (f"{path.resolve().name}.zip", packed)})["id"])

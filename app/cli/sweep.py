@@ -1,0 +1,86 @@
+"""`tiletune sweep` uploads the data, runs a job for each combination of some settings, and ranks them."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+from tiletune.app.cli.client import AsJson, Json, Url, connect
+from tiletune.app.cli.job_body import Settings, nested, setting, upload, value_of
+from tiletune.app.cli.service import DataDir
+from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
+from tiletune.engine.errors import EngineError
+
+
+def sweep(
+    data: Annotated[Path, Argument(metavar="FILE_OR_FOLDER", exists=True)],
+    grid: Annotated[
+        list[str],
+        Option(
+            metavar="FIELD=A,B,C",
+            help="A job's field with the values to try, such as hyperparameters.learning_rate=1e-4,3e-4. May be given "
+            "several times.",
+        ),
+    ],
+    model: Annotated[str, Option(help="A hub id, local:NAME, or an earlier job's model.")] = "gpt2",
+    lora: Annotated[bool, Option("--lora", help="Train small adapters, not every weight, to save memory.")] = False,
+    early_stopping: Annotated[
+        bool, Option("--early-stopping", help="Stop the worse half of the jobs at a quarter, and again at half.")
+    ] = False,
+    max_steps: int | None = None,
+    epochs: int | None = None,
+    validation_file: Annotated[Path | None, Option(exists=True)] = None,
+    text_column: str | None = None,
+    label_column: Annotated[str | None, Option(help="The column to predict from the text.")] = None,
+    settings: Settings = None,
+    url: Url = None,
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fine-tune once for each combination of some settings, and rank the jobs."""
+    fields: Json = {
+        "model": model,
+        "lora": {} if lora else None,
+        "hyperparameters.max_steps": max_steps,
+        "hyperparameters.n_epochs": epochs,
+        "data.text_column": text_column,
+        "data.label_column": label_column,
+    }
+    given = {name: value for name, value in fields.items() if value is not None}
+    job = nested(given | dict(map(setting, settings or [])))
+    body = {"job": job, "grid": grid_of(grid), "early_stopping": {} if early_stopping else None}
+    with connect(url, data_dir, to_train=True) as api:
+        uploads = {"training_file": data, "validation_file": validation_file}
+        file_ids = {field: upload(api, path) for field, path in uploads.items() if path}
+        job.update(file_ids)
+        try:
+            created = api.post("/fine_tuning/sweeps", json=body)
+        except EngineError:
+            for file_id in file_ids.values():
+                api.http.delete(f"/files/{file_id}")
+            raise
+        try:
+            last = follow_sweep(api, created)
+        except KeyboardInterrupt:
+            fate = "is being saved. To go on with it" if api.own else "goes on in the service. To see it"
+            print(f"The sweep {fate}: tiletune watch {created['id']}", file=sys.stderr)
+            raise
+    report_sweep(last, as_json)
+
+
+def grid_of(flags: list[str]) -> dict[str, list[Any]]:
+    """Reads each FIELD=A,B,C. If the values are all JSON, they may hold commas of their own. `.5` is 0.5."""
+    grid: dict[str, list[Any]] = {}
+    for flag in flags:
+        field, _, text = (part.strip() for part in flag.partition("="))
+        values = value_of(f"[{text}]")
+        if not isinstance(values, list):
+            values = [
+                value_of(re.sub(r"^\.(?=[0-9]+$)", "0.", part.strip())) for part in text.split(",") if part.strip()
+            ]
+        if not field or not values:
+            raise BadParameter(f"--grid takes FIELD=A,B,C, not {flag!r}.")
+        grid.setdefault(field, []).extend(values)
+    return grid

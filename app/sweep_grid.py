@@ -1,0 +1,85 @@
+"""Expands a sweep's grid into one job's request for each combination."""
+
+import json
+import math
+from itertools import permutations, product
+from typing import Any
+
+from tiletune.app.errors import ApiError
+from tiletune.app.limits import LIMITS
+from tiletune.app.schemas.job_request import JobRequest
+from tiletune.app.store.records import EarlyStopping, StoredSettings
+from tiletune.engine.errors import SettingError
+
+Json = dict[str, Any]
+
+
+def combinations_of(grid: dict[str, list[Any]]) -> list[Json]:
+    """Checks a grid, and returns each combination of its values. The last field changes fastest."""
+    for field, values in grid.items():
+        if not values:
+            raise SettingError(f"The grid has no value for {field}. List some, or leave it out.", param=f"grid.{field}")
+    size = math.prod(map(len, grid.values()))
+    if size > LIMITS.sweep_jobs:
+        message = f"The grid has {size:,} combinations, and the limit is {LIMITS.sweep_jobs}. Take some values out."
+        raise ApiError(400, "grid_too_large", message, "grid")
+    for field, values in grid.items():
+        for place, value in enumerate(values):
+            if value in values[:place]:
+                message = f"The grid has {in_words({field: value})} twice. List each value once."
+                raise SettingError(message, param=f"grid.{field}")
+    for outer, inner in permutations(grid, 2):
+        if inner.startswith(f"{outer}."):
+            message = f"The grid has both {outer} and {inner}. Write each {inner} into a value of {outer}."
+            raise SettingError(message, param=f"grid.{inner}")
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def body_of(shared: Json, combination: Json) -> Json:
+    """Returns the body that a sweep's jobs share, with a combination's values in place of its own."""
+    for field, value in combination.items():
+        shared = _with_value(shared, field.split("."), value)
+    return shared
+
+
+def _with_value(body: object, path: list[str], value: object) -> Json:
+    fields, (name, *rest) = body if isinstance(body, dict) else {}, path
+    return fields | {name: _with_value(fields.get(name), rest, value) if rest else value}
+
+
+def in_words(combination: Json) -> str:
+    """Returns a combination as FIELD=VALUE pairs, with a long value cut short."""
+    texts = {field: json.dumps(value, ensure_ascii=False) for field, value in combination.items()}
+    return ", ".join(f"{field}={text[:60]}{'…' * (len(text) > 60)}" for field, text in texts.items())
+
+
+def with_same_held_out(requests: list[JobRequest]) -> list[JobRequest]:
+    """Makes requests hold their share out by rows, if their tokens differ and so might choose different shares.
+
+    Requests whose tokens are the same stay as they are, so each trains exactly as it would outside a sweep.
+    """
+    if all(_source_of_tokens(request) == _source_of_tokens(requests[0]) for request in requests):
+        return requests
+    return [
+        request
+        if request.validation_file or "split_by" in request.data.model_fields_set
+        else request.model_copy(update={"data": request.data.model_copy(update={"split_by": "rows"})})
+        for request in requests
+    ]
+
+
+def _source_of_tokens(request: JobRequest) -> tuple[object, ...]:
+    """Returns all the settings that decide which tokens a file gives."""
+    sample_seed = request.seed if request.data.max_examples else None
+    length = request.given_hyperparameters().get("sequence_length")
+    return request.model, request.task, length, sample_seed, request.data.model_dump(exclude={"shuffle"})
+
+
+def with_rungs(settings: StoredSettings, early_stopping: EarlyStopping) -> StoredSettings:
+    """Returns a job's settings with an evaluation at each rung, unless they give an `eval_every`."""
+    if not (settings.validation_file or settings.data.validation_fraction):
+        message = "early_stopping needs a validation loss. Give a validation_file or a data.validation_fraction."
+        raise SettingError(message, param="data.validation_fraction")
+    assert settings.left_open  # the files have not been read yet
+    left_open = settings.left_open.model_copy(update={"evaluations": early_stopping.parts})
+    return settings.model_copy(update={"left_open": left_open})
