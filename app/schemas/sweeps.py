@@ -15,7 +15,7 @@ from tiletune.engine.record import Record
 
 SweepStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 
-_EXAMPLE = {
+_EXAMPLE: dict[str, Any] = {
     "job": {"model": "gpt2", "training_file": "file-ID"},
     "grid": {"hyperparameters.learning_rate": [1e-4, 3e-4], "seed": [0, 1]},
 }

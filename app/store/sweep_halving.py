@@ -110,7 +110,7 @@ def _is_undecided(job: JobRecord) -> bool:
 def _counts_at(job: JobRecord, index: int) -> bool:
     """Tells whether a job takes, or may yet take, a place at a rung. A failure or a user's cancel frees its place."""
     if job.stop_reason and job.status != "succeeded":
-        return sum(rung.passed for rung in job.rungs or ()) >= index
+        return sum(rung.passed for rung in job.rungs or ()) > index
     return job.status == "succeeded" or _is_in_the_race(job)
 
 

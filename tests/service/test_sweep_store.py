@@ -114,6 +114,16 @@ def test_a_job_at_a_rung_is_not_claimed_until_the_rival_that_it_waits_for_is_gon
     assert claims.claim_next(race.database, "worker").work_id == race.jobs[0]
 
 
+def test_a_stopped_job_stops_no_other_once_the_leader_has_failed(tmp_path):
+    race = Race(tmp_path, 3, EarlyStopping(reduction_factor=4, rungs=1))
+    race.validate()
+    race.advance(0, 1.0)
+    race.advance(1, 2.0)
+    with race.database.write() as db:
+        jobs.release(db, race.database.data, jobs.get(db, race.jobs[0]), "failed", "")
+    assert race.run([1, 2, 3]) == [2, 2, 8]
+
+
 def test_a_job_that_ended_before_a_rung_is_compared_by_its_last_figures(tmp_path):
     race = Race(tmp_path, 2)
     race.validate()
