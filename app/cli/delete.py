@@ -11,15 +11,16 @@ from tiletune.app.cli.display import printable
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.errors import EngineError
 
-_ROUTES = {"ftjob": "/fine_tuning/jobs", "file": "/files", "eval": "/evaluations"}  # by the first word of an id
+# By the first word of an id.
+_ROUTES = {"ftjob": "/fine_tuning/jobs", "ftsweep": "/fine_tuning/sweeps", "file": "/files", "eval": "/evaluations"}
 
 Target = Annotated[
-    str, Argument(metavar="JOB_OR_FILE", help="The id of a job, an upload or an evaluation, or an upload's name.")
+    str, Argument(metavar="JOB_OR_FILE", help="The id of a job, sweep, upload or evaluation, or an upload's name.")
 ]
 
 
 def delete(target: Target, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
-    """Delete a job with its weights, or an upload. Your own copy of a file is never touched."""
+    """Delete a job with its weights, a sweep with its jobs, or an upload. Your own copy of a file is never touched."""
     with connect(url, data_dir) as api:
         identifier = _id_of(api, target)
         route = _ROUTES[identifier.partition("-")[0]]

@@ -91,7 +91,7 @@ class Job(JobSettings):
             resumable=job.resumable,
             node=job.node,
             sweep=job.sweep_id,
-            stop_reason=job.stop_reason if job.status == "cancelled" else None,
+            stop_reason=job.shown_stop_reason,
             method=JobMethod(supervised=JobSupervised(hyperparameters=job.settings.hyperparameters)),
             progress=Progress(
                 step=job.step,

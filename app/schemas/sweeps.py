@@ -6,12 +6,12 @@ from pydantic import ConfigDict, Field, field_validator
 
 from tiletune.app import sweep_ranking
 from tiletune.app.limits import LIMITS
-from tiletune.app.schemas.jobs import Job
 from tiletune.app.score_words import score_in_words
 from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Status, SweepRecord
 from tiletune.app.sweep_grid import in_words
 from tiletune.app.sweep_ranking import Measure, Ranking
 from tiletune.engine.record import Record
+from tiletune.engine.training.events import Results
 
 SweepStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 
@@ -80,25 +80,22 @@ class RankedJob(Record):
     note: str | None = Field(description="This says why the job was stopped, has failed, is paused or waits.")
 
     @classmethod
-    def of(cls, record: JobRecord, rank: int | None) -> Self:
+    def of(cls, job: JobRecord, rank: int | None) -> Self:
         """Returns a stored job as its sweep shows it."""
-        job = Job.of(record)
-        note = job.error.message if job.error else job.stop_reason
-        if record.waits_at_rung and job.status == "queued":
+        results = job.results or Results()
+        note = job.error.message if job.error else job.shown_stop_reason
+        if job.waits_at_rung and job.status == "queued":
             note = "It waits for the other jobs to come as far."
         return cls(
+            **results.model_dump(include={"score", "score_interval", "valid_loss", "seconds"}),
             job=job.id,
             rank=rank,
-            combination=record.combination or {},
+            combination=job.combination or {},
             status=job.status,
-            step=job.progress.step,
-            total_steps=job.progress.total_steps,
-            score=job.results.score,
-            score_interval=job.results.score_interval,
-            valid_loss=job.results.valid_loss,
-            seconds=job.results.seconds,
-            fine_tuned_model=job.fine_tuned_model,
-            stopped_early=job.stop_reason is not None,
+            step=job.step,
+            total_steps=job.total_steps,
+            fine_tuned_model=job.model_name if job.status == "succeeded" else None,
+            stopped_early=job.shown_stop_reason is not None,
             note=note,
         )
 

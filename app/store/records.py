@@ -276,6 +276,11 @@ class JobRecord(WorkRecord):
         return self.status == "paused" or (self.status == "failed" and bool(self.checkpoints))
 
     @property
+    def shown_stop_reason(self) -> str | None:
+        """Why its sweep stopped the job, once it has stopped. It may reach its own end first."""
+        return self.stop_reason if self.status == "cancelled" else None
+
+    @property
     def best_checkpoint(self) -> Checkpoint | None:
         """The saved checkpoint with the best score, or else the lowest validation loss, if it beats the base model's.
 
