@@ -4,6 +4,8 @@ validating_files ─▶ queued ─▶ running ─▶ succeeded, failed or cancel
                       ▲          │                     │
                       ├─ paused ◀┘                     │
                       └────── with a checkpoint ───────┘
+
+A running job also goes back to `queued` when it is interrupted, and when it waits for the other jobs of its sweep.
 """
 
 import secrets
