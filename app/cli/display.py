@@ -1,7 +1,10 @@
 """Shows jobs in a terminal. Progress goes to standard error, and results go to standard output."""
 
 import re
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import httpx
 from rich.console import Console
@@ -47,6 +50,17 @@ def state_of(job: Json) -> str:
         return str(activity["kind"] if activity else job["status"].replace("_", " "))
     left = f", about {duration(job['estimated_finish'] - time.time())} left" if job["estimated_finish"] else ""
     return f"loss {results['train_loss']:.3f}, {results['tokens_per_second']:,.0f} tokens/s measured{left}"
+
+
+@contextmanager
+def watchable(api: Api, noun: str, identifier: str) -> Iterator[None]:
+    """Says, on Ctrl-C, what becomes of a job or a sweep and how to see it again."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        fate = "is being saved. To go on with it" if api.own else "goes on in the service. To see it"
+        print(f"The {noun} {fate}: tiletune watch {identifier}", file=sys.stderr)
+        raise
 
 
 def follow(api: Api, job: Json) -> Json:

@@ -1,13 +1,13 @@
 """`tiletune sweep` uploads the data, runs a job for each combination of some settings, and ranks them."""
 
 import re
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from tiletune.app.cli.client import AsJson, Json, Url, connect
+from tiletune.app.cli.display import watchable
 from tiletune.app.cli.job_body import Settings, nested, setting, upload, value_of
 from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
@@ -61,12 +61,8 @@ def sweep(
             for file_id in file_ids.values():
                 api.http.delete(f"/files/{file_id}")
             raise
-        try:
+        with watchable(api, "sweep", created["id"]):
             last = follow_sweep(api, created)
-        except KeyboardInterrupt:
-            fate = "is being saved. To go on with it" if api.own else "goes on in the service. To see it"
-            print(f"The sweep {fate}: tiletune watch {created['id']}", file=sys.stderr)
-            raise
     report_sweep(last, as_json)
 
 

@@ -2,14 +2,13 @@
 
 import math
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
 from tiletune.app.cli.client import AsJson, Json, Url, connect
-from tiletune.app.cli.display import follow, printable
+from tiletune.app.cli.display import follow, printable, watchable
 from tiletune.app.cli.job_body import Settings, nested, setting, upload
 from tiletune.app.cli.jobs import Checkpoint, Format, Output, check_empty, report, save_model
 from tiletune.app.cli.service import DataDir
@@ -100,12 +99,8 @@ def train(
         if validation_file:
             body["validation_file"] = upload(api, validation_file)
         job = api.post("/fine_tuning/jobs", json=body)
-        try:
+        with watchable(api, "job", job["id"]):
             job = follow(api, job)
-        except KeyboardInterrupt:
-            fate = "is being saved. To go on with it" if api.own else "goes on in the service. To see it"
-            print(f"The job {fate}: tiletune watch {job['id']}", file=sys.stderr)
-            raise
         folder = save_model(api, job["id"], output, kind, checkpoint) if job["status"] == "succeeded" else None
     report(job, as_json, folder)
     if folder and not as_json and job["results"]["score_name"]:
