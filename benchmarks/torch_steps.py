@@ -1,7 +1,8 @@
 """The peer: PyTorch's fastest CPU set-up. Each line on standard input is a number of steps to time.
 
 It is compiled, with bfloat16 autocast over float32 weights, fused AdamW, no dropout and no clipping.
-benchmarks.training starts it with an allocator that keeps its pages.
+benchmarks.training starts it with an allocator that keeps its pages. With --checkpointing, which is for large models,
+LoRA's frozen weights are held in bfloat16.
 """
 
 import argparse
@@ -22,10 +23,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, kind in (("text", Path), ("model", str), ("batch_size", int), ("length", int)):
         parser.add_argument(name, type=kind)
-    for flag in ("--lora", "--float32"):
+    for flag in ("--lora", "--float32", "--checkpointing", "--eager"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).eval()
+    dtype = torch.bfloat16 if options.checkpointing and options.lora and not options.float32 else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype).eval()
+    if options.checkpointing:  # which transformers does only in training mode
+        model.train().gradient_checkpointing_enable({"use_reentrant": False})
     if options.lora:
         model = get_peft_model(model, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-4, weight_decay=0, fused=True)
@@ -33,7 +37,7 @@ def main() -> None:
     blocks = torch.tensor(ids).unfold(0, options.length + 1, options.length).split(options.batch_size)
     batches = cycle((b[:, :-1].contiguous(), b[:, 1:].flatten()) for b in blocks if len(b) == options.batch_size)
 
-    @torch.compile
+    @torch.compile(disable=options.eager)
     def loss(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         with torch.autocast("cpu", torch.bfloat16, enabled=not options.float32):
             logits = model(inputs, use_cache=False).logits

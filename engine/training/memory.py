@@ -26,6 +26,7 @@ from tiletune.engine.training.stepper import pass_tokens
 
 _PROCESS_BYTES = 150e6  # measured: Python, the libraries and a tokenizer
 _BACKWARD_SHARE = 0.7  # of a block's activations, which its backward pass adds to them while it runs
+_FACTOR_OUTPUT_BYTES = 3  # on average, since the gradients of some outputs are bfloat16 and those of others float32
 _CHARS_PER_TOKEN = 4
 
 _COMFORTABLE_SHARE = 0.75  # of the machine's memory; the rest is for other programs, and for the estimate's error
@@ -106,24 +107,25 @@ def _step_bytes(spec: RunSpec, config: Config, largest: _Pass) -> float:
     head = 4 * logits + 2 * dlogits  # the gradient is there twice: as it is, and packed
     temporaries = 0 if spec.backend == "npu" or spec.lora else 16 * V * C
 
-    stored = 0.0  # gradients that are multiplied out
-    if not largest.is_whole_step or (spec.lora and spec.recompute):
-        stored = 4 * trained_values(spec, config)
-    elif not spec.lora and (spec.hyperparameters.max_grad_norm or spec.recompute):
-        shapes = [(layer.inputs, layer.outputs) for layer in layers]
-        shapes += [(V, C)] if spec.hyperparameters.max_grad_norm else []
-        stored = 4 * sum(math.prod(shape) for shape in shapes if not gram_is_cheaper(int(tokens), *shape))
-    if not spec.recompute:
-        return stored + activations + max(head, _BACKWARD_SHARE * one_block) + temporaries
+    kept = 4 * tokens * C * (len(blocks) - 1) + one_block if spec.recompute else activations
+    at_the_head = kept + max(head, _BACKWARD_SHARE * one_block) + temporaries
+    gradients = 4 * trained_values(spec, config)
+    if not largest.is_whole_step:  # they are stored between the passes
+        return at_the_head + gradients
+    if spec.lora:
+        return at_the_head + (gradients if spec.recompute else 0)
 
-    inputs = 4 * tokens * C * (len(blocks) - 1)
-    at_the_head = inputs + one_block + max(head, _BACKWARD_SHARE * one_block)
-    if spec.lora or not largest.is_whole_step:
-        return stored + at_the_head + temporaries
-    # With every weight trained, the gradients take the place of the activations that are let go of.
-    factored = [layer for layer in layers if gram_is_cheaper(int(tokens), layer.inputs, layer.outputs)]
-    factors = tokens * sum(3 * layer.outputs + factor_bytes * layer.inputs for layer in factored)
-    return max(at_the_head, stored + factors + 2 * dlogits + (1 + _BACKWARD_SHARE) * one_block) + temporaries
+    # On the way back, each layer's gradient takes the place of its activations: as two factors, or multiplied out.
+    clips = bool(spec.hyperparameters.max_grad_norm)
+    at_the_update = 2 * dlogits + (1 + _BACKWARD_SHARE) * one_block + temporaries
+    for layer in layers:
+        if (clips or spec.recompute) and not gram_is_cheaper(int(tokens), layer.inputs, layer.outputs):
+            at_the_update += 4 * layer.inputs * layer.outputs
+        else:
+            at_the_update += tokens * (_FACTOR_OUTPUT_BYTES * layer.outputs + factor_bytes * layer.inputs)
+    if clips and not gram_is_cheaper(int(largest.trained_tokens), V, C):
+        at_the_update += 4 * V * C
+    return max(at_the_head, at_the_update)
 
 
 def _asking_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:

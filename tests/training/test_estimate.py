@@ -102,11 +102,27 @@ def test_a_step_of_several_passes_adds_one_stored_gradient_and_no_activations(jo
     assert memory_bytes(job(gradient_accumulation_steps=8)) - memory_bytes(job()) == close_to(4 * WEIGHTS)
 
 
-def test_clipping_stores_the_gradients_whose_norms_are_too_dear_to_take_from_factors(job):
+def test_the_gradients_that_clipping_stores_take_the_place_of_activations(job):
     """At 256 tokens every norm comes from the factors. At 1,024 that holds only for the head."""
     assert memory_bytes(job(max_grad_norm=1)) == memory_bytes(job())
-    added = memory_bytes(job(batch_size=16, max_grad_norm=1)) - memory_bytes(job(batch_size=16))
-    assert added == close_to(4 * 12 * 768 * (2304 + 768 + 3072 + 3072))
+    assert memory_bytes(job(batch_size=16, max_grad_norm=1)) == memory_bytes(job(batch_size=16))
+
+
+def test_recomputation_keeps_only_the_input_of_each_block_but_the_last(job):
+    plain = job(lora=Lora(), batch_size=16)
+    saved = memory_bytes(plain) - memory_bytes(plain.model_copy(update={"recompute": True}))
+    assert saved == close_to(11 * 1024 * (BLOCK_TOKEN_BYTES - 4 * 768) - 4 * 8 * LORA_WEIGHTS_PER_RANK)
+
+
+def test_blocks_without_adapters_keep_nothing(job):
+    saved = memory_bytes(job(lora=Lora(), batch_size=16)) - memory_bytes(job(lora=Lora(layers=3), batch_size=16))
+    assert saved == close_to(9 * 1024 * BLOCK_TOKEN_BYTES + TRAINED_BYTES * 8 * LORA_WEIGHTS_PER_RANK * 9 / 12)
+
+
+def test_quantised_weights_take_their_blocks_bytes_and_tables_keep_eight_bits(job):
+    wide, q8_0, q4_0 = (memory_bytes(job(lora=Lora(quantization=kind))) for kind in (None, "q8_0", "q4_0"))
+    assert wide - q8_0 == close_to((2 - 34 / 32) * WEIGHTS)
+    assert q8_0 - q4_0 == close_to((34 - 18) / 32 * 12 * BLOCK_WEIGHTS)
 
 
 def test_the_disk_holds_the_resumable_checkpoints_the_best_weights_and_the_last(job):
@@ -133,3 +149,40 @@ def test_a_gigabyte_of_disk_takes_lora_but_refuses_a_full_run(job, tmp_path, mon
     estimate.check_fits(job(lora=Lora()), tmp_path)
     with pytest.raises(NoDiskError, match=r"at least 2,488\.8 MB .* 1,000\.0 MB is free"):
         estimate.check_fits(job(), tmp_path)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.7, False), (0.8, True), (1.2, True)])
+def test_recomputation_is_chosen_once_a_job_would_nearly_fill_the_machine(job, monkeypatch, share, expected):
+    spec = job(lora=Lora(), batch_size=16)
+    monkeypatch.setattr(machine, "total_memory_bytes", lambda: memory_bytes(spec) / share)
+    assert memory.calls_for_recompute(spec) == expected
+
+
+def test_recomputation_that_saves_little_is_chosen_only_to_avoid_a_refusal(job, monkeypatch):
+    spec = job()
+    for spare_bytes, expected in ((0, False), (-1, True)):
+        monkeypatch.setattr(machine, "total_memory_bytes", lambda: memory_bytes(spec) + spare_bytes)  # noqa: B023
+        assert memory.calls_for_recompute(spec) == expected
+
+
+def refusal(spec, folder, monkeypatch, total_memory_bytes, **options):
+    pretend_machine(monkeypatch, folder, total_memory_bytes=total_memory_bytes, free_disk_bytes=10**12)
+    with pytest.raises(NoMemoryError) as raised:
+        estimate.check_fits(spec, folder, **options)
+    return raised.value.message
+
+
+def test_a_refusal_names_the_settings_that_would_fit(job, tmp_path, monkeypatch):
+    message = refusal(job(batch_size=16), tmp_path, monkeypatch, 600e6)
+    one_by_one = "hyperparameters.batch_size=1, hyperparameters.gradient_accumulation_steps=16"
+    assert f"It would fit with lora={{}}, recompute=true, {one_by_one} (" in message
+    assert "; or with lora.quantization=q8_0, recompute=true (" in message
+    suggested = job(lora=Lora(quantization="q8_0"), batch_size=16).model_copy(update={"recompute": True})
+    estimate.check_fits(suggested, tmp_path)
+    assert f"recompute=true ({memory_bytes(suggested) / 1e9:.2f} GB)" in message
+
+
+def test_a_refusal_changes_no_adapter_that_is_continued_and_admits_when_nothing_fits(job, tmp_path, monkeypatch):
+    spec = job(lora=Lora(rank=256, quantization="q4_0"), batch_size=1)
+    assert "lora.layers=3" in refusal(spec, tmp_path, monkeypatch, 500e6)
+    assert "so choose a smaller model" in refusal(spec, tmp_path, monkeypatch, 500e6, continues_adapter=True)
