@@ -50,6 +50,11 @@ class DataDir:
         return self.root / "workers"
 
     @property
+    def scratch(self) -> Path:
+        """Returns the folder in which a cluster's node keeps the files of the work that it is doing."""
+        return self.root / "scratch"
+
+    @property
     def _reserve(self) -> Path:
         return self.root / "reserve"
 
@@ -78,7 +83,7 @@ class DataDir:
             self.root.chmod(0o700)
 
     def remove_partials(self) -> None:
-        folders = self.root, self.files, self.jobs, self.evaluations, self.revisions, self.datasets
+        folders = self.root, self.files, self.jobs, self.evaluations, self.revisions, self.datasets, self.workers
         for folder in (*folders, *self.datasets.glob("file-*")):
             durable.remove_partials(folder)
 

@@ -29,6 +29,15 @@ class Tuned(NamedTuple):
     checkpoint: Checkpoint
 
 
+class Opened(NamedTuple):
+    """Holds a model whose weights are open but not yet read. `folder` is where its tokenizer is from."""
+
+    weights: Weights
+    folder: Path
+    tokenizer: Tokenizer
+    task: Task | None
+
+
 class Loaded(NamedTuple):
     """Holds a model that is ready to answer. A base model has no task, unless it is an export of tiletune's."""
 
@@ -184,12 +193,18 @@ def open_checkpoint(database: Database, job_id: str, which: str) -> tuple[Tuned,
                 raise ModelError(message, param="checkpoint", code="damaged_checkpoint") from error
 
 
-def load(database: Database, name: str, backend: Backend) -> Loaded:
-    """Loads a base model, a job's model or a checkpoint. Generation and evaluations both hold a model in this way."""
+def open_model(database: Database, name: str) -> Opened:
+    """Opens a base model, a job's model or a checkpoint."""
     if not (tuned := find_tuned(database, name)):
         folder = whole_folder(database, pinned(database, inspect(database, name)[0]))
-        return Loaded(load_model(Weights(folder), backend)[0], load_tokenizer(folder), read_task(folder))
+        return Opened(Weights(folder), folder, load_tokenizer(folder), read_task(folder))
     job, folder = tuned.job, config_folder_of(database, tuned.job.id)
     _, weights = open_checkpoint(database, job.id, str(tuned.checkpoint.step))
     task = read_task(folder) or (Task(name=job.data_summary.task) if job.data_summary else None)
-    return Loaded(load_model(weights, backend)[0], load_tokenizer(folder, rules=trained_rules(folder)), task)
+    return Opened(weights, folder, load_tokenizer(folder, rules=trained_rules(folder)), task)
+
+
+def load(database: Database, name: str, backend: Backend) -> Loaded:
+    """Opens a model and reads its weights."""
+    opened = open_model(database, name)
+    return Loaded(load_model(opened.weights, backend)[0], opened.tokenizer, opened.task)

@@ -103,7 +103,7 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
     if settings.recompute == "auto":
         settings = settings.model_copy(update={"recompute": False})
         plain = spec_of(_with_length(settings, chosen, dataset), dataset, model_folder)
-        settings = settings.model_copy(update={"recompute": memory.calls_for_recompute(plain)})
+        settings = settings.model_copy(update={"recompute": memory.calls_for_recompute(plain, host.memory)})
     resolved = _with_length(settings, chosen, dataset)
     if left_open and settings.budget.fit:
         chosen.pop("n_epochs", None)

@@ -4,29 +4,22 @@ import os
 import secrets
 import signal
 import socket
-import subprocess
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext
 from types import FrameType
 
-import psutil
 import uvicorn
 
 from tiletune.app.api.access import is_loopback
 from tiletune.app.api.application import create_app
 from tiletune.app.api.service import Service
 from tiletune.app.lifeline import when_parent_ends
-from tiletune.app.settings import Settings, python_command
-from tiletune.app.stopwatch import Stopwatch, is_suspended
+from tiletune.app.settings import Settings
 from tiletune.app.store.opening import open_database
-from tiletune.app.store.presence import kill_with_children
+from tiletune.app.supervisor import supervised_worker
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.kernels.native import choose_kernel
-
-_RESTART_SECONDS = 0.5
 
 
 class _Server(uvicorn.Server):
@@ -50,12 +43,14 @@ def serve(settings: Settings) -> None:
     if not settings.api_key and not is_loopback(settings.host):
         settings = settings.model_copy(update={"api_key": _own_key(settings)})
         greeting.append(f"Other machines can reach it, so it needs a key. API key: {settings.api_key}")
+    if settings.ray and not settings.no_worker:
+        greeting.append(f"Jobs and evaluations, with their data, are sent to the Ray cluster at {settings.ray}")
     if warning := database.data.full_disk_warning():
         greeting.append(warning)
     server = _Server(Service(settings, database))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    with nullcontext() if settings.no_worker else _supervised_worker(settings):
+    with nullcontext() if settings.no_worker else supervised_worker(settings):
         print("\n".join(greeting), flush=True)
         server.run([listener])
 
@@ -80,45 +75,6 @@ def _own_key(settings: Settings) -> str:
         with durable.new_file(path) as scratch:
             scratch.write_text(secrets.token_urlsafe(24))
     return path.read_text().strip()
-
-
-@contextmanager
-def _supervised_worker(settings: Settings) -> Iterator[None]:
-    stopping, lock = threading.Event(), threading.Lock()
-    worker: subprocess.Popen[bytes] | None = None
-
-    def supervise() -> None:
-        nonlocal worker
-        while True:
-            with lock, suppress(OSError):  # the system may have no process to spare just now
-                if stopping.is_set():
-                    return
-                command = python_command("tiletune.app.worker.loop")
-                worker = subprocess.Popen(command, env=settings.environment(), stdin=subprocess.PIPE)
-            if worker:
-                _wait_for_end(worker, settings.lease_seconds)
-            stopping.wait(_RESTART_SECONDS)
-
-    supervisor = threading.Thread(target=supervise)
-    supervisor.start()
-    try:
-        yield
-    finally:
-        with lock:
-            stopping.set()
-            if worker:
-                worker.terminate()
-        supervisor.join()
-
-
-def _wait_for_end(worker: subprocess.Popen[bytes], lease_seconds: float) -> None:
-    """Waits until the worker has ended, and ends it if it stays suspended for longer than its lease."""
-    suspension = Stopwatch()
-    while worker.poll() is None:
-        if suspension.seconds_while(is_suspended(worker.pid)) > lease_seconds:
-            kill_with_children(psutil.Process(worker.pid))
-        with suppress(subprocess.TimeoutExpired):
-            worker.wait(_RESTART_SECONDS)
 
 
 if __name__ == "__main__":  # for a command that needs a service of its own

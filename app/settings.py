@@ -1,11 +1,13 @@
 """The service's settings. Each is also a variable: TILETUNE_PORT, TILETUNE_DATA_DIR and so on."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
 import platformdirs
 from pydantic import Field, field_validator
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tiletune.engine.energy.options import EnergyOptions
@@ -21,8 +23,12 @@ class Settings(BaseSettings):
     port: int = Field(default=8000, ge=0, le=65535)
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("tiletune"))
     threads: int | None = Field(default=None, ge=1, le=256)
+    jobs_at_once: int = Field(default=1, ge=1, le=256)  # on this machine, each with a share of its threads and memory
     no_worker: bool = False
     only_evaluations: bool = False  # the worker leaves the jobs in the queue
+    ray: str | None = None  # the address of the Ray cluster on which jobs and evaluations run
+    ray_cores: int | None = Field(default=None, ge=1, le=256)  # for each of them; by default, the smallest node's
+    ray_without_token: bool = False
     api_key: str | None = Field(default=None, pattern=r"^[!-~]+$")
     allowed_hosts: str = ""  # further names for the Host header, with commas between them
     kernel: str | None = None
@@ -36,6 +42,15 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, path: Path) -> Path:
         return path.expanduser().absolute()
+
+    @field_validator("ray")
+    @classmethod
+    def _is_a_head(cls, address: str | None) -> str | None:
+        """Refuses the addresses for which Ray would start a cluster of its own, or go through Ray Client."""
+        found = re.fullmatch(r"auto|(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{4,5})", address or "auto")
+        if not found or (found[1] and not 1024 <= int(found[1]) <= 65535):
+            raise PydanticCustomError("address", "Give the Ray head's HOST:PORT, such as 192.168.1.10:6379, or auto")
+        return address
 
     @property
     def machine(self) -> Host:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from tiletune.app.api.access import COOKIE, cookie_for
 from tiletune.app.api.service import ServiceOf
+from tiletune.app.cluster import report
 from tiletune.app.limits import LIMITS
 from tiletune.app.schemas.common import Capacity, Energy, Health, System, Worker
 from tiletune.app.store import claims
@@ -29,7 +30,7 @@ async def get_health() -> Health:
 
 @router.get("/v1/system")
 def get_system(request: Request, service: ServiceOf) -> System:
-    """Describe the service: its version, machine, workers and limits, and whatever keeps it from working."""
+    """Describe the service: its version, machine, workers, nodes and limits, and whatever keeps it from working."""
     settings, workers = service.settings, live_workers(service.database.data)
     disk, source = shutil.disk_usage(settings.data_dir), detect_source(settings.machine.energy)
     energy = Energy(
@@ -37,7 +38,7 @@ def get_system(request: Request, service: ServiceOf) -> System:
     )
     with service.database.read() as db:
         held = claims.held(db)
-    warning = service.database.data.full_disk_warning()
+    warning, cluster = service.database.data.full_disk_warning(), report.read(service.database.data)
     return System(
         version=request.app.version,
         cpu=machine.cpu_name(),
@@ -48,10 +49,10 @@ def get_system(request: Request, service: ServiceOf) -> System:
         disk=Capacity(total_bytes=disk.total, available_bytes=disk.free),
         energy=energy,
         workers=[_worker(worker, held) for worker in workers],
-        nodes=[],
+        nodes=list(cluster.nodes),
         needs_key=settings.api_key is not None,
         limits=LIMITS,
-        warnings=[warning] if warning else [],
+        warnings=[*([warning] if warning else []), *cluster.warnings],
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from tiletune.app.child.messages import Crash, Done, Failure, Next, Request, SetStop
 from tiletune.app.errors import ApiError
 from tiletune.app.settings import Settings, python_command
+from tiletune.app.stopwatch import is_suspended
 from tiletune.engine.errors import TemporaryError
 from tiletune.engine.training.events import Stop
 
@@ -47,8 +48,8 @@ class ChildProcess:
         self._stop: Stop | None = None
 
     @property
-    def pid(self) -> int:
-        return self._process.pid
+    def suspended(self) -> bool:
+        return is_suspended(self._process.pid)
 
     @property
     def alive(self) -> bool:

@@ -12,6 +12,18 @@ if TYPE_CHECKING:
 
 DataDir = Annotated[Path | None, Option(help="Holds the database, uploads and checkpoints.")]
 Threads = Annotated[int | None, Option(help="By default, every usable core.")]
+JobsAtOnce = Annotated[
+    int | None, Option(metavar="N", help="Run N jobs at once here, each with its share of the threads and memory.")
+]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Send jobs and evaluations, with their data, to this Ray cluster.")
+]
+RayCores = Annotated[
+    int | None, Option(metavar="N", help="The cores that each job asks Ray for. By default, the smallest node's.")
+]
+RayWithoutToken = Annotated[
+    bool, Option("--ray-without-token", help="Accept a cluster that anyone who can reach it may use.")
+]
 
 
 def serve(
@@ -19,21 +31,54 @@ def serve(
     port: Annotated[int | None, Option(help="By default 8000. 0 takes a free one.")] = None,
     data_dir: DataDir = None,
     threads: Threads = None,
+    jobs_at_once: JobsAtOnce = None,
     no_worker: Annotated[bool, Option("--no-worker", help="Leave the jobs to `tiletune worker`.")] = False,
+    ray: Ray = None,
+    ray_cores: RayCores = None,
+    ray_without_token: RayWithoutToken = False,
 ) -> None:
     """Start the API, its page and a worker. Each flag is also a variable, such as TILETUNE_PORT."""
     from tiletune.app import server
 
-    server.serve(read_settings(host=host, port=port, data_dir=data_dir, threads=threads, no_worker=no_worker or None))
+    settings = read_settings(
+        host=host,
+        port=port,
+        data_dir=data_dir,
+        threads=threads,
+        jobs_at_once=jobs_at_once,
+        no_worker=no_worker or None,
+        ray=ray,
+        ray_cores=ray_cores,
+        ray_without_token=ray_without_token or None,
+    )
+    server.serve(settings)
 
 
-def worker(data_dir: DataDir = None, threads: Threads = None) -> None:
+def worker(
+    data_dir: DataDir = None,
+    threads: Threads = None,
+    jobs_at_once: JobsAtOnce = None,
+    ray: Ray = None,
+    ray_cores: RayCores = None,
+    ray_without_token: RayWithoutToken = False,
+) -> None:
     """Run the jobs and evaluations of a data directory."""
+    from tiletune.app.supervisor import supervise_until_stopped
     from tiletune.app.worker.loop import run_worker
 
-    settings = read_settings(data_dir=data_dir, threads=threads)
+    settings = read_settings(
+        data_dir=data_dir,
+        threads=threads,
+        jobs_at_once=jobs_at_once,
+        ray=ray,
+        ray_cores=ray_cores,
+        ray_without_token=ray_without_token or None,
+    )
     print(f"Working on the jobs in {settings.data_dir}", flush=True)
-    run_worker(settings, supervised=False)
+    if settings.ray:  # a driver ends with its cluster's head
+        supervise_until_stopped(settings)
+    else:
+        run_worker(settings, supervised=False)
 
 
 def read_settings(**flags: Any) -> "Settings":

@@ -86,7 +86,7 @@ class Energy(Record):
 
 
 class Worker(Record):
-    """A worker is a process that runs jobs and evaluations, one at a time."""
+    """A worker is a process that runs jobs and evaluations, on this machine or on a cluster."""
 
     id: str
     pid: int

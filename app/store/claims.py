@@ -4,7 +4,8 @@ A worker takes the work by setting its claim in one statement. Every later write
 claim, and a job's process changes files only through a workspace that is discarded with the claim. So a worker that
 has been taken for lost can change nothing.
 
-One claim at a time has the turn, which is the use of the machine's cores and memory: to train, or to evaluate.
+A claim to train or to evaluate has a turn, which is the use of a share of the cores and the memory. By default this
+machine has one turn. A cluster's turns are counted apart from it.
 """
 
 import secrets
@@ -13,11 +14,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select, update
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault
-from tiletune.app.store import evaluations, sweeps, tables, work
+from tiletune.app.store import evaluations, history, sweeps, tables, work
 from tiletune.app.store.database import Database
 from tiletune.app.store.jobs import WORKSPACE_PREFIX, discard_workspaces, release, waiting_status
 from tiletune.app.store.records import WAITING, Activity, EvaluationRecord, JobRecord, StopRequest, WorkRecord
@@ -26,6 +27,8 @@ from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
 MAX_CRASHES = 3
+
+_ON_CLUSTER = "-cluster"
 
 _END_REASONS = {
     "completed": "all steps are done",
@@ -37,7 +40,7 @@ _END_REASONS = {
 
 class Claim(NamedTuple):
     work_id: str  # a job's or an evaluation's
-    token: str  # WORKER.PURPOSE-RANDOM
+    token: str  # WORKER.PURPOSE-RANDOM, or WORKER.PURPOSE-cluster-RANDOM
 
     @property
     def worker(self) -> str:
@@ -50,6 +53,16 @@ class Claim(NamedTuple):
 
     def workspace(self, data: DataDir) -> Path:
         return data.jobs / self.work_id / f"{WORKSPACE_PREFIX}{self.token.rpartition('-')[2]}"
+
+
+class Turns(NamedTuple):
+    """Says how many jobs and evaluations may run at once, among all workers, and where."""
+
+    at_once: int = 1
+    on_cluster: bool = False
+
+
+ONE_TURN = Turns()
 
 
 class ClaimLostError(Exception):
@@ -75,19 +88,29 @@ def held(db: Connection) -> dict[Claim, StopRequest | None]:
     return stop_requests | {Claim(row.id, row.claim): None for row in claimed_evaluations}
 
 
-def claim_next(database: Database, worker: str, *, only_evaluations: bool = False) -> Claim | None:
-    """Claims the oldest waiting evaluation, or else the oldest waiting job. Returns None while the turn is taken.
+def claim_next(
+    database: Database, worker: str, turns: Turns = ONE_TURN, *, only_evaluations: bool = False
+) -> Claim | None:
+    """Claims the oldest waiting evaluation, or else the oldest waiting job. Returns None while all turns are taken.
 
     Evaluations go first because they are short, and so that one need not wait for a whole queue of jobs.
     """
     job, evaluation = tables.jobs.alias().c, tables.evaluations.alias().c
-    turn_is_free = ~exists().where(job.claim > "", job.claim.like("%.train-%")) & ~exists().where(evaluation.claim > "")
+
+    def turns_taken(claim: ColumnElement[str]) -> ColumnElement[int]:
+        is_here = claim.contains(f"{_ON_CLUSTER}-") == turns.on_cluster
+        return select(func.count()).where(_has_turn(claim), is_here).scalar_subquery()
+
+    turn_is_free = turns_taken(job.claim) + turns_taken(evaluation.claim) < turns.at_once
 
     def claim_oldest(table: Table, purpose: str) -> Claim | None:
         other = table.alias()
-        ready = [other.c.status.in_(WAITING), *([sweeps.lets_start(other)] if table is tables.jobs else [])]
+        ready = [other.c.status.in_(WAITING), or_(other.c.claim.is_(None), ~_has_turn(other.c.claim))]
+        if table is tables.jobs:
+            ready.append(sweeps.lets_start(other))
         oldest = select(func.min(other.c.number)).where(*ready).scalar_subquery()
-        return _claim(database, table, f"{worker}.{purpose}", table.c.number == oldest, turn_is_free)
+        prefix = f"{worker}.{purpose}{_ON_CLUSTER if turns.on_cluster else ''}"
+        return _claim(database, table, prefix, table.c.number == oldest, turn_is_free)
 
     claim = claim_oldest(tables.evaluations, "evaluate")
     return claim if claim or only_evaluations else claim_oldest(tables.jobs, "train")
@@ -110,10 +133,20 @@ def holding(database: Database, claim: Claim, kind: type[Work]) -> Iterator[tupl
         work.save(db, record)
 
 
-def start_running(database: Database, claim: Claim) -> None:
+def keep_waiting(database: Database, claim: Claim, warning: str | None) -> None:
+    """Shows a job as queued, while its claim waits for a node."""
+    with holding(database, claim, JobRecord) as (db, job):
+        job.status, job.activity = "queued", None
+        if warning:
+            history.add_event(db, job.number, warning, "warn")
+
+
+def start_running(database: Database, claim: Claim, node: str | None = None) -> None:
     """Marks a job as running, and makes the one workspace through which its files can be changed."""
-    with holding(database, claim, JobRecord) as (_, job), durable.storage_errors(database.data.jobs):
-        job.status, job.activity, job.error = "running", Activity(kind="loading"), None
+    with holding(database, claim, JobRecord) as (db, job), durable.storage_errors(database.data.jobs):
+        job.status, job.activity, job.error, job.node = "running", Activity(kind="loading"), None, node
+        if node:
+            history.add_event(db, job.number, f"Sending the job to the node {node}.")
         discard_workspaces(database.data, job.id)
         claim.workspace(database.data).mkdir(parents=True)
 
@@ -170,6 +203,10 @@ def _count_crash(record: WorkRecord, noun: str, fault: Fault) -> Fault | None:
         return None
     message = f"The {noun} crashed {MAX_CRASHES} times without getting further. {fault.message}"
     return Fault.of(EngineError(message, code="crashed"))
+
+
+def _has_turn(claim: ColumnElement[str]) -> ColumnElement[bool]:
+    return and_(claim > "", claim.not_like("%.check-%"))
 
 
 def _claimed(db: Connection, claim: Claim, kind: type[Work]) -> Work:

@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -53,7 +54,13 @@ def present(data: DataDir, kernel: str, threads: int) -> Iterator[str]:
             yield worker
         finally:
             leaving.set()
+            report_file(data, worker).unlink(missing_ok=True)
             path.unlink(missing_ok=True)
+
+
+def report_file(data: DataDir, worker: str) -> Path:
+    """Returns the file in which a worker describes its cluster. It is removed with the worker's lock."""
+    return data.workers / f"{worker}.json"
 
 
 def live_workers(data: DataDir) -> list[LiveWorker]:
@@ -66,6 +73,7 @@ def live_workers(data: DataDir) -> list[LiveWorker]:
                 if durable.is_locked(path):
                     workers.append(LiveWorker(found[1], int(found[2]), found[3], int(found[4]), status.st_mtime_ns))
                 elif time.time() - status.st_mtime > _LOCKING_SECONDS:
+                    report_file(data, found[1]).unlink(missing_ok=True)
                     path.unlink()
     return workers
 

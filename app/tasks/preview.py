@@ -5,6 +5,7 @@ from contextlib import suppress
 from tiletune.app import models, planning
 from tiletune.app.child.channel import Channel
 from tiletune.app.schemas.jobs import Preview
+from tiletune.app.share import host_for_work
 from tiletune.app.store.records import StoredSettings
 from tiletune.engine.errors import ModelError, NoDiskError
 from tiletune.engine.training.end_token import end_token_warnings
@@ -15,19 +16,20 @@ _MOST_OF_A_SCHEDULE = 0.8
 
 
 def preview(channel: Channel, settings: StoredSettings) -> Preview:
+    host = host_for_work(channel.settings)
     _, folder = models.inspect(channel.database, settings.model, with_tokenizer=True)
     dataset = planning.prepare_data(channel.database, settings, folder)
-    settings = planning.resolve_with_data(settings, dataset, folder, channel.settings.machine)
+    settings = planning.resolve_with_data(settings, dataset, folder, host)
     spec = planning.spec_of(settings, dataset, folder)
     warnings = list(dataset.summary.warnings)
     warnings += planning.fused_adapter_warnings(settings, models.parent_of(channel.database, settings.model))
     try:
-        check_fits(spec, channel.database.data.root, continues_adapter=settings.continue_adapter)
+        check_fits(spec, channel.database.data.root, host.memory, continues_adapter=settings.continue_adapter)
     except NoDiskError as error:
         warnings.append(error.message)
     with suppress(ModelError):  # the weights are not at hand, and a preview downloads none
         warnings += end_token_warnings(spec)
-    cost = estimate(spec, channel.settings.machine)
+    cost = estimate(spec, host)
     steps = total_steps(spec.hyperparameters, len(dataset.train))
     if spec.budget.seconds and not spec.budget.fit and cost.steps < _MOST_OF_A_SCHEDULE * steps:
         warnings.append(

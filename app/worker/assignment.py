@@ -15,7 +15,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Validated:
-    """Says that the job can run, and with what. Once this is answered, the workspace exists."""
+    """Says that the job can run, and with what."""
 
     settings: StoredSettings
     base: Base

@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
-from tiletune.app.child.process import ChildCrashedError, ChildProcess
+from tiletune.app.child.process import ChildCrashedError
 from tiletune.app.errors import Fault
 from tiletune.app.settings import Settings
-from tiletune.app.stopwatch import Stopwatch, is_suspended
+from tiletune.app.stopwatch import Stopwatch
 from tiletune.app.store.claims import Claim, ClaimLostError, Outcome
 from tiletune.app.store.database import BusyError, Database
+from tiletune.app.worker.place import InterruptionError, Place
 from tiletune.engine.errors import EngineError, TemporaryError
 from tiletune.engine.training.events import Stop
 
@@ -26,7 +27,9 @@ class Attempt(ABC):
     module: ClassVar[str]  # that the process runs
     noun: ClassVar[str]  # for the work, in messages
 
-    def __init__(self, settings: Settings, database: Database, claim: Claim, wake: threading.Event) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, place: Place, claim: Claim, wake: threading.Event
+    ) -> None:
         self.claim = claim
         self.outcome: Outcome | None = None
         self._database, self._lease_seconds = database, settings.lease_seconds
@@ -35,7 +38,7 @@ class Attempt(ABC):
         self._killed = False
         self._suspension = Stopwatch()
         try:
-            self._process = ChildProcess(self.module, f"{self.noun}'s", settings)
+            self._process = place.start(self.module, f"{self.noun}'s", claim)
         except TemporaryError as error:
             self.outcome = Outcome("blocked", Fault.of(error))
             return
@@ -54,7 +57,7 @@ class Attempt(ABC):
         self._process.set_stop(None)
 
     def kill_if_frozen(self) -> None:
-        if self._suspension.seconds_while(is_suspended(self._process.pid)) > self._lease_seconds:
+        if self._suspension.seconds_while(self._process.suspended) > self._lease_seconds:
             self.kill(f"The {self.noun}'s process was frozen.")
 
     def kill(self, cause: str) -> None:
@@ -70,6 +73,8 @@ class Attempt(ABC):
             outcome = Outcome("blocked" if error.can_pass else "failed", Fault.of(error))
         except ClaimLostError:
             outcome = self._interrupted()
+        except InterruptionError as error:
+            outcome = Outcome("interrupted", cause=str(error))
         except Exception as error:
             log.exception("The worker failed on %s", self.claim.work_id)
             outcome = Outcome("crashed", Fault.of(EngineError(f"The worker failed with {type(error).__name__}.")))

@@ -7,6 +7,7 @@ from tiletune.app.store.claims import Outcome
 from tiletune.app.store.records import Activity, EvaluationRecord
 from tiletune.app.worker.attempt import Attempt, patiently
 from tiletune.app.worker.evaluation_messages import Answered, EvaluationAssignment, Surveyed
+from tiletune.app.worker.place import Placed, Waiting
 from tiletune.engine.errors import DataError
 from tiletune.engine.evaluation.scores import Report, Scorer
 from tiletune.engine.text.task import Task
@@ -16,7 +17,7 @@ class EvaluationAttempt(Attempt):
     module, noun = "tiletune.app.worker.evaluation_process", "evaluation"
 
     def _converse(self) -> Outcome:
-        evaluation, task = patiently(self._start), None
+        evaluation, task = patiently(self._record, Activity(kind="preparing")), None
         assert evaluation.data  # it goes only with the file, which an unfinished evaluation keeps
         message = self._process.ask(
             EvaluationAssignment(
@@ -34,19 +35,16 @@ class EvaluationAttempt(Attempt):
         patiently(self._record, self._score(evaluation, task))
         return Outcome("finished")
 
-    def _start(self) -> EvaluationRecord:
-        with claims.holding(self._database, self.claim, EvaluationRecord) as (_, evaluation):
-            evaluation.status, evaluation.activity = "running", Activity(kind="loading")
-            evaluation.starts += 1
-        return evaluation
-
-    def _record(self, message: Activity | Surveyed | Answered | Report | None) -> EvaluationRecord:
+    def _record(self, message: Activity | Surveyed | Waiting | Placed | Answered | Report | None) -> EvaluationRecord:
         with claims.holding(self._database, self.claim, EvaluationRecord) as (_, evaluation):
             match message:
                 case Activity():
                     evaluation.activity = message
                 case Surveyed():
                     _record_survey(evaluation, message)
+                case Placed():
+                    evaluation.status, evaluation.activity = "running", Activity(kind="loading")
+                    evaluation.node, evaluation.starts = message.node, evaluation.starts + 1
                 case Answered():
                     evaluation_rows.append(self._database.data, evaluation, message.rows)
                     _record_progress(evaluation, message.seconds)
@@ -72,6 +70,6 @@ def _record_survey(evaluation: EvaluationRecord, message: Surveyed) -> None:
 
 def _record_progress(evaluation: EvaluationRecord, seconds: float) -> None:
     evaluation.seconds += seconds
-    evaluation.crashes = 0
+    evaluation.activity, evaluation.crashes = None, 0
     rows_left = (evaluation.total_rows or 0) - evaluation.rows
     evaluation.estimated_finish = round(time.time() + rows_left * evaluation.seconds / evaluation.rows)

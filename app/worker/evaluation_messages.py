@@ -21,7 +21,7 @@ class EvaluationAssignment:
 
 @dataclass(frozen=True)
 class Surveyed:
-    """Says that the model is loaded, and that the file has been read to its end."""
+    """Says that the model has been found, and that the file has been read to its end."""
 
     base: Base | None  # with the revision that was loaded
     task: Task

@@ -1,25 +1,30 @@
-"""The process that answers an evaluation's rows. It writes nothing: its worker stores what it sends."""
+"""The process that surveys an evaluation's file, and answers its rows or packs them for a cluster.
 
-import time
+It writes nothing: its worker stores what it sends.
+"""
+
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from pathlib import Path
 
 from tiletune.app import models
 from tiletune.app.child.channel import Channel
+from tiletune.app.cluster.shipment import pack
+from tiletune.app.share import host_for_work
 from tiletune.app.store import files
-from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Activity, Base, JobRecord
-from tiletune.app.worker.evaluation_messages import Answered, EvaluationAssignment, Surveyed
+from tiletune.app.worker.evaluation_messages import EvaluationAssignment, Surveyed
+from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.app.worker.evaluation_survey import survey, training_prompts
-from tiletune.engine.data.asking import AskedRow, find_task, read_rows
+from tiletune.app.worker.place import Placed
+from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prepare import with_template
 from tiletune.engine.data.reading import Source
-from tiletune.engine.errors import DataError, EngineError, ModelError, StoppedError
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
+from tiletune.engine.errors import DataError, EngineError, ModelError
+from tiletune.engine.models.weights import load_model
 from tiletune.engine.text.chat import RAW_TEMPLATE
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
@@ -33,42 +38,69 @@ _LAYOUT_OPTIONS = {"template", "system", "thinking", "special_tokens"}  # which 
 class EvaluationProcess:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._database = channel, channel.database
-        self._backend = choose_backend(channel.settings.machine)
 
     def work(self, assignment: EvaluationAssignment) -> None:
-        with suppress(StoppedError), _blaming_the_file():
-            self._run(assignment)
+        with _blaming_the_file():
+            if self._channel.settings.ray:
+                order, _ = self._survey(assignment, *self._open(assignment))
+                if order.checkpoint_folder and not order.checkpoint_folder.exists():
+                    self._open_tuned(assignment.model)  # which says that it has been pruned
+                self._channel.send(pack(order))
+            else:
+                self._answer(assignment)
 
-    def _run(self, assignment: EvaluationAssignment) -> None:
-        database, options = self._database, assignment.data
+    def _answer(self, assignment: EvaluationAssignment) -> None:
+        channel = self._channel
+        channel.send(Placed())
+        base, job, opened = self._open(assignment)
+        backend = choose_backend(host_for_work(channel.settings))
+        model, _ = load_model(opened.weights, backend)
+        order, tokenizer = self._survey(assignment, base, job, opened)
+        for answered in order.answers(model, backend, tokenizer, channel.should_stop):
+            channel.send(answered)
+
+    def _survey(
+        self, assignment: EvaluationAssignment, base: Base, job: JobRecord | None, opened: models.Opened
+    ) -> tuple[EvaluationOrder, Tokenizer]:
+        """Reads the file to its end, and reports what is in it. Returns the order to answer it, with its tokenizer."""
+        database, options, weights = self._database, assignment.data, opened.weights
+        self._channel.send(Activity(kind="preparing"))
         with database.read() as db:
             source = Source(database.data.files / assignment.file_id, files.get(db, assignment.file_id).filename)
-        if assignment.base:
-            job, (base, loaded) = None, self._load_base(assignment.base)
-        else:
-            job, loaded = self._load_tuned(assignment.model)
-            base = job.base
-        self._channel.send(Activity(kind="preparing"))
-        task = loaded.task or find_task(source, options)
-        tokenizer = self._tokenizer(loaded, base, job, options, task)
-        read = partial(read_rows, source, options, loaded.task, tokenizer, loaded.model.context_length)
+        task = opened.task or find_task(source, options)
+        tokenizer_folder, tokenizer = self._tokenizer(opened, base, job, options, task)
         findings = Findings()
-        found = survey(source, read(findings), findings, partial(training_prompts, database, job))
+        rows = read_rows(source, options, opened.task, tokenizer, weights.config.context_length, findings)
+        found = survey(source, rows, findings, partial(training_prompts, database, job))
         self._channel.send(Surveyed(None if job else base, task, found))
-        predictor = Predictor(loaded.model, self._backend, tokenizer, task)
-        self._answer(predictor, islice(read(Findings()), assignment.answered_rows, None))
+        order = EvaluationOrder(
+            model_folder=weights.folder,
+            checkpoint_folder=weights.checkpoint,
+            tokenizer_folder=tokenizer_folder,
+            chat_template=tokenizer.chat_template,
+            rules=tokenizer.rules,
+            source=source,
+            options=options,
+            trained_task=opened.task,
+            task=task,
+            answered_rows=assignment.answered_rows,
+        )
+        return order, tokenizer
 
-    def _load_base(self, base: Base) -> tuple[Base, models.Loaded]:
-        """Loads a base model at one revision, which every later attempt then needs too."""
-        base = models.pinned(self._database, base)
+    def _open(self, assignment: EvaluationAssignment) -> tuple[Base, JobRecord | None, models.Opened]:
+        """Opens the model. A base model is held to one revision, which every later attempt then needs too."""
+        if not assignment.base:
+            job, opened = self._open_tuned(assignment.model)
+            return job.base, job, opened
+        base = models.pinned(self._database, assignment.base)
         models.whole_folder(self._database, base, self._report_download)
-        return base, models.load(self._database, f"{base.origin}@{base.revision}", self._backend)
+        return base, None, models.open_model(self._database, f"{base.origin}@{base.revision}")
 
-    def _load_tuned(self, name: str) -> tuple[JobRecord, models.Loaded]:
+    def _open_tuned(self, name: str) -> tuple[JobRecord, models.Opened]:
         try:
             tuned = models.find_tuned(self._database, name)
             assert tuned
-            return tuned.job, models.load(self._database, name, self._backend)
+            return tuned.job, models.open_model(self._database, name)
         except EngineError as error:
             if error.code not in ("checkpoint_not_found", "no_weights"):
                 raise
@@ -76,35 +108,21 @@ class EvaluationProcess:
             raise ModelError(message, param="model", code="checkpoint_not_found") from error
 
     def _tokenizer(
-        self, loaded: models.Loaded, base: Base, job: JobRecord | None, options: DataOptions, task: Task
-    ) -> Tokenizer:
-        """Returns the tokenizer that training with these options would use. For its own options, a model has it."""
-        trained = job.settings.data if job else DataOptions()
-        if loaded.task and options.model_dump(include=_LAYOUT_OPTIONS) == trained.model_dump(include=_LAYOUT_OPTIONS):
-            return loaded.tokenizer
-        rules = TokenRules(version=loaded.tokenizer.rules.version, special_tokens=options.special_tokens)
-        template = RAW_TEMPLATE if options.template == "raw" else None
-        tokenizer = load_tokenizer(models.small_folder(self._database, base), template, rules)
-        thinks = chosen_thinking(loaded.tokenizer.chat_template) if options.thinking is None else options.thinking
-        return with_template(tokenizer, options, task.name, bool(thinks) and task.name == "reply")
+        self, opened: models.Opened, base: Base, job: JobRecord | None, options: DataOptions, task: Task
+    ) -> tuple[Path, Tokenizer]:
+        """Returns the tokenizer that training with these options would use, and the folder that it is from.
 
-    def _answer(self, predictor: Predictor, rows: Iterator[AskedRow]) -> None:
-        began = time.monotonic()
-        while group := list(islice(rows, QUESTIONS_AT_ONCE)):
-            predictions = predictor.predict([row.question for row in group], self._channel.should_stop)
-            answered = [
-                AnsweredRow(
-                    number=row.number,
-                    cells=row.cells,
-                    prompt=row.prompt,
-                    expected=row.question.expected,
-                    prediction=prediction,
-                )
-                for row, prediction in zip(group, predictions, strict=True)
-            ]
-            ended = time.monotonic()
-            self._channel.send(Answered(answered, ended - began))
-            began = ended
+        For its own options, a tuned model has that tokenizer.
+        """
+        trained = job.settings.data if job else DataOptions()
+        if opened.task and options.model_dump(include=_LAYOUT_OPTIONS) == trained.model_dump(include=_LAYOUT_OPTIONS):
+            return opened.folder, opened.tokenizer
+        rules = TokenRules(version=opened.tokenizer.rules.version, special_tokens=options.special_tokens)
+        template = RAW_TEMPLATE if options.template == "raw" else None
+        folder = models.small_folder(self._database, base)
+        tokenizer = load_tokenizer(folder, template, rules)
+        thinks = chosen_thinking(opened.tokenizer.chat_template) if options.thinking is None else options.thinking
+        return folder, with_template(tokenizer, options, task.name, bool(thinks) and task.name == "reply")
 
     def _report_download(self, done: int, total: int) -> None:
         self._channel.send(Activity(kind="downloading", bytes=done, total_bytes=total))

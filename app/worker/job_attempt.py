@@ -3,8 +3,9 @@
 from tiletune.app.store import claims, sweep_halving
 from tiletune.app.store.claims import Outcome
 from tiletune.app.store.records import Activity, JobRecord
-from tiletune.app.worker.assignment import Assignment, Validated
+from tiletune.app.worker.assignment import Assignment
 from tiletune.app.worker.attempt import Attempt, patiently
+from tiletune.app.worker.place import Placed, Waiting
 from tiletune.app.worker.recorder import Report, record
 from tiletune.engine.training import events
 
@@ -18,9 +19,12 @@ class JobAttempt(Attempt):
         workspace = self.claim.workspace(self._database.data) if train else None
         report = self._process.ask(Assignment(job, workspace))
         while report is not None:
-            patiently(self._record, report)
-            if isinstance(report, Validated) and train:
-                patiently(claims.start_running, self._database, self.claim)
+            if isinstance(report, Waiting):
+                patiently(claims.keep_waiting, self._database, self.claim, report.warning)
+            elif isinstance(report, Placed):
+                patiently(claims.start_running, self._database, self.claim, report.node)
+            else:
+                patiently(self._record, report)
             if isinstance(report, events.Finished):
                 return Outcome("finished")
             report = self._process.next()

@@ -1,4 +1,7 @@
-"""The process that validates and trains one job. It writes no database: its worker stores what it reports."""
+"""The process that validates a job, and trains it or packs it for a cluster.
+
+It writes no database: its worker stores what it reports.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,17 +9,23 @@ from pathlib import Path
 
 from tiletune.app import models, planning
 from tiletune.app.child.channel import Channel
+from tiletune.app.cluster.shipment import pack
+from tiletune.app.share import host_for_work
 from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.assignment import Assignment, Validated
+from tiletune.app.worker.job_order import JobOrder
+from tiletune.app.worker.place import Placed
 from tiletune.engine import hub
 from tiletune.engine.data.dataset import Dataset, open_if_whole
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import DataError, ModelError, TemporaryError
+from tiletune.engine.models.registry import read_config
 from tiletune.engine.text.rules import CURRENT_RULES
-from tiletune.engine.training import events, run, schedule
+from tiletune.engine.training import events, schedule
 from tiletune.engine.training.config_folder import trained_rules
 from tiletune.engine.training.end_token import end_token_warnings
 from tiletune.engine.training.estimate import check_fits
+from tiletune.engine.training.memory import check_memory
 from tiletune.engine.training.spec import RunSpec
 
 
@@ -37,24 +46,35 @@ class JobProcess:
         spec = self._validate_again(job) if job.dataset else self._validate(job)
         if not assignment.workspace:
             return
-        directory, workspace = self._database.data.jobs / job.id, Workspace(assignment.workspace)
-        for event in run.train(spec, directory, channel.settings.machine, channel.should_stop, workspace):
+        order = JobOrder(spec, self._database.data.jobs / job.id)
+        if channel.settings.ray:
+            shipment = pack(order)
+            self._check_base(job)
+            channel.send(shipment)
+            return
+        channel.send(Placed())
+        host, workspace = host_for_work(channel.settings), Workspace(assignment.workspace)
+        for event in order.run(host, channel.should_stop, workspace):
             if isinstance(event, events.Started):
-                with _base_may_return():  # its files may have been replaced since they were checked
-                    models.base_in_use(self._database, job.base)
+                self._check_base(job)
             channel.send(event)
+
+    def _check_base(self, job: JobRecord) -> None:
+        """Checks the base's files again, since they may have been replaced while they were being read."""
+        with _base_may_return():
+            models.base_in_use(self._database, job.base)
 
     def _validate(self, job: JobRecord) -> RunSpec:
         """Checks the data, the memory and the disk, and only then fetches the base's weights."""
-        database = self._database
+        database, host = self._database, host_for_work(self._channel.settings)
         with _base_may_return():
             job.base = models.pinned(database, job.base)
             folder = models.small_folder(database, job.base)
         job.base = job.base.model_copy(update={"licence": job.base.licence or hub.licence_of(folder)})
         dataset = planning.prepare_data(database, job.settings, folder)
-        job.settings = planning.resolve_with_data(job.settings, dataset, folder, self._channel.settings.machine)
+        job.settings = planning.resolve_with_data(job.settings, dataset, folder, host)
         spec = planning.spec_of(job.settings, dataset, folder)
-        check_fits(spec, database.data.root, continues_adapter=job.settings.continue_adapter)
+        check_fits(spec, database.data.root, host.memory, continues_adapter=job.settings.continue_adapter)
         with _base_may_return():
             folder = models.whole_folder(database, job.base, self._report_download)
         warnings = planning.fused_adapter_warnings(job.settings, models.parent_of(database, job.settings.model))
@@ -86,6 +106,9 @@ class JobProcess:
                 "files/ or datasets/ from a backup and resume the job, or create a new one.",
                 code="data_changed",
             )
+        if self._channel.settings.jobs_at_once > 1:  # the shares may have been larger when it was first validated
+            spec, share = planning.spec_of(job.settings, dataset, folder), host_for_work(self._channel.settings).memory
+            check_memory(spec, read_config(folder), dataset, share, continues_adapter=settings.continue_adapter)
         return self._report_validated(job, dataset, folder)
 
     def _report_validated(self, job: JobRecord, dataset: Dataset, model_folder: Path) -> RunSpec:

@@ -1,5 +1,6 @@
-"""The worker: claims jobs and evaluations, runs each in a child process, and takes over from lost workers."""
+"""The worker: claims jobs and evaluations, runs them here or on a cluster, and takes over from lost workers."""
 
+import os
 import signal
 import sys
 import threading
@@ -7,6 +8,7 @@ import time
 from contextlib import suppress
 
 from tiletune.app import housekeeping
+from tiletune.app.cluster.connection import ray_variables
 from tiletune.app.lifeline import when_parent_ends
 from tiletune.app.settings import Settings
 from tiletune.app.store import claims, presence
@@ -17,6 +19,7 @@ from tiletune.app.watchdog import Watchdog
 from tiletune.app.worker.attempt import Attempt
 from tiletune.app.worker.evaluation_attempt import EvaluationAttempt
 from tiletune.app.worker.job_attempt import JobAttempt
+from tiletune.app.worker.place import Place, ThisMachine
 from tiletune.engine import hub
 from tiletune.engine.errors import EngineError, TemporaryError
 from tiletune.engine.kernels.native import choose_kernel
@@ -27,20 +30,23 @@ _LOOK_SECONDS = 0.3  # between two looks at the claims, while there are any
 
 
 class Worker:
-    def __init__(self, settings: Settings, database: Database, worker_id: str) -> None:
-        self._settings, self._database, self._id = settings, database, worker_id
+    def __init__(self, settings: Settings, database: Database, worker_id: str, place: Place) -> None:
+        self._settings, self._database, self._id, self._place = settings, database, worker_id, place
         self._watchdog = Watchdog(database, settings.lease_seconds, can_take_over=True)
-        self._attempts: dict[bool, Attempt] = {}  # by whether it has the turn: the other only validates a job
+        self._attempts: list[Attempt] = []
         self._wake = threading.Event()
         self._stopping = False
 
     def stop(self) -> None:
-        """Ends `run`, once the running job has saved."""
+        """Ends `run`, once the running jobs have saved."""
         self._stopping = True
 
     def run(self) -> None:
         seen, busy, last_look = None, True, 0.0
         while self._attempts or not self._stopping:
+            if self._place.is_lost():
+                self._give_up()
+                return
             woken = self._wake.is_set()
             self._wake.clear()
             try:
@@ -51,36 +57,45 @@ class Worker:
                     busy = self._look()
             except (TemporaryError, OSError):  # the same is tried again, until the disk or the database allows it
                 busy = True
-                if self._stopping and all(attempt.outcome for attempt in self._attempts.values()):
+                if self._stopping and all(attempt.outcome for attempt in self._attempts):
                     return
             self._wake.wait(_POLL_SECONDS)
 
     def _look(self) -> bool:
         """Steers, settles and starts attempts. Returns whether any work is claimed, by any worker."""
         held = self._watchdog.look()
-        for has_turn, attempt in list(self._attempts.items()):
+        for attempt in list(self._attempts):
             if attempt.outcome:
                 self._settle(attempt, attempt.outcome)
-                del self._attempts[has_turn]
+                self._attempts.remove(attempt)
             elif attempt.claim in held:
                 self._steer(attempt, held[attempt.claim])
             else:
                 attempt.kill("The job was taken from its worker.")
         if not self._stopping:
             self._claim_more()
+        if not self._attempts:
+            self._place.rest()
         return bool(held or self._attempts)
 
     def _claim_more(self) -> None:
-        database, only_evaluations = self._database, self._settings.only_evaluations
-        if True not in self._attempts:
-            self._start(claims.claim_next(database, self._id, only_evaluations=only_evaluations), has_turn=True)
-        if False not in self._attempts and not only_evaluations:
-            self._start(claims.claim_validation(database, self._id), has_turn=False)
+        while claim := self._place.claim_next():
+            self._start(claim)
+        is_validating = any(attempt.claim.purpose == "check" for attempt in self._attempts)
+        may_validate = not is_validating and not self._settings.only_evaluations
+        if may_validate and (claim := claims.claim_validation(self._database, self._id)):
+            self._start(claim)
 
-    def _start(self, claim: claims.Claim | None, *, has_turn: bool) -> None:
-        if claim:
-            kind = EvaluationAttempt if claim.purpose == "evaluate" else JobAttempt
-            self._attempts[has_turn] = kind(self._settings, self._database, claim, self._wake)
+    def _start(self, claim: claims.Claim) -> None:
+        kind = EvaluationAttempt if claim.purpose == "evaluate" else JobAttempt
+        self._attempts.append(kind(self._settings, self._database, self._place, claim, self._wake))
+
+    def _give_up(self) -> None:
+        """Puts all the work back in the queue, without waiting for attempts that may never end."""
+        lost = claims.Outcome("interrupted", cause="The cluster's head was lost.")
+        for attempt in self._attempts:
+            with suppress(TemporaryError, OSError):  # a watchdog does this too, once the worker has ended
+                self._settle(attempt, attempt.outcome or lost)
 
     def _steer(self, attempt: Attempt, stop_request: StopRequest | None) -> None:
         if stop_request == "cancelled":
@@ -102,12 +117,23 @@ class Worker:
 def run_worker(settings: Settings, *, supervised: bool) -> None:
     kernel, database = choose_kernel(settings.kernel), open_database(settings.data_dir, settings.lease_seconds)
     with presence.present(database.data, kernel, settings.threads or usable_cores()) as worker_id:
-        worker = Worker(settings, database, worker_id)
+        worker = Worker(settings, database, worker_id, _place(settings, database, worker_id))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: worker.stop())
         if supervised:
             when_parent_ends(worker.stop)
         worker.run()
+    if settings.ray:
+        os._exit(0)  # Ray's own way out would wait for a head that may be gone
+
+
+def _place(settings: Settings, database: Database, worker_id: str) -> Place:
+    if not settings.ray:
+        return ThisMachine(settings, database, worker_id)
+    os.environ.update(ray_variables(settings))
+    from tiletune.app.cluster.place import Cluster
+
+    return Cluster(settings, database, worker_id)
 
 
 if __name__ == "__main__":

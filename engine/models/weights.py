@@ -33,7 +33,7 @@ class Weights:
     """Reads a model's tensors. Every name and shape is checked against the config as the files are opened."""
 
     def __init__(self, folder: Path, checkpoint: Path | None = None) -> None:
-        self.config = read_config(folder)
+        self.folder, self.checkpoint, self.config = folder, checkpoint, read_config(folder)
         model = self.config.build()
         self.shapes = model.shapes()
         self.linear_layers = {f"{layer.name}.weight": layer for layer in model.linear_layers()}

@@ -28,7 +28,7 @@ from tiletune.engine.training import defaults, samples, saver, schedule
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.examples import Examples, training_examples
 from tiletune.engine.training.memory import check_memory, peak_memory_bytes, trained_values
-from tiletune.engine.training.spec import MOST_STEPS, Budget, Host, RunSpec
+from tiletune.engine.training.spec import MOST_STEPS, Budget, Host, MemoryShare, RunSpec
 from tiletune.engine.training.stepper import Stepper
 
 _TRIAL_BLOCKS, _TRIAL_SECONDS = 2, 0.6
@@ -52,10 +52,12 @@ def disk_bytes(spec: RunSpec, config: Config, dataset: Dataset, *, resumable_che
     return 4 * trained_values(spec, config) * (3 * resumable_checkpoints + 1 + bool(len(dataset.validation)))
 
 
-def check_fits(spec: RunSpec, directory: Path, *, continues_adapter: bool = False) -> None:
+def check_fits(
+    spec: RunSpec, directory: Path, share: MemoryShare | None = None, *, continues_adapter: bool = False
+) -> None:
     """Refuses a job that needs more memory than the machine has, or more disk than is free."""
     config, dataset = read_config(spec.model_folder), Dataset(spec.dataset_folder)
-    check_memory(spec, config, dataset, continues_adapter=continues_adapter)
+    check_memory(spec, config, dataset, share, continues_adapter=continues_adapter)
     needed, disk = disk_bytes(spec, config, dataset, resumable_checkpoints=1), shutil.disk_usage(directory)
     if needed > disk.free:
         error = NoDiskError(

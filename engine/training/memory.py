@@ -21,7 +21,7 @@ from tiletune.engine.models.layers import Embedding, Layer, Linear
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.training import samples
-from tiletune.engine.training.spec import Lora, RunSpec
+from tiletune.engine.training.spec import Lora, MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
 
 _PROCESS_BYTES = 150e6  # measured: Python, the libraries and a tokenizer
@@ -142,18 +142,20 @@ def _asking_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     return float(max(sampling, copy + token_bytes * tokens))
 
 
-def calls_for_recompute(spec: RunSpec) -> bool:
+def calls_for_recompute(spec: RunSpec, share: MemoryShare | None = None) -> bool:
     """Tells whether a run should recompute: if it would not fit otherwise, or would nearly fill the machine."""
-    config, dataset, memory = read_config(spec.model_folder), Dataset(spec.dataset_folder), machine.total_memory_bytes()
+    config, dataset, memory = read_config(spec.model_folder), Dataset(spec.dataset_folder), _usable_bytes(share)
     plain, recomputed = (peak_memory_bytes(_with(spec, {"recompute": on}), config, dataset) for on in (False, True))
     if plain > memory:
         return recomputed < plain
     return plain > _COMFORTABLE_SHARE * memory and recomputed < (1 - _WORTHWHILE_SAVING) * plain
 
 
-def check_memory(spec: RunSpec, config: Config, dataset: Dataset, *, continues_adapter: bool) -> None:
+def check_memory(
+    spec: RunSpec, config: Config, dataset: Dataset, share: MemoryShare | None = None, *, continues_adapter: bool
+) -> None:
     """Refuses a job that needs more memory than the machine has, and names the settings with which it would fit."""
-    needed, memory = peak_memory_bytes(spec, config, dataset), machine.total_memory_bytes()
+    needed, memory = peak_memory_bytes(spec, config, dataset), _usable_bytes(share)
     if needed <= memory:
         return
     fitting, least = [], needed
@@ -169,12 +171,17 @@ def check_memory(spec: RunSpec, config: Config, dataset: Dataset, *, continues_a
         cure = f"It would fit with {'; or with '.join(fitting)}."
     else:
         cure = f"Even the most sparing settings need {least / 1e9:.2f} GB, so choose a smaller model."
+    holder, cure = (share.holder, f"{cure} {share.cure}") if share else ("the machine", cure)
     error = NoMemoryError(
-        f"This job needs about {needed / 1e9:.2f} GB of memory (estimated), and the machine has "
+        f"This job needs about {needed / 1e9:.2f} GB of memory (estimated), and {holder} has "
         f"{memory / 1e9:.2f} GB. {cure}"
     )
-    error.can_pass = False
+    error.can_pass = share is not None
     raise error
+
+
+def _usable_bytes(share: MemoryShare | None) -> int:
+    return share.bytes if share else machine.total_memory_bytes()
 
 
 def _holdings(spec: RunSpec) -> list[Changes]:

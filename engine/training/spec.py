@@ -72,9 +72,18 @@ class RunSpec(Record):
     budget: Budget = Budget()
 
 
+class MemoryShare(Record):
+    """Holds the memory that a run may use in place of this machine's, with the words for a run that needs more."""
+
+    bytes: int
+    holder: str = Field(description='This goes before "has 2.00 GB".')
+    cure: str = Field(description="This sentence says how to make the share larger.")
+
+
 class Host(Record):
     """Says how to use this machine. It is apart from the spec, since a run may resume under other settings."""
 
     threads: int | None = Field(default=None, ge=1, description="Null takes every usable core.")
+    memory: MemoryShare | None = Field(default=None, description="Null takes all of this machine's.")
     kernel: str | None = Field(default=None, description="Null takes the fastest that this CPU can run.")
     energy: EnergyOptions = EnergyOptions()

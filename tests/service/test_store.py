@@ -87,6 +87,22 @@ def test_one_worker_gets_the_oldest_job_and_a_lost_claim_changes_nothing(databas
         assert list(claims.held(db)) == [successor]
 
 
+def test_racing_workers_take_no_more_than_the_turns_and_a_cluster_has_its_own(database, add_job):
+    ids = [add_job() for _ in range(8)]
+
+    def race(turns):
+        with ThreadPoolExecutor(8) as pool:
+            return list(filter(None, pool.map(lambda n: claims.claim_next(database, f"worker{n}", turns), range(32))))
+
+    here = race(claims.Turns(3))
+    there = race(claims.Turns(2, on_cluster=True))
+    assert [{claim.work_id for claim in part} for part in (here, there)] == [set(ids[:3]), set(ids[3:5])]
+    assert {claim.purpose for claim in here + there} == {"train"}
+    claims.settle(database, there[0], claims.Outcome("interrupted"))
+    assert race(claims.Turns(3)) == []
+    assert [claim.work_id for claim in race(claims.Turns(2, on_cluster=True))] == [there[0].work_id]
+
+
 def test_the_queue_has_a_limit(database, add_job):
     for _ in range(LIMITS.waiting_jobs):
         last = add_job()

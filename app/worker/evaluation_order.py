@@ -1,0 +1,103 @@
+"""The order to answer the rows of an evaluation whose file has been surveyed."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from tiletune.app.store.evaluation_rows import AnsweredRow
+from tiletune.app.worker.evaluation_messages import Answered
+from tiletune.app.worker.order import Move, ShouldStop, config_files, model_files
+from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.data.asking import read_rows
+from tiletune.engine.data.items import Findings
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.reading import Source
+from tiletune.engine.durable import Workspace
+from tiletune.engine.errors import StoppedError
+from tiletune.engine.evaluation.predictor import CACHED_TOKENS, QUESTIONS_AT_ONCE, Predictor
+from tiletune.engine.models.model import Model
+from tiletune.engine.models.registry import read_config
+from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights, load_model
+from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
+from tiletune.engine.text.rules import TokenRules
+from tiletune.engine.text.task import Task
+from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
+from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.spec import Host
+
+_PROCESS_BYTES = 150_000_000  # Python, the libraries and a tokenizer
+
+
+@dataclass(frozen=True)
+class EvaluationOrder:
+    """Answers the rows of a file that earlier attempts have left. `Order` explains the methods."""
+
+    model_folder: Path
+    checkpoint_folder: Path | None
+    tokenizer_folder: Path
+    chat_template: str
+    rules: TokenRules
+    source: Source
+    options: DataOptions
+    trained_task: Task | None  # a base model has none, and its file decides the `task`
+    task: Task
+    answered_rows: int
+
+    def files(self) -> list[Path]:
+        files = [self.source.path, *config_files(self.tokenizer_folder)]
+        if not self.checkpoint_folder:
+            return [*files, *model_files(self.model_folder)]
+        if (self.checkpoint_folder / MODEL_FILE).is_file():
+            return [*files, *config_files(self.model_folder), self.checkpoint_folder / MODEL_FILE]
+        return [*files, *model_files(self.model_folder), self.checkpoint_folder / ADAPTER_FILE]
+
+    def memory_bytes(self) -> int:
+        """Counts bfloat16 weights, the largest tensor as it is read in float32, the cache and the logits."""
+        config = read_config(self.model_folder)
+        model = config.build()
+        weights = 2 * config.parameter_count + 4 * model.head.rows * model.head.width
+        cache = CACHED_TOKENS * 2 * 4 * config.key_width * len(model.blocks)
+        return _PROCESS_BYTES + weights + cache + 4 * min(CACHED_TOKENS * model.head.rows, LOGITS_AT_ONCE)
+
+    def moved(self, move: Move) -> Self:
+        return replace(
+            self,
+            model_folder=move(self.model_folder),
+            checkpoint_folder=move(self.checkpoint_folder) if self.checkpoint_folder else None,
+            tokenizer_folder=move(self.tokenizer_folder),
+            source=Source(move(self.source.path), self.source.name),
+        )
+
+    def run(self, host: Host, should_stop: ShouldStop, workspace: Workspace) -> Iterator[Answered]:
+        backend = choose_backend(host)
+        model, _ = load_model(Weights(self.model_folder, self.checkpoint_folder), backend)
+        tokenizer = load_tokenizer(self.tokenizer_folder, self.chat_template, self.rules)
+        return self.answers(model, backend, tokenizer, should_stop)
+
+    def answers(
+        self, model: Model, backend: Backend, tokenizer: Tokenizer, should_stop: ShouldStop
+    ) -> Iterator[Answered]:
+        """Does what `run` does, for a caller that has loaded the model and the tokenizer."""
+        predictor = Predictor(model, backend, tokenizer, self.task)
+        all_rows = read_rows(self.source, self.options, self.trained_task, tokenizer, model.context_length, Findings())
+        rows, began = islice(all_rows, self.answered_rows, None), time.monotonic()
+        with suppress(StoppedError):
+            while group := list(islice(rows, QUESTIONS_AT_ONCE)):
+                predictions = predictor.predict([row.question for row in group], should_stop)
+                answered = [
+                    AnsweredRow(
+                        number=row.number,
+                        cells=row.cells,
+                        prompt=row.prompt,
+                        expected=row.question.expected,
+                        prediction=prediction,
+                    )
+                    for row, prediction in zip(group, predictions, strict=True)
+                ]
+                ended = time.monotonic()
+                yield Answered(answered, ended - began)
+                began = ended
