@@ -5,13 +5,14 @@ from tiletune.engine.kernels.arrays import AdamWStep, Array, Ints, Sequences
 NORM_CHUNK_ROWS: int
 
 _On = tuple[int, int]  # a kernel's place in names(), and the number of threads
+Blocks = tuple[Array, int, bool]  # quantised rows, the bytes of a block, and whether the factor is their transpose
 
 def names() -> list[str]: ...
 def matmul(
     on: _On,
     out: Array,
     a: Array,
-    b: Array,
+    b: Array | Blocks,
     centre: Array | None,
     dither: bool,
     second_a: Array | None,
@@ -59,4 +60,5 @@ def cross_entropy(
     on: _On, losses: Array, logits: Array, targets: Ints, gradient: Array | None, scale: float, /
 ) -> None: ...
 def column_sums(on: _On, sums: Array, x: Array, /) -> None: ...
+def inner_product(on: _On, a: Array, b: Array, /) -> float: ...
 def spin(on: _On, rounds: int, /) -> float: ...

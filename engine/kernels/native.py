@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels import _native, bfloat16
 from tiletune.engine.kernels.arena import Arena
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
-from tiletune.engine.kernels.quantized import Quantized, row_pieces
+from tiletune.engine.kernels.quantized import BLOCK_BYTES, Quantized
 from tiletune.engine.kernels.reference import Activation, Ops
 
 
@@ -54,37 +53,41 @@ class NativeOps(Ops):
         add: Floats | None = None,
         decoding: bool = False,
     ) -> None:
+        right: Array | _native.Blocks
         if isinstance(b.values, Quantized):
-            widened = self.empty(b.values.shape, for_matmul=True)
-            for rows in row_pieces(widened.shape):
-                widened[rows] = b.values[rows]
-            b = b._replace(values=widened)
-        if (b.centre is not None or b.dither) and 1 in b.values.shape:  # strides cannot tell its rows apart
+            right = b.values.blocks, BLOCK_BYTES[b.values.kind], b.transposed
+        elif (b.centre is not None or b.dither) and 1 in b.values.shape:  # strides cannot tell its rows apart
             b = Factor(bfloat16.rounded(b))
+            right = b.view
+        else:
+            right = b.view
         second_a, second_b = plus or (None, None)
-        self._call(_native.matmul, out, a, b.view, b.centre, b.dither, second_a, second_b, bias, add, False, decoding)
+        _native.matmul(self._on, out, a, right, b.centre, b.dither, second_a, second_b, bias, add, False, decoding)
 
     def upper_gram(self, x: Array) -> Floats:
         out = self.empty((len(x), len(x)))
-        self._call(_native.matmul, out, x, x.T, None, False, None, None, None, None, True, False)
+        _native.matmul(self._on, out, x, x.T, None, False, None, None, None, None, True, False)
         return out
 
     def adamw(self, step: AdamWStep, gradient: Floats) -> None:
-        self._call(_native.adamw, step, gradient)
+        _native.adamw(self._on, step, gradient)
 
     def matmul_adamw(self, step: AdamWStep, a: Array, b: Array) -> None:
-        self._call(_native.matmul_adamw, step, a, b)
+        _native.matmul_adamw(self._on, step, a, b)
 
     def column_sums(self, x: Array) -> Floats:
         sums = np.empty(x.shape[1], np.float32)
-        self._call(_native.column_sums, sums, x)
+        _native.column_sums(self._on, sums, x)
         return sums
+
+    def inner_product(self, a: Floats, b: Floats) -> float:
+        return _native.inner_product(self._on, a, b)
 
     def norm(
         self, x: Floats, weight: Floats, bias: Floats | None, epsilon: float, centred: bool, *, for_matmul: bool = True
     ) -> Array:
         out = self.empty(x.shape, for_matmul=for_matmul)
-        self._call(_native.norm, out, x, weight, bias, epsilon, centred)
+        _native.norm(self._on, out, x, weight, bias, epsilon, centred)
         return out
 
     def norm_backward(
@@ -92,40 +95,40 @@ class NativeOps(Ops):
     ) -> tuple[Floats, Floats, Floats]:
         dx, width = self.empty(x.shape), x.shape[1]
         partial = self.empty((math.ceil(len(x) / _native.NORM_CHUNK_ROWS), 2 * width))
-        self._call(_native.norm, dx, x, weight, None, epsilon, centred, dy, add, partial)
+        _native.norm(self._on, dx, x, weight, None, epsilon, centred, dy, add, partial)
         sums = self.column_sums(partial)
         return dx, sums[:width], sums[width:]
 
     def gelu(self, x: Floats) -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, out, x, None, False)
+        _native.activation(self._on, out, x, None, False)
         return out
 
     def gelu_backward(self, dy: Floats, x: Floats) -> Array:
         dx = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, dx, x, None, False, dy)
+        _native.activation(self._on, dx, x, None, False, dy)
         return dx
 
     def glu(self, x: Floats, up: Floats, activation: Activation) -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, out, x, up, activation == "silu")
+        _native.activation(self._on, out, x, up, activation == "silu")
         return out
 
     def glu_backward(self, dy: Floats, x: Floats, up: Floats, activation: Activation) -> tuple[Array, Array]:
         dx, dup = self.empty(x.shape, for_matmul=True), self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, dx, x, up, activation == "silu", dy, dup)
+        _native.activation(self._on, dx, x, up, activation == "silu", dy, dup)
         return dx, dup
 
     def rope(self, x: Array, cosine: Floats, sine: Floats) -> Floats:
         out = self.empty(x.shape)
-        self._call(_native.rope, out, x, cosine, sine)
+        _native.rope(self._on, out, x, cosine, sine)
         return out
 
     def attention(
         self, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int, window: int | None = None
     ) -> Array:
         out = self.empty(q.shape, for_matmul=True)
-        self._call(_native.attention, out, q, k, v, sequences, head_size, window or 0)
+        _native.attention(self._on, out, q, k, v, sequences, head_size, window or 0)
         return out
 
     def attention_backward(
@@ -138,30 +141,13 @@ class NativeOps(Ops):
         head_size: int,
         window: int | None = None,
     ) -> Array:
-        (M, width), group = q.shape, q.shape[1] // k.shape[1]
-        shares_keys = sequences.key_rows is not None
-        out = self.empty((M, width + 2 * k.shape[1]), for_matmul=group == 1 and not shares_keys)
-        dkv = out[:, width:] if group == 1 else self.empty((M, 2 * width))
-        if shares_keys:  # each sequence adds its part
-            dkv.fill(0)
-        dq, dk, dv = out[:, :width], dkv[:, :width], dkv[:, width:]
-        self._call(_native.attention, dq, q, k, v, sequences, head_size, window or 0, dy, dk, dv)
-        if group > 1:  # the kernel gave each query head its own gradients of k and v
-            np.einsum(
-                "mhgd->mhd",
-                dkv.reshape(M, -1, group, head_size),
-                out=out[:, width:].reshape(M, -1, head_size),
-            )
+        width, key_width = q.shape[1], k.shape[1]
+        out = self.empty((len(q), width + 2 * key_width), for_matmul=width == key_width and sequences.key_rows is None)
+        dq, dk, dv = out[:, :width], out[:, width:-key_width], out[:, -key_width:]
+        _native.attention(self._on, dq, q, k, v, sequences, head_size, window or 0, dy, dk, dv)
         return out
 
     def cross_entropy(self, logits: Floats, targets: Ints, gradient: Array | None, scale: float) -> Floats:
         losses = np.empty(len(logits), np.float32)
-        self._call(_native.cross_entropy, losses, logits, targets, gradient, scale)
+        _native.cross_entropy(self._on, losses, logits, targets, gradient, scale)
         return losses
-
-    def _call(self, kernel: Callable[..., None], *arguments: object) -> None:
-        """Calls a C function. Python's buffers have no type for bfloat16, so such arrays go as uint16."""
-        passed = [
-            x.view(np.uint16) if isinstance(x, np.ndarray) and x.dtype == bfloat16.BFLOAT16 else x for x in arguments
-        ]
-        kernel(self._on, *passed)

@@ -70,6 +70,10 @@ class Ops:
         sums: Floats = x.sum(axis=0)
         return sums
 
+    def inner_product(self, a: Floats, b: Floats) -> float:
+        """Returns the sum of a · b over all elements. It goes by rows, since one long float32 sum loses digits."""
+        return float(np.einsum("...i,...i->...", a, b).sum(dtype=np.float64))
+
     def norm(
         self, x: Floats, weight: Floats, bias: Floats | None, epsilon: float, centred: bool, *, for_matmul: bool = True
     ) -> Array:

@@ -1,37 +1,63 @@
-/* Converters for PyArg_ParseTuple's "O&", from numpy arrays. uint16 stands for bfloat16, and None for an
- * argument that is left out. The call's own tuple keeps each array alive. */
+/* Converters for PyArg_ParseTuple's "O&", from numpy arrays. None stands for an argument that is left out. The call's
+ * own tuple keeps each array alive. */
 
 static int refuse(const char *reason) {
     PyErr_SetString(PyExc_ValueError, reason);
     return 0;
 }
 
-/* A vector is one row. With `transposed`, the array may be a transposed view. */
+/* What `__array_struct__` points to, in numpy's array interface. Python's own buffers have no type for bfloat16. */
+typedef struct {
+    int two, dimensions;
+    char kind;
+    int item_bytes, flags;
+    const Py_intptr_t *shape, *strides;
+    char *data;
+} ArrayInterface;
+enum { NATIVE_ORDER = 0x200, WRITABLE = 0x400 };
+
+/* A vector is one row. */
+typedef struct {
+    char *data, kind;
+    Index item_bytes, rows, columns, row_bytes, column_bytes;
+} Array;
+
+static PyObject *array_struct_name;
+
+static int read_array(PyObject *object, Array *to, int flags) {
+    PyObject *capsule = PyObject_GetAttr(object, array_struct_name);
+    const ArrayInterface *a = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+    int read = a != NULL;
+    flags |= NATIVE_ORDER;
+    if (read && (a->flags & flags) != flags) read = refuse("expected native byte order, and a result to be writable");
+    if (read && (a->dimensions < 1 || a->dimensions > 2 || !a->shape[0] || !a->shape[a->dimensions - 1]))
+        read = refuse("expected a vector or a matrix that is not empty");
+    if (read && a->dimensions == 1) *to = (Array){a->data, a->kind, a->item_bytes, 1, a->shape[0], 0, a->strides[0]};
+    if (read && a->dimensions == 2)
+        *to = (Array){a->data, a->kind, a->item_bytes, a->shape[0], a->shape[1], a->strides[0], a->strides[1]};
+    Py_XDECREF(capsule);
+    return read;
+}
+
+static bool has_type(const Array *a, char kind, Index bytes) { return a->kind == kind && a->item_bytes == bytes; }
+static bool has_contiguous_rows(const Array *a) { return a->column_bytes == a->item_bytes || a->columns == 1; }
+
+/* With `transposed`, the array may be a transposed view. */
 static int read_matrix(PyObject *object, Matrix *to, int flags, bool *transposed) {
     *to = (Matrix){0};
     if (object == Py_None) return 1;
-    Py_buffer view;
-    if (PyObject_GetBuffer(object, &view, PyBUF_RECORDS_RO | flags) != 0) return 0;
-    bool bfloat16 = strcmp(view.format, "H") == 0;
-    const char *fault = NULL;
-    if (!bfloat16 && strcmp(view.format, "f") != 0) {
-        fault = "expected float32, or bfloat16 as uint16";
-    } else if (view.ndim < 1 || view.ndim > 2 || view.len == 0) {
-        fault = "expected a vector or a matrix that is not empty";
-    } else {
-        int along = view.ndim - 1;
-        if (transposed && (*transposed = along == 1 && view.strides[1] != view.itemsize && view.shape[1] > 1))
-            along = 0;
-        *to = (Matrix){view.buf, view.ndim == 2 ? view.shape[1 - along] : 1, view.shape[along],
-                       view.ndim == 2 ? view.strides[1 - along] : 0, bfloat16};
-        if (view.strides[along] != view.itemsize && to->columns > 1) fault = "expected contiguous rows";
-    }
-    PyBuffer_Release(&view);
-    return fault ? refuse(fault) : 1;
+    Array a;
+    if (!read_array(object, &a, flags)) return 0;
+    bool bfloat16 = has_type(&a, 'V', 2);
+    if (!bfloat16 && !has_type(&a, 'f', 4)) return refuse("expected float32 or bfloat16");
+    if (transposed && (*transposed = !has_contiguous_rows(&a)))
+        a = (Array){a.data, a.kind, a.item_bytes, a.columns, a.rows, a.column_bytes, a.row_bytes};
+    *to = (Matrix){a.data, a.rows, a.columns, a.row_bytes, bfloat16};
+    return has_contiguous_rows(&a) ? 1 : refuse("expected contiguous rows");
 }
 
 static int input(PyObject *object, void *to) { return read_matrix(object, to, 0, NULL); }
-static int output(PyObject *object, void *to) { return read_matrix(object, to, PyBUF_WRITABLE, NULL); }
+static int output(PyObject *object, void *to) { return read_matrix(object, to, WRITABLE, NULL); }
 
 static int left_factor(PyObject *object, void *to) {
     bool transposed = false;
@@ -40,7 +66,24 @@ static int left_factor(PyObject *object, void *to) {
     return read;
 }
 
+/* A quantised factor comes as (its rows of bytes, the bytes of a block, whether it is transposed). */
+static int quantized_factor(PyObject *object, Operand *to) {
+    PyObject *blocks;
+    Index bytes;
+    int transposed;
+    Array a;
+    if (!PyArg_ParseTuple(object, "Onp", &blocks, &bytes, &transposed) || !read_array(blocks, &a, 0)) return 0;
+    if ((bytes != Q8_0_BYTES && bytes != Q4_0_BYTES) || !has_type(&a, 'u', 1) || !has_contiguous_rows(&a) ||
+        a.columns % bytes)
+        return refuse("expected rows of whole blocks");
+    to->stored = (Matrix){a.data, a.rows, a.columns / bytes * QUANTIZED_BLOCK, a.row_bytes, false};
+    to->k_along_rows = transposed;
+    to->block_bytes = bytes;
+    return 1;
+}
+
 static int right_factor(PyObject *object, void *to) {
+    if (PyTuple_Check(object)) return quantized_factor(object, to);
     return read_matrix(object, &((Operand *)to)->stored, 0, &((Operand *)to)->k_along_rows);
 }
 
@@ -50,12 +93,10 @@ typedef struct {
 } Integers;
 
 static int integers(PyObject *object, void *to) {
-    Py_buffer view;
-    if (PyObject_GetBuffer(object, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) return 0;
-    bool fits = strcmp(view.format, "i") == 0;
-    *(Integers *)to = (Integers){view.buf, view.len / 4};
-    PyBuffer_Release(&view);
-    return fits ? 1 : refuse("expected int32");
+    Array a;
+    if (!read_array(object, &a, 0)) return 0;
+    *(Integers *)to = (Integers){(const int32_t *)a.data, a.columns};
+    return has_type(&a, 'i', 4) && a.rows == 1 && has_contiguous_rows(&a) ? 1 : refuse("expected a vector of int32");
 }
 
 static int optional_integers(PyObject *object, void *to) {

@@ -122,7 +122,8 @@ static void softmax_backward(float *gradient, const float *weights, Index keys) 
 }
 
 typedef struct {
-    const Attention *attention;
+    Attention attention; /* whose `dk` and `dv` have a part for each query head */
+    Matrix dk, dv;
     float *memory;
     Index floats_per_thread, sequences_per_task;
 } AttentionJob;
@@ -203,20 +204,53 @@ static void attend_with_one(const Attention *a, Index s, Index head_number, floa
 
 static void attention_task(const void *argument, Index task, int thread) {
     const AttentionJob *job = argument;
-    const Attention *a = job->attention;
+    const Attention *a = &job->attention;
     Index heads = a->q.columns / a->head_size, first = task / heads * job->sequences_per_task;
+    for (Index r = 0; a->dy.data && a->key_rows && r < a->k.rows; r++) { /* each sequence adds its part */
+        memset(address(&a->dk, r, task * a->head_size), 0, a->head_size * sizeof(float));
+        memset(address(&a->dv, r, task * a->head_size), 0, a->head_size * sizeof(float));
+    }
     for (Index s = first; s < first + job->sequences_per_task; s++) {
         (a->decoding ? attend_with_one : attend)(a, s, task % heads, job->memory + thread * job->floats_per_thread);
     }
 }
 
+/* Sums a row of the gradients of k or v over the query heads that share each key head. */
+static void sum_groups(const Matrix *to, const Matrix *by_query_head, Index r, Index D) {
+    Index group = by_query_head->columns / to->columns;
+    for (Index column = 0; column < to->columns; column += D) {
+        Matrix head = head_of(to, column, D);
+        for (Index c = 0; c < D; c += LANES) {
+            Floats sum = {0};
+            for (Index g = 0; g < group; g++) sum += load(by_query_head, r, column * group + g * D + c);
+            store(&head, r, c, sum);
+        }
+    }
+}
+
+static void sum_groups_task(const void *argument, Index r, int thread) {
+    (void)thread;
+    const AttentionJob *job = argument;
+    sum_groups(&job->dk, &job->attention.dk, r, job->attention.head_size);
+    sum_groups(&job->dv, &job->attention.dv, r, job->attention.head_size);
+}
+
 static bool attention(const Attention *a) {
-    Index longest = 0, heads = a->q.columns / a->head_size;
+    Index longest = 0, width = a->q.columns, heads = width / a->head_size;
     for (Index s = 0; s < a->sequences; s++) longest = larger(longest, keys_of(a, s).count);
     Index floats = attention_floats(round_up(longest, TILE_ROWS), round_up(a->head_size, QUERY_BLOCK));
-    /* Sequences that add to the same keys' gradients take turns, in one task. */
-    Index sequences_per_task = a->dy.data && a->key_rows ? a->sequences : 1;
-    AttentionJob job = {a, workspace(thread_count() * floats * sizeof(float)), floats, sequences_per_task};
-    if (job.memory) run_tasks(attention_task, &job, a->sequences / sequences_per_task * heads);
-    return job.memory != NULL;
+    /* Where query heads or sequences share keys, each query head first gets its own gradients of k and v. Sequences that
+     * add to the same ones take turns, in one task. */
+    Index own_floats = a->dy.data && (a->key_rows || width > a->k.columns) ? a->k.rows * width : 0;
+    AttentionJob job = {*a, a->dk, a->dv, workspace((thread_count() * floats + 2 * own_floats) * sizeof(float)), floats,
+                        a->dy.data && a->key_rows ? a->sequences : 1};
+    if (!job.memory) return false;
+    if (own_floats) {
+        float *own = job.memory + thread_count() * floats;
+        job.attention.dk = (Matrix){(char *)own, a->k.rows, width, width * sizeof(float), false};
+        job.attention.dv = (Matrix){(char *)(own + own_floats), a->k.rows, width, width * sizeof(float), false};
+    }
+    run_tasks(attention_task, &job, a->sequences / job.sequences_per_task * heads);
+    if (own_floats) run_tasks(sum_groups_task, &job, a->k.rows);
+    return true;
 }

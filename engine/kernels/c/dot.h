@@ -1,7 +1,7 @@
-/* A few rows times weights in bfloat16, as in decoding. Memory is the limit, and packing would only add to it.
+/* A few rows times a weight in bfloat16 or in blocks, as in decoding. Memory is the limit, and packing would add to it.
  *
- * Each result is a dot product with k across the lanes. It is summed in the same way however many rows there are, so
- * a sequence gets the same bits alone as in a batch. matmul.h includes this file, and finishes its blocks. */
+ * Each result is a dot product in float32, with k across the lanes. It is summed in the same way however many rows there
+ * are, so a sequence gets the same bits alone as in a batch. matmul.h includes this file, and finishes its blocks. */
 
 enum { DOT_ROWS = 4, DOT_TILE = 4, DOT_COLUMNS = 64, DOT_STRIPS = DOT_COLUMNS / LANES };
 
@@ -25,7 +25,8 @@ INLINE Floats in_register(Floats x) {
 }
 
 /* Leaves the products of some rows and some columns, from column `first` of the block, as sums across the lanes. */
-INLINE void dot_tile(int rows, int columns, const MatmulJob *job, Block at, Index first, Floats products[][LANES]) {
+INLINE void dot_tile(int rows, int columns, Index block_bytes, const MatmulJob *job, Block at, Index first,
+                     Floats products[][LANES]) {
     const Matrix *b = &job->product->terms[0].b.stored;
     Index vectors = b->columns / LANES;
     const Floats *a = (const Floats *)job->memory + at.row * vectors;
@@ -37,7 +38,7 @@ INLINE void dot_tile(int rows, int columns, const MatmulJob *job, Block at, Inde
     }
     /* The next tiles' weights are fetched in the order of their addresses, which memory serves best. */
     uintptr_t ahead = (uintptr_t)weights[0] + columns * b->row_bytes + 2048;
-    for (Index i = 0; i < vectors / 2; i++) {
+    for (Index i = 0; !block_bytes && i < vectors / 2; i++) {
         Words pairs[DOT_TILE];
         UNROLL for (int c = 0; c < columns; c++) {
             if (c * sizeof(Words) % LINE_BYTES == 0)
@@ -53,6 +54,17 @@ INLINE void dot_tile(int rows, int columns, const MatmulJob *job, Block at, Inde
             }
         }
     }
+    for (Index i = 0; block_bytes && i < b->columns / QUANTIZED_BLOCK; i++) {
+        UNROLL for (int c = 0; c < columns; c++) {
+            __builtin_prefetch((const void *)(ahead + (i * columns + c) * block_bytes));
+            UNROLL for (int k = 0; k < QUANTIZED_BLOCK; k += LANES) {
+                Floats right = (Floats)(nearest(read_quantized(weights[c] + i * block_bytes, block_bytes, k)) & 0xffff0000);
+                UNROLL for (int r = 0; r < rows; r++) {
+                    sums[r][c] += a[r * vectors + i * (QUANTIZED_BLOCK / LANES) + k / LANES] * right;
+                }
+            }
+        }
+    }
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int c = 0; c < columns; c++) products[r][first % LANES + c] = sums[r][c];
     }
@@ -60,9 +72,13 @@ INLINE void dot_tile(int rows, int columns, const MatmulJob *job, Block at, Inde
 
 INLINE void dot_rows(int rows, int tile_columns, const MatmulJob *job, Block at) {
     Floats sums[DOT_ROWS][DOT_STRIPS], products[DOT_ROWS][LANES];
+    Index block_bytes = job->product->terms[0].b.block_bytes;
     for (Index strip = 0; strip * LANES < at.columns; strip++) {
         for (Index lane = 0; lane < LANES; lane += tile_columns) {
-            dot_tile(rows, tile_columns, job, at, strip * LANES + lane, products);
+            Index first = strip * LANES + lane;
+            if (block_bytes == Q8_0_BYTES) dot_tile(rows, tile_columns, Q8_0_BYTES, job, at, first, products);
+            else if (block_bytes) dot_tile(rows, tile_columns, Q4_0_BYTES, job, at, first, products);
+            else dot_tile(rows, tile_columns, 0, job, at, first, products);
         }
         for (int r = 0; r < rows; r++) sums[r][strip] = sums_of(products[r]);
     }
@@ -80,18 +96,19 @@ static void dot_task(const void *argument, Index task, int thread) {
     if (at.row < at.rows) dot_rows(1, DOT_TILE, job, at);
 }
 
-/* Rounds a row of the left factor, and sorts each two vectors of it into the even k and then the odd. */
+/* Rounds a row of the left factor. For pairs of bfloat16, it sorts each two vectors into the even k and then the odd. */
 static void dot_row_task(const void *argument, Index row, int thread) {
     (void)thread;
     const MatmulJob *job = argument;
-    const Operand *a = &job->product->terms[0].a;
-    for (Index k = 0; k < inner_size(a); k += 2 * LANES) {
-        Words low = read_rounded(a, ANY, row, k) & 0xffff0000, high = read_rounded(a, ANY, row, k + LANES) & 0xffff0000;
-        UNROLL for (int round = 1; round < LANES; round *= 2) { /* one zip short of a full circle is an unzip */
+    const Term *t = job->product->terms;
+    for (Index k = 0; k < inner_size(&t->a); k += 2 * LANES) {
+        Words low = read_edge(&t->a, row, k) & 0xffff0000, high = read_edge(&t->a, row, k + LANES) & 0xffff0000;
+        /* One zip short of a full circle is an unzip. */
+        for (int round = 1; !t->b.block_bytes && round < LANES; round *= 2) {
             Words zipped = SHUFFLE(low, high, ZIP_LOW);
             high = SHUFFLE(low, high, ZIP_HIGH), low = zipped;
         }
-        Words *to = job->memory + (row * inner_size(a) + k) / LANES;
+        Words *to = job->memory + (row * inner_size(&t->a) + k) / LANES;
         to[0] = low, to[1] = high;
     }
 }
@@ -107,6 +124,6 @@ static bool dot(const Product *p) {
 
 static bool suits_dot(const Product *p) {
     const Operand *a = &p->terms[0].a, *b = &p->terms[0].b;
-    return p->decoding && p->term_count == 1 && a->k_along_rows && b->k_along_rows && b->stored.bfloat16 &&
-           inner_size(b) % (2 * LANES) == 0;
+    return p->decoding && p->term_count == 1 && a->k_along_rows && b->k_along_rows &&
+           (b->stored.bfloat16 || b->block_bytes) && inner_size(b) % (2 * LANES) == 0;
 }

@@ -147,3 +147,30 @@ static void column_sums_task(const void *argument, Index task, int thread) {
 static void column_sums(const Matrix *x, const Matrix *sums) {
     run_tasks(column_sums_task, (Matrix[]){*x, *sums}, divide_up(x->columns, SUM_VECTORS * LANES));
 }
+
+typedef struct {
+    Matrix a, b;
+    double *sums; /* one for each task */
+} InnerProduct;
+
+static void inner_product_task(const void *argument, Index task, int thread) {
+    (void)thread;
+    const InnerProduct job = *(const InnerProduct *)argument;
+    Index rows = rows_per_task(&job.a);
+    Floats sums[4] = {{0}};
+    for (Index r = task * rows; r < smaller((task + 1) * rows, job.a.rows); r++) {
+        for (Index c = 0; c < job.a.columns; c += 4 * LANES) {
+            UNROLL for (int i = 0; i < 4; i++) sums[i] += load(&job.a, r, c + i * LANES) * load(&job.b, r, c + i * LANES);
+        }
+    }
+    job.sums[task] = sum_of(sums[0] + sums[1] + sums[2] + sums[3]);
+}
+
+static bool inner_product(const Matrix *a, const Matrix *b, double *sum) {
+    Index tasks = divide_up(a->rows, rows_per_task(a));
+    InnerProduct job = {*a, *b, workspace(tasks * sizeof(double))};
+    if (!job.sums) return false;
+    run_tasks(inner_product_task, &job, tasks);
+    for (Index task = 0; task < tasks; task++) *sum += job.sums[task];
+    return true;
+}

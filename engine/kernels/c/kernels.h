@@ -18,6 +18,9 @@ typedef struct {
     bool bfloat16;
 } Matrix;
 
+/* GGUF's quantised formats cut each row into blocks of 32 values, of these sizes. */
+enum { QUANTIZED_BLOCK = 32, Q8_0_BYTES = 34, Q4_0_BYTES = 18 };
+
 /* A factor of a product, rounded to bfloat16 as it is read. Seen from the product it has an inner index k
  * and an outer one: m for the left factor, n for the right. */
 typedef struct {
@@ -25,6 +28,7 @@ typedef struct {
     bool k_along_rows; /* k counts the stored columns, so that a stored row holds one outer index */
     Matrix centre;     /* one row, subtracted from every stored row before rounding */
     bool dither;       /* round by a fixed offset for each element, not to the nearest */
+    Index block_bytes; /* if this is not 0, the rows are quantised, and `stored.columns` counts their values */
 } Operand;
 
 typedef struct {
@@ -71,8 +75,7 @@ typedef struct {
 /* Causal attention for sequences whose queries are the rows bounds[s] to bounds[s + 1]. Without `key_rows`, those are
  * a sequence's keys too. With them, its keys are the rows key_rows[key_bounds[s]] and on, of which several sequences
  * may share some, and its queries stand at its last positions. With `dy`, `out` gets the gradient of q, and `dk` and
- * `dv` those of k and v: once for each query head, for the caller to sum over a group. With `key_rows`, these two are
- * added to. */
+ * `dv` those of k and v. */
 typedef struct {
     Matrix q, k, v, out, dy, dk, dv;
     const int32_t *bounds, *key_rows, *key_bounds;
@@ -98,16 +101,24 @@ typedef struct {
     bool (*attention)(const Attention *);
     void (*cross_entropy)(const CrossEntropy *);
     void (*column_sums)(const Matrix *x, const Matrix *sums);
+    bool (*inner_product)(const Matrix *a, const Matrix *b, double *sum);
     double (*spin)(Index rounds); /* multiply-adds on registers alone, on every thread; returns their FLOPs */
 } Kernels;
 
-extern const Kernels avx512_bf16_kernels, avx2_kernels, portable_kernels;
+extern const Kernels avx512_bf16_kernels, avx512_vnni_kernels, avx_vnni_kernels, avx2_int16_kernels, avx2_kernels,
+    portable_kernels;
+
+#if defined(__x86_64__) && __has_include(<avxvnniintrin.h>) /* since gcc 11 and clang 12 */
+#define HAS_AVX_VNNI 1
+#else
+#define HAS_AVX_VNNI 0
+#endif
 
 static inline Index outer_size(const Operand *x) { return x->k_along_rows ? x->stored.rows : x->stored.columns; }
 static inline Index inner_size(const Operand *x) { return x->k_along_rows ? x->stored.columns : x->stored.rows; }
 static inline Index smaller(Index a, Index b) { return a < b ? a : b; }
 static inline Index larger(Index a, Index b) { return a > b ? a : b; }
-static inline Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
+static inline Index divide_up(Index a, Index b) { return (Index)((size_t)(a + b - 1) / (size_t)b); } /* a >= 0 */
 static inline Index round_up(Index a, Index b) { return divide_up(a, b) * b; }
 
 #endif

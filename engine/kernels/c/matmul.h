@@ -23,7 +23,7 @@
  *   for each block of the result, as one task on any thread               block_task
  *     for each term (a weight, and perhaps its adapter), and each block of k
  *       for each panel of TILE_COLUMNS columns: pack it                   multiply_block
- *         for each TILE_ROWS rows: add one register tile to the sums      tile, in tile.h
+ *         for each TILE_ROWS rows: add one register tile to the sums      tile, the micro-kernel (micro.h)
  *     add the bias and the residual and store, or update the weight       finish_block
  *
  * Each sum runs through k in order within one task, so its bits do not depend on the number of threads. */
@@ -59,10 +59,6 @@ INLINE Words *packed_at(const Packed *p, Index outer, Index k) {
            outer / LANES * strip_vectors(depth_at(p->source, k));
 }
 
-INLINE bool reads_in_place(const Operand *a) {
-    return WORD_DEPTH == 2 && a->k_along_rows && a->stored.bfloat16 && a->stored.row_bytes;
-}
-
 static void pack_task(const void *argument, Index task, int thread) {
     (void)thread;
     const Packed *p = ((const MatmulJob *)argument)->packed + 3;
@@ -83,11 +79,6 @@ INLINE Block block_of(const MatmulJob *job, Index task) {
                    smaller(job->block_columns, job->product->n - column)};
 }
 
-INLINE void prefetch_operand(Prefetch *ahead, const Operand *x, Index outer, Index count, Index k) {
-    if (x->k_along_rows) prefetch_add(ahead, &x->stored, outer, count, k, depth_at(x, k));
-    else prefetch_add(ahead, &x->stored, k, depth_at(x, k), outer, count);
-}
-
 /* What to fetch while the first term's block at k is multiplied. */
 INLINE void plan_prefetch(Prefetch *ahead, const MatmulJob *job, Index task, Index k) {
     const Product *p = job->product;
@@ -96,8 +87,9 @@ INLINE void plan_prefetch(Prefetch *ahead, const MatmulJob *job, Index task, Ind
     bool last = k + BLOCK_DEPTH >= inner_size(b);
     Block next = last ? block_of(job, smaller(task + 1, job->tasks - 1)) : at;
     Index next_k = last ? 0 : k + BLOCK_DEPTH;
-    if (p->update && !job->packed[0].source) prefetch_operand(ahead, &p->terms[0].a, next.row, next.rows, next_k);
-    if (!job->packed[1].source) prefetch_operand(ahead, b, next.column, next.columns, next_k);
+    Index depth = depth_at(b, next_k);
+    if (p->update && !job->packed[0].source) prefetch_operand(ahead, &p->terms[0].a, next.row, next.rows, next_k, depth);
+    if (!job->packed[1].source) prefetch_operand(ahead, b, next.column, next.columns, next_k, depth);
     if (p->update) {
         Index blocks = divide_up(inner_size(b), BLOCK_DEPTH), turn = k / BLOCK_DEPTH;
         Index first = at.rows * turn / blocks, rows = at.rows * (turn + 1) / blocks - first;
@@ -147,18 +139,14 @@ static void multiply_block(const MatmulJob *job, int term, Index task, Index k, 
     Floats *sums = (Floats *)own_a + left_vectors(job->block_rows);
 
     /* Rows that are read in place. The rest, at an edge, are packed. */
-    Index in_place =
-        !packed_a->source && reads_in_place(a) && depth % WORD_DEPTH == 0 ? at.rows - at.rows % TILE_ROWS : 0;
+    Index in_place = !packed_a->source && reads_in_place(a, depth) ? at.rows - at.rows % TILE_ROWS : 0;
     const Words *left = packed_a->source ? packed_at(packed_a, at.row, k) : own_a;
     if (!packed_a->source && in_place < at.rows) pack(own_a, a, at.row + in_place, at.rows - in_place, k, depth);
 
-    Tile t = {.c_stride = strips | 1,
-              .accumulate = term > 0 || k > 0,
-              .b_stride = apart,
-              .words = divide_up(depth, WORD_DEPTH)};
+    Tile t = {.c_stride = strips | 1, .accumulate = term > 0 || k > 0, .depth = depth};
     Prefetch ahead = {0};
     if (term == 0) plan_prefetch(&ahead, job, task, k);
-    prefetch_start(&ahead, divide_up(strips, TILE_STRIPS) * divide_up(at.rows, TILE_ROWS) * t.words);
+    prefetch_start(&ahead, divide_up(strips, TILE_STRIPS) * divide_up(at.rows, TILE_ROWS) * prefetches_of(depth));
     for (Index s = 0; s < strips; s += TILE_STRIPS) {
         Index column = at.column + s * LANES;
         Index rows = p->upper_only ? smaller(at.rows, column + TILE_COLUMNS - at.row) : at.rows;
@@ -171,10 +159,11 @@ static void multiply_block(const MatmulJob *job, int term, Index task, Index k, 
             if (r < in_place) {
                 bool turns = r + TILE_ROWS >= rows,
                      moves_on = turns && t.strips <= TILE_STRIPS && k + depth < inner_size(a);
-                t.a = address(&a->stored, at.row + r, k);
-                t.a_next = address(&a->stored, at.row + (turns ? 0 : r + TILE_ROWS), moves_on ? k + depth : k);
+                t.a_rows = address(&a->stored, at.row + r, k);
+                t.a_next_rows = address(&a->stored, at.row + (turns ? 0 : r + TILE_ROWS), moves_on ? k + depth : k);
             } else {
-                t.a = (const char *)(left + (r - in_place) / LANES * apart) + 4 * ((r - in_place) % LANES);
+                t.a_strip = left + (r - in_place) / LANES * apart;
+                t.a_lane = (r - in_place) % LANES;
             }
             tile(&t, &ahead);
         }
@@ -230,7 +219,7 @@ static bool matmul(const Product *p) {
     for (int i = 0; i < 2 * p->term_count; i++) {
         const Operand *x = i % 2 ? &p->terms[i / 2].b : &p->terms[i / 2].a;
         Index uses = i % 2 ? job.row_blocks : job.tasks / job.row_blocks;
-        bool beforehand = i % 2 ? p->update && uses > 1 : uses > (p->update || reads_in_place(x) ? FEW_USES : 1);
+        bool beforehand = i % 2 ? p->update && uses > 1 : uses > (p->update || reads_in_place(x, BLOCK_DEPTH) ? FEW_USES : 1);
         if (!beforehand) continue;
         Index blocks = divide_up(inner_size(x), BLOCK_DEPTH);
         job.packed[i] = (Packed){x, NULL, divide_up(outer_size(x), LANES), pack_tasks};

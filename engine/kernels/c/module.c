@@ -7,8 +7,9 @@
 #include "pool.h"
 
 #include "arguments.h"
+#include "cpu.h"
 
-static const Kernels *runnable[3]; /* on this CPU, fastest first */
+static const Kernels *runnable[MAX_KERNELS];
 static int runnable_count;
 static pthread_mutex_t one_call = PTHREAD_MUTEX_INITIALIZER;
 
@@ -69,7 +70,7 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     b->dither = dither, p.upper_only = upper_only, p.decoding = decoding;
     if (!terms_agree(&p) || !is(&p.out, p.m, p.n) || !absent_or(&p.bias, 1, p.n) || !absent_or(&p.add, p.m, p.n) ||
         (b->centre.data && !is_float(&b->centre, 1, b->stored.columns)) ||
-        (b->stored.bfloat16 && (b->centre.data || b->dither)))
+        ((b->stored.bfloat16 || b->block_bytes) && (b->centre.data || b->dither)))
         return mismatch();
     return leave(&call, enter(&call)->matmul(&p));
 }
@@ -172,7 +173,7 @@ static PyObject *attention(PyObject *Py_UNUSED(module), PyObject *args) {
     a.sequences = bounds.count - 1, a.decoding = decoding;
     if (!like(&a.out, &a.q) || !like(&a.v, &a.k) || a.head_size < 1 || a.window < 0 || a.k.columns % a.head_size ||
         a.q.columns % a.k.columns || !sequences_agree(&a, key_rows, key_bounds) ||
-        (a.dy.data && !(like(&a.dy, &a.q) && is(&a.dk, a.k.rows, a.q.columns) && like(&a.dv, &a.dk))) ||
+        (a.dy.data && !(like(&a.dy, &a.q) && like(&a.dk, &a.k) && like(&a.dv, &a.k))) ||
         (a.decoding && (a.dy.data || a.sequences != a.q.rows)))
         return mismatch();
     return leave(&call, enter(&call)->attention(&a));
@@ -205,6 +206,17 @@ static PyObject *column_sums(PyObject *Py_UNUSED(module), PyObject *args) {
     return leave(&call, true);
 }
 
+static PyObject *inner_product(PyObject *Py_UNUSED(module), PyObject *args) {
+    Call call;
+    Matrix a, b;
+    double sum = 0;
+    if (!PyArg_ParseTuple(args, "O&O&O&", call_on, &call, input, &a, input, &b)) return NULL;
+    if (!like(&a, &b) || !b.data) return mismatch();
+    PyObject *none = leave(&call, enter(&call)->inner_product(&a, &b, &sum));
+    Py_XDECREF(none);
+    return none ? PyFloat_FromDouble(sum) : NULL;
+}
+
 static PyObject *spin(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     Index rounds;
@@ -223,21 +235,14 @@ static PyObject *names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     METHOD(matmul),    METHOD(matmul_adamw),  METHOD(adamw),       METHOD(norm), METHOD(activation), METHOD(rope),
-    METHOD(attention), METHOD(cross_entropy), METHOD(column_sums), METHOD(spin), METHOD(names),      {0},
+    METHOD(attention), METHOD(cross_entropy), METHOD(column_sums), METHOD(inner_product), METHOD(spin), METHOD(names),      {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__native(void) {
-    runnable_count = 0;
-#if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-        runnable[runnable_count++] = &avx512_bf16_kernels;
-    }
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) runnable[runnable_count++] = &avx2_kernels;
-#endif
-    runnable[runnable_count++] = &portable_kernels;
+    runnable_count = find_kernels(runnable);
+    if (!(array_struct_name = PyUnicode_InternFromString("__array_struct__"))) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddIntMacro(module, NORM_CHUNK_ROWS) != 0) Py_CLEAR(module);
     return module;

@@ -12,12 +12,23 @@ typedef struct {
     int count, current;
 } Prefetch;
 
-INLINE void prefetch_add(Prefetch *p, const Matrix *x, Index row, Index rows, Index column, Index columns) {
-    if (!x->data) return;
-    p->regions[p->count].next_row = (uintptr_t)address(x, row, column);
+INLINE void prefetch_bytes(Prefetch *p, const char *start, Index rows, Index bytes, Index row_bytes) {
+    p->regions[p->count].next_row = (uintptr_t)start;
     p->regions[p->count].rows = rows;
-    p->regions[p->count].bytes = columns * element_bytes(x);
-    p->regions[p->count++].row_bytes = x->row_bytes;
+    p->regions[p->count].bytes = bytes;
+    p->regions[p->count++].row_bytes = row_bytes;
+}
+
+INLINE void prefetch_add(Prefetch *p, const Matrix *x, Index row, Index rows, Index column, Index columns) {
+    if (x->data) prefetch_bytes(p, address(x, row, column), rows, columns * element_bytes(x), x->row_bytes);
+}
+
+/* Adds `count` outer indices from `outer`, and `depth` values from `k`. */
+INLINE void prefetch_operand(Prefetch *p, const Operand *x, Index outer, Index count, Index k, Index depth) {
+    Index row = x->k_along_rows ? outer : k, rows = x->k_along_rows ? count : depth;
+    Index column = x->k_along_rows ? k : outer, columns = x->k_along_rows ? depth : count;
+    const char *start = operand_address(x, row, column);
+    prefetch_bytes(p, start, rows, operand_address(x, row, column + columns) - start, x->stored.row_bytes);
 }
 
 /* Sets the pace, so that the regions are done at about the last of `steps`. */

@@ -1,15 +1,13 @@
-/* Every kernel, compiled for the instruction set of the file that includes this. */
-#include "vector.h"
-
+/* Every kernel, compiled for the instruction set and the micro-kernel of the file that includes this. */
 #include "adamw.h"
 #include "attention.h"
 #include "elementwise.h"
-#include "pack.h"
-#include "prefetch.h"
-#include "tile.h"
-
 #include "matmul.h"
 
 const Kernels TABLE = {
-    NAME, matmul, adamw, norm, activation, rope, attention, cross_entropy, column_sums, spin,
+    NAME, matmul, adamw, norm, activation, rope, attention, cross_entropy, column_sums, inner_product, spin,
 };
+
+#ifdef END_TARGET
+END_TARGET
+#endif

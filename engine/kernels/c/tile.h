@@ -1,35 +1,47 @@
-/* The register tile: TILE_ROWS × (TILE_STRIPS · LANES) sums, which stay in registers for a block of k. */
+/* The inner loop of the micro-kernels that broadcast a word of the left factor across a vector of the right one.
+ *
+ * TILE_ROWS × TILE_STRIPS vectors of `Sums` stay in registers for a block of k. The loop is unrolled TILE_WORDS times,
+ * and each turn of it prefetches once. The instruction set supplies multiply_add(sums, words, words). */
 
-enum { TILE_STRIPS = 3, TILE_COLUMNS = TILE_STRIPS * LANES, HALF_ROWS = TILE_ROWS / 2 };
+enum { HALF_ROWS = TILE_ROWS / 2 };
 
-typedef struct {
-    Floats *c; /* a row is `c_stride` vectors after the one above */
-    Index c_stride;
-    bool accumulate;
-    /* With `a_row_bytes` 0, the first of TILE_ROWS lanes of a packed strip. Else a matrix's own rows, whose
-     * pairs of bfloat16 are words as they stand; `a_next` is then where the next tile's rows begin. */
-    const char *a, *a_next;
-    Index a_row_bytes;
-    const Words *b; /* the first of `strips` packed strips, `b_stride` vectors apart */
-    Index b_stride, strips, words;
-} Tile;
+/* The turns that a tile takes, over which its prefetches are spread. */
+INLINE Index prefetches_of(Index depth) { return words_of(depth) / TILE_WORDS; }
 
-INLINE void tile_of(int strips, bool a_packed, const Tile *t, Prefetch *ahead) {
-    Floats sums[TILE_ROWS][TILE_STRIPS];
+/* Adds the products of one word of each row. The rows' words are `apart` bytes from each other. */
+INLINE void multiply_word(int strips, Sums sums[][TILE_STRIPS], const char *upper, const char *lower, Index apart,
+                          const Words *b, Index b_bytes) {
+    Words right[TILE_STRIPS];
+    UNROLL for (int j = 0; j < strips; j++) right[j] = *(const Words *)((const char *)b + j * b_bytes);
     UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-        UNROLL for (int j = 0; j < strips; j++) sums[i][j] = t->accumulate ? t->c[i * t->c_stride + j] : splat(0);
+        const char *row = i < HALF_ROWS ? upper + i * apart : lower + (i - HALF_ROWS) * apart;
+#ifdef HAS_MULTIPLY_ROW
+        if (strips == TILE_STRIPS) {
+            multiply_row(sums[i], (const uint32_t *)row, b, right[1], right[2]);
+            continue;
+        }
+#endif
+        uint32_t left;
+        memcpy(&left, row, sizeof left);
+        UNROLL for (int j = 0; j < strips; j++) sums[i][j] = multiply_add(sums[i][j], left + (Words){0}, right[j]);
     }
+}
+
+INLINE void multiply_tile(int strips, bool a_packed, Sums sums[][TILE_STRIPS], const Tile *t, Prefetch *ahead) {
     uintptr_t at = ahead->at, row_end = ahead->row_end, step = ahead->step;
-    Index a_row = a_packed ? 4 : t->a_row_bytes, a_step = a_packed ? sizeof(Words) : 4, b_stride = t->b_stride;
-    const char *upper = t->a, *lower = upper + HALF_ROWS * a_row;
-    for (const Words *b = t->b, *last = b + t->words; b < last;) {
+    Index a_row = a_packed ? 4 : t->a_row_bytes, a_word = a_packed ? sizeof(Words) : 4;
+    Index b_bytes = strip_vectors(t->depth) * sizeof(Words);
+    const char *upper = a_packed ? (const char *)t->a_strip + 4 * t->a_lane : t->a_rows;
+    const char *lower = upper + HALF_ROWS * a_row;
+    for (const Words *b = t->b, *last = b + words_of(t->depth); b < last;) {
         /* Rows in place go a cache line at a time, and each line fetches the same one of the next tile. */
         UNROLL for (int i = 0; !a_packed && i < TILE_ROWS; i++) {
-            __builtin_prefetch((const void *)((uintptr_t)t->a_next + i * a_row + (upper - t->a)));
+            __builtin_prefetch((const void *)((uintptr_t)t->a_next_rows + i * a_row + (upper - t->a_rows)));
         }
         const Words *end = a_packed ? last : b + smaller(LINE_BYTES / 4, last - b);
-        for (; b < end; b++, upper += a_step, lower += a_step) {
-            /* Keeps two pointers. Left alone, gcc makes one for each row, and runs out of registers. */
+        for (; b < end; b += TILE_WORDS, upper += TILE_WORDS * a_word, lower += TILE_WORDS * a_word) {
+            /* Left alone, gcc keeps a pointer for each row and each word, and runs out of registers. */
+            if (TILE_WORDS > 1) __asm__("" : "+r"(b), "+r"(b_bytes));
             if (!a_packed) __asm__("" : "+r"(upper), "+r"(lower));
             if (__builtin_expect(at >= row_end, 0)) {
                 prefetch_next_row(ahead);
@@ -37,47 +49,27 @@ INLINE void tile_of(int strips, bool a_packed, const Tile *t, Prefetch *ahead) {
             }
             __builtin_prefetch((const void *)at, 0, 2);
             at += step;
-            Words right[TILE_STRIPS];
-            UNROLL for (int j = 0; j < strips; j++) right[j] = b[j * b_stride];
-            UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-                uint32_t word;
-                memcpy(&word, a_packed || i < HALF_ROWS ? upper + i * a_row : lower + (i - HALF_ROWS) * a_row, 4);
-                Words left = word + (Words){0};
-                UNROLL for (int j = 0; j < strips; j++) sums[i][j] = multiply_add(sums[i][j], left, right[j]);
+            UNROLL for (int word = 0; word < TILE_WORDS; word++) {
+                const char *first = upper + word * a_word, *middle = a_packed ? first + HALF_ROWS * 4 : lower + word * 4;
+                multiply_word(strips, sums, first, middle, a_row, b + word, b_bytes);
             }
         }
     }
     ahead->at = at;
-    Floats *c = t->c;
-    Index c_stride = t->c_stride;
-    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-        UNROLL for (int j = 0; j < strips; j++) c[i * c_stride + j] = sums[i][j];
-    }
-}
-
-INLINE void tile_reading(bool a_packed, const Tile *t, Prefetch *ahead) {
-    if (t->strips == 1) tile_of(1, a_packed, t, ahead);
-    else if (t->strips == 2) tile_of(2, a_packed, t, ahead);
-    else tile_of(TILE_STRIPS, a_packed, t, ahead);
-}
-
-static __attribute__((noinline)) void tile(const Tile *t, Prefetch *ahead) {
-    if (WORD_DEPTH == 1 || !t->a_row_bytes) tile_reading(true, t, ahead);
-    else tile_reading(false, t, ahead);
 }
 
 static void spin_task(const void *argument, Index task, int thread) {
     (void)task, (void)thread;
-    volatile float unknown = 1;
-    Floats sums[TILE_ROWS * TILE_STRIPS];
-    UNROLL for (int i = 0; i < TILE_ROWS * TILE_STRIPS; i++) sums[i] = splat(unknown);
+    volatile uint32_t unknown = 0;
+    Sums sums[TILE_ROWS * TILE_STRIPS];
+    UNROLL for (int i = 0; i < TILE_ROWS * TILE_STRIPS; i++) sums[i] = (Sums)(unknown + (Words){0});
+    Words factor = unknown + (Words){0};
     for (Index round = *(const Index *)argument; round > 0; round--) {
-        /* Each sum is its own operand, so that the compiler can share no product. */
         UNROLL for (int i = 0; i < TILE_ROWS * TILE_STRIPS; i++) {
-            sums[i] = multiply_add(sums[i], (Words)sums[i], (Words)sums[i]);
+            sums[i] = multiply_add(sums[i], (Words)sums[i], factor); /* so that no two products are the same */
         }
     }
-    UNROLL for (int i = 0; i < TILE_ROWS * TILE_STRIPS; i++) unknown = sums[i][0];
+    UNROLL for (int i = 0; i < TILE_ROWS * TILE_STRIPS; i++) unknown = ((Words)sums[i])[0];
 }
 
 static double spin(Index rounds) {

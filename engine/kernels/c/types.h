@@ -1,14 +1,20 @@
-/* The kernels are written once, on these vectors, and compiled once by each isa_*.c, which defines:
+/* The kernels are written once, on these vectors, and compiled once by each isa_*.c. An instruction set defines
+ * LANES, the 32-bit lanes in a vector, and then these:
  *
- *   LANES              32-bit lanes in a vector
- *   TILE_ROWS          rows of a register tile; it divides LANES
- *   WORD_DEPTH         values of k in one packed 32-bit word: 2 as bfloat16, or 1 as a rounded float32
- *   ZIP_LOW, ZIP_HIGH  the shuffles that interleave the lower and the upper halves of two vectors
- *   multiply_add(sum, a, b), on packed words; square_root; widen; and for a depth of 2, upper_halves
- *   HAS_MASKS          if it has its own load_bytes and store_bytes, for less than a vector */
+ *   ZIP_LOW, ZIP_HIGH   the shuffles that interleave the lower and the upper halves of two vectors
+ *   square_root         of each lane
+ *   widen, widen_bytes  from unsigned 16-bit and signed 8-bit numbers to 32 bits
+ *   splat_float16       one float16 in every lane
+ *   HAS_MASKS           if it has its own load_bytes and store_bytes, for less than a vector
+ *   HAS_TRANSPOSE       if it has its own transpose
+ *
+ * It also supplies a micro-kernel for the matmul. matmul.h gives that contract. */
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
 
 #define INLINE static inline __attribute__((always_inline))
+#ifndef EMULATED
 #define UNROLL _Pragma("GCC unroll 24")
+#endif

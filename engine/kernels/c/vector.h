@@ -29,6 +29,7 @@ INLINE float sum_of(Floats x) {
     return x[0];
 }
 
+#ifndef HAS_TRANSPOSE
 INLINE void transpose(Words rows[LANES]) {
     UNROLL for (int round = 1; round < LANES; round *= 2) {
         Words zipped[LANES];
@@ -39,6 +40,7 @@ INLINE void transpose(Words rows[LANES]) {
         UNROLL for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
     }
 }
+#endif
 
 /* The upper half of each word is x as bfloat16, rounded to the nearest with ties to even. */
 INLINE Words nearest(Floats x) { return (Words)x + 0x7fff + ((Words)x >> 16 & 1); }
