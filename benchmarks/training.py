@@ -137,7 +137,7 @@ def main() -> None:
                 print(f"- From submit to the end of step 1, {name}: {waited:.1f} s.")
             print(flush=True)
     if options.only in "profile":
-        step_profile.main()
+        step_profile.main([])
 
 
 if __name__ == "__main__":

@@ -67,15 +67,15 @@ class Parameter:
 
     def squared_norm(self) -> float:
         """Returns the gradient's squared Euclidean norm, from its factors where that is cheaper."""
-        factors = self._factors
+        factors, ops = self._factors, self._backend.ops
         if factors is None or not self._norm_is_from_factors():
-            return _dot(self.dense_gradient(), self.dense_gradient())
+            return ops.inner_product(self.dense_gradient(), self.dense_gradient())
         # |aᵀb|² is the dot product of the two Gram matrices, which are symmetric and only tokens × tokens.
-        left, right = map(self._backend.ops.upper_gram, factors)
-        total = 2 * _dot(left, right) - _dot(left.diagonal(), right.diagonal())
+        left, right = map(ops.upper_gram, factors)
+        total = 2 * ops.inner_product(left, right) - float(left.diagonal() @ right.diagonal())
         if self._rows is not None:
             rows, sums = self._rows
-            total += _dot(sums, sums + 2 * self._product_rows(*factors, rows))
+            total += ops.inner_product(sums, sums + 2 * self._product_rows(*factors, rows))
         return max(total, 0.0)
 
     def apply(self, step: AdamWStep) -> None:
@@ -113,9 +113,3 @@ def gram_is_cheaper(tokens: int, rows: int, columns: int) -> bool:
     Storing one element of the gradient costs about as much as 1.5 · tokens FLOPs.
     """
     return tokens * (rows + columns) <= 1.5 * rows * columns
-
-
-def _dot(a: Floats, b: Floats) -> float:
-    """Returns the dot product. It is summed in pieces, since one long float32 sum loses digits."""
-    a, b, piece = a.reshape(-1), b.reshape(-1), 1 << 16
-    return sum(float(a[at : at + piece] @ b[at : at + piece]) for at in range(0, a.size, piece))

@@ -6,13 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiletune.engine.errors import SettingError
+from tiletune.engine.kernels import int16
 from tiletune.engine.kernels.arrays import AdamWStep, Factor, Sequences
 from tiletune.engine.kernels.bfloat16 import BFLOAT16, rounded, to_bfloat16, to_float32
 from tiletune.engine.kernels.native import NativeOps, choose_kernel, kernel_names
+from tiletune.engine.kernels.quantized import quantize
 from tiletune.engine.kernels.reference import Ops
 
 twin = Ops()
 sides = st.one_of(st.integers(1, 70), st.sampled_from([128, 255, 257, 530, 800]))
+several = sides.filter(lambda side: side > 1)  # one column counts as a stored row, and does not go to the dot kernel
 seeds = st.integers(0, 2**32 - 1)
 forms = st.sampled_from(["float32", "float32.T", "bfloat16", "bfloat16.T"])
 
@@ -39,6 +42,21 @@ def in_form(x, form):
     return np.asfortranarray(x) if form.endswith(".T") else x
 
 
+def left(ops, a):
+    """The values that a kernel multiplies, for a left factor."""
+    return int16.rounded(rounded(a)) if ops.kernel in int16.KERNELS else rounded(a)
+
+
+def right(ops, b):
+    return left(ops, b.T).T
+
+
+def product(ops, a, b):
+    out = ops.empty((len(a), b.shape[1]))
+    ops.matmul(a, Factor(b), out)
+    return out
+
+
 def assert_close(ours, expected, scale=1.0):
     """Within float32's error on terms of that scale, and half a unit of bfloat16 where that is the result."""
     np.testing.assert_allclose(
@@ -52,13 +70,57 @@ def test_matmul(ops, m, k, n, a_form, b_form, with_extras, seed):
     ours, expected = ops.empty((m, n)), twin.empty((m, n))
     extras = {"bias": bias, "add": add} if with_extras else {}
     ops.matmul(in_form(a, a_form), Factor(in_form(b, b_form)), ours, plus=(low, up) if extras else None, **extras)
-    twin.matmul(
-        rounded(a), Factor(rounded(b)), expected, plus=(rounded(low), rounded(up)) if extras else None, **extras
-    )
+    plus = (left(ops, low), right(ops, up)) if extras else None
+    twin.matmul(left(ops, a), Factor(right(ops, b)), expected, plus=plus, **extras)
     assert_close(ours, expected, k**0.5)
 
 
-@given(st.integers(1, 11), st.sampled_from([32, 96, 576]), sides, st.sampled_from(["float32", "bfloat16"]), seeds)
+@given(sides, st.sampled_from([32, 96, 288]), sides, st.sampled_from(["q8_0", "q4_0"]), st.booleans(), seeds)
+def test_a_quantised_weight_gives_the_bits_of_its_values(ops, m, width, rows, kind, transposed, seed):
+    (values,) = normal(seed, (rows, width))
+    values[::3] *= 1e-4  # the scales of these rows are subnormal in float16
+    weight = Factor(quantize(values, kind), transposed=transposed)
+    (a,) = normal(seed, (m, weight.shape[0]))
+    ours, decoded = ops.empty((m, weight.shape[1])), ops.empty((m, weight.shape[1]))
+    ops.matmul(a, weight, ours)
+    np.testing.assert_array_equal(ours, product(ops, a, weight.view))
+    if transposed:
+        ops.matmul(a, weight, decoded, decoding=True)
+        assert_close(decoded, rounded(a) @ rounded(weight), width**0.5)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e-9, 1, 1e25])
+@pytest.mark.parametrize("outlier", [1, 1e3])
+def test_a_product_is_close_to_the_exact_one_at_any_size_and_with_outliers(ops, size, outlier):
+    a, b = normal(0, (20, 600), (600, 30))
+    a[:, 7] *= outlier
+    a, b = rounded(a * np.float32(size)).astype(np.float64), rounded(b).astype(np.float64)
+    error = product(ops, np.float32(a), np.float32(b)) - a @ b
+    lengths = np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0))
+    assert np.abs(error / lengths).max() < 2**-13  # rounding one operand to bfloat16 costs up to 2^-9
+
+
+@pytest.mark.parametrize("value", [1, 1.40625, 1.3984375, 1.9921875, -1.9921875])
+@pytest.mark.parametrize("k", [1, 2, 128, 256, 1024])
+def test_no_sum_overflows_where_all_products_have_one_sign(ops, k, value):
+    a = np.full((5, k), value, np.float32)
+    np.testing.assert_allclose(product(ops, a, a.T), k * value**2, rtol=k * 2**-24)  # float32 rounds each sum
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_zeros_stay_zero_and_what_is_not_finite_spoils_only_its_own_row_or_column(ops, value):
+    a, b = normal(0, (9, 300), (300, 30))
+    a[2], b[:, 4] = 0, 0
+    clean = product(ops, a, b)
+    assert not clean[2].any()
+    assert not clean[:, 4].any()
+    a[5, 270], b[3, 11] = value, value
+    spoilt, untouched = product(ops, a, b), np.outer(np.arange(9) != 5, np.arange(30) != 11)
+    np.testing.assert_array_equal(np.isfinite(spoilt), untouched)
+    np.testing.assert_array_equal(spoilt[untouched], clean[untouched])
+
+
+@given(st.integers(1, 11), st.sampled_from([32, 96, 576]), several, st.sampled_from(["float32", "bfloat16"]), seeds)
 def test_the_decoding_matmul(ops, m, k, n, a_form, seed):
     a, b, bias, add = normal(seed, (m, k), (k, n), (n,), (m, n))
     ours, expected = ops.empty((m, n)), twin.empty((m, n))
@@ -83,13 +145,13 @@ def test_weights_are_centred_and_dithered_to_the_bit(ops, rows, columns, centred
     weight = Factor(values, centre if centred else None, dither, transposed)
     out = ops.empty(weight.shape)
     ops.matmul(np.eye(len(out), dtype=np.float32), weight, out)
-    np.testing.assert_array_equal(out, rounded(weight))
+    np.testing.assert_array_equal(out, right(ops, rounded(weight)))
 
 
 @given(sides, sides, forms, seeds)
 def test_upper_gram(ops, m, k, form, seed):
     (x,) = normal(seed, (m, k))
-    assert_close(ops.upper_gram(in_form(x, form)), twin.upper_gram(rounded(x)), k**0.5)
+    assert_close(ops.upper_gram(in_form(x, form)), twin.upper_gram(left(ops, x)), k**0.5)
 
 
 @given(sides, sides, sides, forms, st.booleans(), seeds)
@@ -101,8 +163,8 @@ def test_adamw(ops, m, k, n, form, fused, seed):
     if fused:
         ops.matmul_adamw(ours, in_form(a, form), in_form(b, form))
     else:
-        ops.adamw(ours, rounded(a) @ rounded(b))
-    twin.matmul_adamw(expected, rounded(a), rounded(b))
+        ops.adamw(ours, left(ops, a) @ right(ops, b))
+    twin.matmul_adamw(expected, left(ops, a), right(ops, b))
     for x, y in zip(ours[:3], expected[:3], strict=True):
         np.testing.assert_allclose(x, y, rtol=2e-5, atol=1e-5 * k**0.5)
 
@@ -128,6 +190,7 @@ def test_activations_and_sums(ops, m, width, spread, seed):
         for ours, expected in zip(ops.glu_backward(dy, *gated), twin.glu_backward(dy, *gated), strict=True):
             assert_close(ours, expected)
     assert_close(ops.column_sums(to_bfloat16(dy)), twin.column_sums(rounded(dy)), m**0.5)
+    assert ops.inner_product(up, up + dy) == pytest.approx(twin.inner_product(up, up + dy), rel=1e-5, abs=1e-5)
 
 
 @given(sides, st.integers(1, 4), st.integers(1, 40), seeds)
@@ -199,6 +262,10 @@ def test_shapes_that_do_not_agree_never_reach_a_kernel(ops):
         lambda: ops.attention(x, x, x, Sequences.of([4]), 3, -1),
         lambda: ops.norm(x, x[0, :5], None, 1e-5, True),
         lambda: ops.gelu(x[:, ::2]),
+        lambda: ops.gelu(x.astype(np.float16)),
+        lambda: ops.gelu(x.astype(">f4")),
+        lambda: ops.matmul(x, Factor(x).T, np.broadcast_to(x[0, :4], (4, 4))),
+        lambda: ops.inner_product(x, x[1:]),
     ):
         with pytest.raises(ValueError, match=r"expected|do not agree"):
             call()
