@@ -8,7 +8,7 @@ from tiletune.app.schemas.jobs import Preview
 from tiletune.app.share import host_for_work
 from tiletune.app.store.records import StoredSettings
 from tiletune.engine.errors import ModelError, NoDiskError
-from tiletune.engine.training.end_token import end_token_warnings
+from tiletune.engine.training.base_warnings import base_warnings
 from tiletune.engine.training.estimate import check_fits, estimate
 from tiletune.engine.training.schedule import total_steps
 
@@ -28,7 +28,7 @@ def preview(channel: Channel, settings: StoredSettings) -> Preview:
     except NoDiskError as error:
         warnings.append(error.message)
     with suppress(ModelError):  # the weights are not at hand, and a preview downloads none
-        warnings += end_token_warnings(spec)
+        warnings += base_warnings(spec)
     cost = estimate(spec, host)
     steps = total_steps(spec.hyperparameters, len(dataset.train))
     if spec.budget.seconds and not spec.budget.fit and cost.steps < _MOST_OF_A_SCHEDULE * steps:

@@ -22,8 +22,8 @@ from tiletune.engine.errors import DataError, ModelError, TemporaryError
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.text.rules import CURRENT_RULES
 from tiletune.engine.training import events, schedule
+from tiletune.engine.training.base_warnings import base_warnings
 from tiletune.engine.training.config_folder import trained_rules
-from tiletune.engine.training.end_token import end_token_warnings
 from tiletune.engine.training.estimate import check_fits
 from tiletune.engine.training.memory import check_memory
 from tiletune.engine.training.spec import RunSpec
@@ -78,7 +78,7 @@ class JobProcess:
         with _base_may_return():
             folder = models.whole_folder(database, job.base, self._report_download)
         warnings = planning.fused_adapter_warnings(job.settings, models.parent_of(database, job.settings.model))
-        for warning in warnings + end_token_warnings(planning.spec_of(job.settings, dataset, folder)):
+        for warning in warnings + base_warnings(planning.spec_of(job.settings, dataset, folder)):
             self._channel.send(events.Notice(level="warn", message=warning))
         return self._report_validated(job, dataset, folder)
 

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import ModelError
 from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.kernels.quantized import row_pieces
 from tiletune.engine.models import lora
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import Parameter
@@ -26,6 +27,8 @@ PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
 # In the header of float32 weights that were trained from bfloat16 ones, and so still lie close to that grid.
 _FROM_BFLOAT16 = "tiletune.from_bfloat16"
 
+_HEAD = "lm_head.weight"
+
 Training = Lora | Literal["all", "nothing"]
 
 
@@ -40,7 +43,9 @@ class Weights:
         # A checkpoint that holds every weight needs nothing of the folder but its config.
         self.trained_file = checkpoint / MODEL_FILE if checkpoint and (checkpoint / MODEL_FILE).is_file() else None
         paths = [self.trained_file] if self.trained_file else weight_files(folder)
-        self._places = _locate(self.config, self.shapes, list(map(TensorFile, paths)))
+        self._tied = f"{model.head.name}.weight" if model.head is model.tokens else None
+        self._files = list(map(TensorFile, paths))
+        self._places = _locate(self.config, self.shapes, self._files, self._tied)
         self.from_bfloat16 = any(
             file.entries[name].dtype == "BF16" or _FROM_BFLOAT16 in file.metadata
             for file, name in self._places.values()
@@ -66,6 +71,16 @@ class Weights:
         """Returns consecutive rows of a matrix in float32, as they are stored: no adapter is fused into them."""
         file, stored_name = self._places[name]
         return file.read_rows(stored_name, rows)
+
+    def ignores_a_head(self) -> bool:
+        """Tells whether the config ties the head to the embedding, while the files hold a head that differs from it."""
+        file = next((file for file in self._files if _HEAD in file.entries), None)
+        if not self._tied or not file:
+            return False
+        shape = self.shapes[self._tied]
+        return file.entries[_HEAD].shape != shape or any(
+            (file.read_rows(_HEAD, rows) != self.read_rows(self._tied, rows)).any() for rows in row_pieces(shape)
+        )
 
     def without_adapter(self) -> Self:
         """Returns the weights that the adapter was trained beside."""
@@ -139,8 +154,13 @@ def weight_files(folder: Path) -> list[Path]:
     return shards
 
 
-def _locate(config: Config, shapes: dict[str, Shape], files: list[TensorFile]) -> dict[str, tuple[TensorFile, str]]:
-    """Finds each of the config's tensors: the file that has it, and its name there."""
+def _locate(
+    config: Config, shapes: dict[str, Shape], files: list[TensorFile], tied: str | None
+) -> dict[str, tuple[TensorFile, str]]:
+    """Finds each of the config's tensors: the file that has it, and its name there.
+
+    `tied` names an embedding that is also the head. A checkpoint may hold it under either name, or under both.
+    """
     places = {}
     for file in files:
         for stored_name, entry in file.entries.items():
@@ -149,7 +169,9 @@ def _locate(config: Config, shapes: dict[str, Shape], files: list[TensorFile]) -
                 places[name] = file, stored_name
             elif name in shapes:
                 raise _mismatch(f"{stored_name} is {list(entry.shape)}, but the config makes it {list(shapes[name])}")
-            elif not stored_name.endswith((*config.buffer_suffixes, "lm_head.weight")):
+            elif tied and stored_name == _HEAD and entry.shape == shapes[tied]:
+                places.setdefault(tied, (file, stored_name))
+            elif not stored_name.endswith((*config.buffer_suffixes, _HEAD)):
                 raise _mismatch(f"the config has no place for {stored_name}")
     if missing := [name for name in shapes if name not in places]:
         raise _mismatch(f"{missing[0]} is missing")

@@ -1,5 +1,6 @@
 """Runs a model's own tokenizer.json, as it stands, with the `tokenizers` library."""
 
+import ctypes
 import math
 import re
 from collections.abc import Sequence
@@ -26,17 +27,18 @@ class TokenizersBpe:
 
     def __init__(self, folder: Path, settings: TokenizerSettings) -> None:
         self.files: tuple[Path, ...] = (folder / "tokenizer.json",)
+        # Gemma's file takes hundreds of MB as Python objects, so those are let go before the library reads it.
+        outline = _outline(read_object(self.files[0]))
         try:
             self._tokenizer = tokenizer = tokenizers.Tokenizer.from_file(str(self.files[0]))
         except Exception as error:  # the library raises nothing narrower, whoever is at fault
-            read_object(self.files[0])  # names the cause, if the file is unreadable or is not JSON
             raise ModelError(
                 f"The tokenizers package {tokenizers.__version__} cannot load the model's tokenizer.json: {error}. "
                 "A newer version of that package may have written it.",
                 param="model",
                 code="unsupported_model",
             ) from error
-        self._is_sentencepiece = _is_sentencepiece(read_object(self.files[0]))
+        self._is_sentencepiece = _is_sentencepiece(outline)
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # that is, encode their spellings as text
@@ -57,6 +59,7 @@ class TokenizersBpe:
         probe = tokenizer.encode("a")
         self.bos: int | None = probe.ids[0] if probe.special_tokens_mask[:1] == [1] else None
         self.size: int = max(set(tokenizer.get_vocab().values()) - unusable, default=-1) + 1
+        _return_freed_memory()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
@@ -69,6 +72,19 @@ class TokenizersBpe:
         if byte := _BYTE_PIECE.fullmatch(spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace(_SPACE, " ").encode()
+
+
+def _return_freed_memory() -> None:
+    """Has glibc give back what reading the file took, which is more than the tokenizer itself holds."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
+
+
+def _outline(fields: dict[str, Any]) -> dict[str, Any]:
+    """Returns a tokenizer.json with its vocabulary and its merges emptied."""
+    if isinstance(model := fields.get("model"), dict):
+        model.update(dict.fromkeys(model.keys() & {"vocab", "merges"}))
+    return fields
 
 
 def _is_sentencepiece(fields: dict[str, Any]) -> bool:

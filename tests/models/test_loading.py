@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests import tiny
+from tests import published, runs, tiny
 from tiletune.engine.errors import ModelError
 from tiletune.engine.kernels.bfloat16 import rounded, to_bfloat16
 from tiletune.engine.models.registry import parse_config
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.tensor_file import TensorFile
+from tiletune.engine.training.base_warnings import base_warnings
 
 GPT2, LLAMA = {"model_type": "gpt2"}, {"model_type": "llama", "vocab_size": 10, **tiny.LLAMA}
 GEMMA = {"model_type": "gemma3_text"}
@@ -55,6 +56,13 @@ def test_configs_are_read_as_transformers_writes_them():
     assert parse_config(LLAMA | {"model_type": "qwen2", "sliding_window": 64, "use_sliding_window": False})
 
 
+@pytest.mark.parametrize(
+    ("name", "count"), [("Llama-3.2-1B", 1_235_814_400), ("Qwen3-0.6B", 596_049_920), ("gemma-3-270m", 268_098_176)]
+)
+def test_a_published_config_gives_its_models_size(name, count):
+    assert parse_config(published.CONFIGS[name]).parameter_count == count
+
+
 def edit_header(path, change):
     content = path.read_bytes()
     end = 8 + int.from_bytes(content[:8], "little")
@@ -86,6 +94,20 @@ def test_shards_in_three_types_with_short_names_and_buffers(tmp_path):
     (folder / "model.safetensors.index.json").write_text('{"weight_map": {"x": "../a.safetensors"}}')
     with pytest.raises(ModelError, match="same folder"):
         Weights(folder)
+
+
+@pytest.mark.parametrize(("keeps_embedding", "change"), [(False, 0), (True, 0), (True, 1)])
+def test_a_tied_head_may_be_stored_under_either_name_and_one_that_differs_is_warned_of(
+    tmp_path, keeps_embedding, change
+):
+    folder, name = tiny.write_model(tmp_path / "model", "qwen3"), "model.embed_tokens.weight"
+    tensors = load_file(folder / "model.safetensors")
+    embedding = tensors[name] if keeps_embedding else tensors.pop(name)
+    head = embedding.copy()
+    head[-1, -1] += change
+    save_file(tensors | {"lm_head.weight": head}, folder / "model.safetensors")
+    np.testing.assert_array_equal(Weights(folder).read(name), embedding)
+    assert ["tie_word_embeddings" in each for each in base_warnings(runs.spec(folder, tmp_path))] == [True] * change
 
 
 BIAS = "transformer.ln_f.bias"
