@@ -24,7 +24,9 @@ from tiletune.engine.training import samples
 from tiletune.engine.training.spec import Lora, MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
 
-_PROCESS_BYTES = 150e6  # measured: Python, the libraries and a tokenizer
+_PROCESS_BYTES = 150e6  # measured: Python, the libraries and a small tokenizer
+_SMALL_TOKENIZER_BYTES = 3e6  # of its file
+_TOKENIZER_HELD, _TOKENIZER_LOADING = 4, 13  # for each further byte of the file; measured on Gemma 3's and Qwen3's
 _BACKWARD_SHARE = 0.7  # of a block's activations, which its backward pass adds to them while it runs
 _FACTOR_OUTPUT_BYTES = 3  # on average, since the gradients of some outputs are bfloat16 and those of others float32
 _CHARS_PER_TOKEN = 4
@@ -61,7 +63,10 @@ def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
             tables = {model.tokens, model.head}
             loading = sum(_frozen_bytes(spec, table) for table in tables) + 4 * model.head.rows * model.head.width
     training = weights + _step_bytes(spec, config, _largest_pass(spec, dataset)) + _asking_bytes(spec, config, dataset)
-    return int(_PROCESS_BYTES + max(loading, training))
+    file = spec.model_folder / "tokenizer.json"
+    tokenizer = max(0, file.stat().st_size - _SMALL_TOKENIZER_BYTES) if file.is_file() else 0
+    held = _TOKENIZER_HELD * tokenizer + max(loading, training)
+    return int(_PROCESS_BYTES + max(held, _TOKENIZER_LOADING * tokenizer))
 
 
 def _factor_bytes(spec: RunSpec) -> int:

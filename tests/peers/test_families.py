@@ -9,6 +9,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from tests import published, runs, tiny, vocabularies
+from tests.files import table
 from tests.peers.test_torch import torch_loss
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.models.registry import parse_config, read_config
@@ -97,3 +98,15 @@ def test_a_random_model_of_a_published_width_follows_transformers(tmp_path, name
     (logits,) = cached.logits(cached.step(cached.read([tokens[:-1]]), tokens[-1:]))
     expected = model(torch.tensor(tokens)[None].long()).logits[0, -1].detach().numpy()
     assert runs.relative_error(logits, expected) < 1e-3
+
+
+@pytest.mark.parametrize("family", vocabularies.FAMILIES)
+def test_a_job_learns_labels_and_answers_as_it_scored(service, family):
+    labels = {"oven": "hot things", "bread": "food 漢", "lamp": "light"}
+    rows = [(f"Number {number} is the {word}", label) for number in range(40) for word, label in labels.items()]
+    file = service.upload(table([("text", "label"), *rows]).encode(), "rows.csv")
+    h = {"max_steps": 80, "batch_size": 8, "learning_rate": 5e-3, "sequence_length": 64, "word_dropout": 0}
+    job = service.train(h, model=f"local:{family}", training_file=file)
+    assert job["results"]["initial_score"] < job["results"]["score"] == 1
+    request = {"model": job["fine_tuned_model"], "prompt": [f"Number 7 is the {word}" for word in labels]}
+    assert [choice["text"] for choice in service.post("/v1/completions", request)["choices"]] == [*labels.values()]
