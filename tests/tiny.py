@@ -46,7 +46,6 @@ CONFIGS = {
         },
     },
     "qwen3": LLAMA | {"head_dim": 16, "tie_word_embeddings": True},
-    # llama.cpp takes every sixth block to see the whole sequence, so a model needs six to have both kinds there.
     "gemma3": LLAMA
     | {
         "model_type": "gemma3_text",

@@ -46,8 +46,8 @@ class Gemma3Block(Block):
         self.q = Linear(f"{name}.self_attn.q_proj", C, H * D, config.attention_bias)
         self.k = Linear(f"{name}.self_attn.k_proj", C, KV * D, config.attention_bias)
         self.v = Linear(f"{name}.self_attn.v_proj", C, KV * D, config.attention_bias)
-        self.q_norm = GemmaNorm(f"{name}.self_attn.q_norm", D, epsilon, for_matmul=False)
-        self.k_norm = GemmaNorm(f"{name}.self_attn.k_norm", D, epsilon, for_matmul=False)
+        self.q_norm = GemmaNorm(f"{name}.self_attn.q_norm", D, epsilon, heads=H, for_matmul=False)
+        self.k_norm = GemmaNorm(f"{name}.self_attn.k_norm", D, epsilon, heads=KV, for_matmul=False)
         self.query_scale = config.query_scale
         self.rope = Rope(D, config.local_rope_parameters if is_local else config.rope_parameters)
         self.attention = Attention(D, config.sliding_window if is_local else None)

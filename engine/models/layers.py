@@ -70,13 +70,14 @@ class Linear(Layer):
 class Norm(Layer):
     """Normalises each row. This is LayerNorm, with a bias, if it `subtracts_mean`, and otherwise RMSNorm.
 
-    A row that is wider than the norm holds several heads, each of which is normalised by itself.
+    A row may hold several `heads` of the norm's width, each of which is normalised by itself.
     """
 
     name: str
     width: int
     epsilon: float
     subtracts_mean: bool = False
+    heads: int = 1
     for_matmul: bool = True  # whether the result feeds only matmuls
 
     def shapes(self) -> dict[str, Shape]:
@@ -94,7 +95,7 @@ class Norm(Layer):
         return self.weight
 
     def forward(self, x: Floats, batch: Batch) -> Array:
-        heads = x.reshape(-1, self.width)
+        heads = x.reshape(len(x) * self.heads, self.width)
         batch.save(self, heads)
         y = batch.ops.norm(heads, self.gain, self.bias, self.epsilon, self.subtracts_mean, for_matmul=self.for_matmul)
         return y.reshape(x.shape)

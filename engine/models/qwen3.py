@@ -14,8 +14,9 @@ from tiletune.engine.models.qwen2 import Qwen2Config
 class Qwen3Block(LlamaBlock):
     def __init__(self, config: "Qwen3Config", name: str) -> None:
         super().__init__(config, name)
-        self.q_norm = Norm(f"{name}.self_attn.q_norm", config.head_size, config.rms_norm_eps, for_matmul=False)
-        self.k_norm = Norm(f"{name}.self_attn.k_norm", config.head_size, config.rms_norm_eps, for_matmul=False)
+        H, KV, D, epsilon = config.num_attention_heads, config.kv_heads, config.head_size, config.rms_norm_eps
+        self.q_norm = Norm(f"{name}.self_attn.q_norm", D, epsilon, heads=H, for_matmul=False)
+        self.k_norm = Norm(f"{name}.self_attn.k_norm", D, epsilon, heads=KV, for_matmul=False)
 
     def queries(self, h: Array, batch: Batch) -> Floats:
         return self.q_norm.forward(self.q.forward(h, batch), batch)

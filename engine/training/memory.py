@@ -17,7 +17,7 @@ from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import gram_is_cheaper
-from tiletune.engine.models.layers import Embedding, Layer, Linear
+from tiletune.engine.models.layers import Embedding, Layer, Linear, Norm
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.training import samples
@@ -105,6 +105,9 @@ def _step_bytes(spec: RunSpec, config: Config, largest: _Pass) -> float:
     blocks = model.blocks[spec.lora.frozen_blocks(model) if spec.lora else 0 :]
     layers = [layer for block in blocks for layer in block.linear_layers()]
     activations = tokens * sum(4 * layer.outputs + factor_bytes * layer.inputs for layer in layers)
+    # A norm that feeds no matmul, as in Qwen3 and Gemma, keeps an input that no linear layer accounts for.
+    norms = [layer for block in blocks for layer in block.layers().values() if isinstance(layer, Norm)]
+    activations += tokens * sum(4 * norm.heads * norm.width for norm in norms if not norm.for_matmul)
     one_block = activations / len(blocks)
 
     logits = min(largest.trained_tokens * V, LOGITS_AT_ONCE)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import runs
+from tests import evaluating, runs
 from tiletune.engine.errors import DataError
 from tiletune.engine.evaluation.scores import is_right
 from tiletune.engine.text.chat import Message
@@ -75,3 +75,14 @@ def test_a_request_turns_a_base_models_thinking_off(service):
 
     without = prompt_tokens() + len(load_tokenizer(service.data_dir / "models/qwen3").encode(EMPTY))
     assert prompt_tokens(reasoning_effort="none") == prompt_tokens(response_format={"type": "json_object"}) == without
+
+
+def test_an_evaluation_prompts_a_model_as_its_job_did(service):
+    """The job's first loss is the base model's, and its last is the tuned model's."""
+    rows = runs.jsonl({"prompt": f"Sum {number}?", "completion": f'{{"a": {number % 2 == 0}}}'} for number in range(4))
+    file = service.upload(rows.encode(), "rows.jsonl")
+    h = {"max_steps": 3, "sequence_length": 64}
+    job = service.train(h, model="local:qwen3", lora={}, training_file=file, validation_file=file)
+    for model, loss in ((job["model"], "initial_valid_loss"), (job["fine_tuned_model"], "valid_loss")):
+        done = evaluating.until(service, service.post(evaluating.EVALUATIONS, {"model": model, "file": file}))
+        assert done["scores"]["loss"] == pytest.approx(job["results"][loss], abs=1e-3)
