@@ -169,10 +169,12 @@ def check_memory(
     fitting, least = [], needed
     for holding in _holdings(spec):
         held = _with(spec, holding)
-        for changes in _economies(held, len(config.build().blocks), continues_adapter=continues_adapter):
-            size = peak_memory_bytes(_with(held, changes), config, dataset)
-            least = min(least, size)
-            if size <= memory:
+        economies = list(_economies(held, len(config.build().blocks), continues_adapter=continues_adapter))
+        least = peak_memory_bytes(_with(held, economies[-1]), config, dataset)
+        if least > memory:
+            continue
+        for changes in economies:
+            if (size := peak_memory_bytes(_with(held, changes), config, dataset)) <= memory:
                 fitting.append(f"{_spelled(holding | changes)} ({size / 1e9:.2f} GB)")
                 break
     if fitting:
