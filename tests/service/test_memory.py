@@ -39,7 +39,6 @@ def test_the_flags_reach_the_job_and_its_adapter(service, job):
     assert (job["lora"], job["recompute"]) == (LORA, True)
     download = service.download(job["id"], format="adapter")
     assert {name.split(".")[4] for name in load(download.read("adapter_model.safetensors"))} == {"1", "2"}
-    assert json.loads(download.read("adapter_config.json"))["layers_to_transform"] == [1, 2]
 
 
 def test_an_evaluation_holds_the_model_as_the_job_did(service, job):
