@@ -18,7 +18,7 @@ test-faults: .venv/test.installed
 soak: .venv/test.installed
 	$(BIN)/python -m tests.faults.soak $(ARGS)
 
-# Needs chromium, llama-simple, llama-tokenize and docker-compose on PATH. .ci/run installs them.
+# Needs chromium, llama.cpp's programs, ollama and docker-compose on PATH. .ci/run installs them.
 test-peers: .venv/peers.installed
 	$(BIN)/pytest tests/peers $(ARGS)
 

@@ -1,8 +1,9 @@
 """From a model's name to its files: on the hub, in the data directory's models/, or made by an earlier job."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tiletune.app import local_models
 from tiletune.app.errors import ApiError, conflict
@@ -22,6 +23,8 @@ from tiletune.engine.training.config_folder import CONFIG_FOLDER, trained_rules
 from tiletune.engine.training.events import Checkpoint
 
 _TUNED = re.compile(r"(ft:.*:([0-9a-f]{24}))(?::ckpt-step-([0-9]{1,9}))?")
+
+_Result = TypeVar("_Result")
 
 
 class Tuned(NamedTuple):
@@ -172,19 +175,27 @@ def config_folder_of(database: Database, job_id: str) -> Path:
 
 def open_checkpoint(database: Database, job_id: str, which: str) -> tuple[Tuned, Weights]:
     """Checks and opens a job's weights, which can then be read even if the job prunes them."""
+    with database.read() as db:
+        job = jobs.get(db, job_id)
+    choose_checkpoint(job, which)
+    folder = base_in_use(database, job.base) if job.settings.lora else config_folder_of(database, job_id)
+    return open_with(database, job_id, which, lambda checkpoint: Weights(folder, checkpoint))
+
+
+def open_with(database: Database, job_id: str, which: str, opener: Callable[[Path], _Result]) -> tuple[Tuned, _Result]:
+    """Checks a checkpoint and opens its folder with `opener`. If the job prunes it meanwhile, it is chosen again."""
 
     def choose() -> Tuned:
         with database.read() as db:
             job = jobs.get(db, job_id)
         return Tuned(job, choose_checkpoint(job, which))
 
-    job, checkpoints = choose().job, Checkpoints(database.data.jobs / job_id)
-    folder = base_in_use(database, job.base) if job.settings.lora else config_folder_of(database, job_id)
+    checkpoints = Checkpoints(database.data.jobs / job_id)
     while True:
         tuned = choose()
         step = tuned.checkpoint.step
         try:
-            return tuned, Weights(folder, checkpoints.whole_folder(step))
+            return tuned, opener(checkpoints.whole_folder(step))
         except (EngineError, OSError) as error:
             if checkpoints.folder(step).exists():
                 raise

@@ -53,10 +53,6 @@ class TensorFile:
             for name, fields in header.items()
         }
 
-    def content(self) -> bytes:
-        self._file.seek(0)
-        return self._file.readall()
-
     def read(self, name: str, out: Floats | None = None) -> Floats:
         """Returns a tensor in float32, in `out` if that is given."""
         out = np.empty(self.entries[name].shape, np.float32) if out is None else out
@@ -107,17 +103,22 @@ class TensorFile:
 def encode(
     shapes: Mapping[str, Shape], read: Callable[[str], Floats], metadata: Mapping[str, str] | None = None
 ) -> Iterator[memoryview]:
-    """Yields a float32 file in pieces: 8 bytes of header length, a JSON header, and each tensor as `read` gives it."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt", **(metadata or {})}}
-    end = 0
-    for name, shape in shapes.items():
-        start, end = end, end + 4 * math.prod(shape)
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": (start, end)}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    yield memoryview(len(text).to_bytes(8, "little") + text)
+    """Yields a float32 file in pieces: its header, and each tensor as `read` gives it."""
+    yield memoryview(header(shapes, metadata))
     for name in shapes:
         yield from pieces(read(name))
+
+
+def header(shapes: Mapping[str, Shape], metadata: Mapping[str, str] | None, dtype: str = "F32") -> bytes:
+    """Returns what precedes a file's tensors: 8 bytes of length, and a JSON object that says where each tensor lies."""
+    fields: dict[str, Any] = {"__metadata__": {"format": "pt", **(metadata or {})}}
+    end = 0
+    for name, shape in shapes.items():
+        start, end = end, end + _DTYPES[dtype].itemsize * math.prod(shape)
+        fields[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
 
 
 def pieces(tensor: Floats) -> Iterator[memoryview]:

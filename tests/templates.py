@@ -37,6 +37,13 @@ THINKING = (
     "{% endif %}{{ said }}<|im_end|>\n{% endfor %}" + _ASK
 )
 
+# Like Gemma 2's, it refuses a system message. Like Vicuna's, it ends a reply with no special token.
+NO_SYSTEM_OR_END = (
+    "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('No system role') }}{% endif %}"
+    "{{ '### ' + m.role + ':\n' + m.content + '\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '### assistant:\n' }}{% endif %}"
+)
+
 
 def write_chat_model(folder, template=None, bos=False):
     """Write a tiny Llama with this template, or with none. With `bos`, its tokenizer starts each text with token 0."""

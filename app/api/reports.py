@@ -22,6 +22,8 @@ from tiletune.app.schemas.common import List, Paging
 from tiletune.app.schemas.jobs import DownloadQuery, JobCheckpoint, JobEvent, JobScores, Metrics, MetricsQuery, Sample
 from tiletune.app.store import history, jobs
 from tiletune.app.store.database import Database, unknown_cursor
+from tiletune.engine.errors import SettingError
+from tiletune.engine.export.options import check_dtype
 from tiletune.engine.npu.ledger import Ledger
 from tiletune.engine.npu.report import OffloadReport
 
@@ -115,7 +117,14 @@ async def download_weights(
 
     def check() -> None:
         with service.database.read() as db:
-            models.choose_checkpoint(jobs.get(db, job_id), query.checkpoint)
+            job = jobs.get(db, job_id)
+        check_dtype(query.format, query.dtype)
+        models.choose_checkpoint(job, query.checkpoint)
+        if query.format == "adapter" and not job.settings.lora:
+            message = (
+                "This job trained every weight, so it has no adapter. Use format=transformers, or train with lora."
+            )
+            raise SettingError(message, param="format")
 
     async def content() -> AsyncGenerator[bytes]:
         nonlocal step
@@ -134,7 +143,8 @@ async def download_weights(
     await run_in_threadpool(check)  # so that a plain refusal waits for no turn and no process
     chunks = content()
     await anext(chunks)  # any other refusal is raised here, while it can still be the response
-    headers = {"content-disposition": f'attachment; filename="{job_id}-step-{step}-{query.format}.zip"'}
+    form = query.format if query.dtype == "float32" else f"{query.format}-{query.dtype}"
+    headers = {"content-disposition": f'attachment; filename="{job_id}-step-{step}-{form}.zip"'}
     return ClosingStream(chunks, "application/zip", headers)
 
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -16,10 +16,12 @@ from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.app.score_words import score_in_words
 from tiletune.engine.errors import EngineError
+from tiletune.engine.export.options import ExportDtype, ExportFormat
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id, as `tiletune list` shows it.")]
 JobOrSweep = Annotated[str, Argument(metavar="JOB_OR_SWEEP", help="The id of a job or of a sweep.")]
-Format = Annotated[Literal["transformers", "adapter", "gguf"], Option("--format")]
+Format = Annotated[ExportFormat, Option("--format")]
+Dtype = Annotated[ExportDtype, Option(help="The saved weights' type. Only gguf takes q8_0 and q4_0.")]
 Checkpoint = Annotated[str, Option(help="final, best or a step.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="A new or empty folder. By default, the job's id.")]
 
@@ -79,6 +81,7 @@ def download(
     job_id: JobId,
     output: Output = None,
     kind: Format = "transformers",
+    dtype: Dtype = "float32",
     checkpoint: Checkpoint = "final",
     url: Url = None,
     data_dir: DataDir = None,
@@ -86,7 +89,7 @@ def download(
 ) -> None:
     """Save a job's model in a folder."""
     with connect(url, data_dir) as api:
-        folder = save_model(api, api.get(job_path(job_id))["id"], output, kind, checkpoint)
+        folder = save_model(api, api.get(job_path(job_id))["id"], output, kind, checkpoint, dtype)
     print(json.dumps({"output": str(folder)}) if as_json else f"Saved the model in {folder}")
 
 
@@ -123,12 +126,12 @@ def check_empty(folder: Path) -> None:
         raise EngineError(f"{folder} is not an empty folder. Choose another with --output.", code="output_exists")
 
 
-def save_model(api: Api, job_id: str, output: Path | None, kind: str, checkpoint: str) -> Path:
+def save_model(api: Api, job_id: str, output: Path | None, kind: str, checkpoint: str, dtype: str = "float32") -> Path:
     """Downloads a job's model, unpacks it in `output` or in a folder named after the job, and returns that folder."""
     folder = output or Path(job_id)
     check_empty(folder)
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-    query = {"format": kind, "checkpoint": checkpoint}
+    query = {"format": kind, "checkpoint": checkpoint, "dtype": dtype}
     with tempfile.TemporaryFile(dir=folder.absolute().parent) as file:
         with api.http.stream("GET", f"{job_path(job_id)}/download", params=query) as reply:
             file.writelines(reply.iter_bytes())

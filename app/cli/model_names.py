@@ -9,13 +9,14 @@ from typer import Argument
 
 from tiletune.app.cli.client import Api, job_path
 from tiletune.engine.errors import EngineError
+from tiletune.engine.export.options import RECORD_FILE, ExportRecord
 
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A model's name, a job's id, or the folder that `tiletune train` saved.")
 ]
 
 _JOB_ID = re.compile(r"ftjob-\w*")
-# A download's README.md names its model, and the step of its weights.
+# A download of release 0.1.0 has no record. Its README.md names its model, and the step of its weights.
 _CARD = re.compile(r"^# `ft:[^`\n]*:([0-9a-f]{24})`$.*?^\| Step of these weights \| ([0-9]{1,9}) \|$", re.M | re.S)
 _AS_A_BASE = "To use the folder's own weights, copy it into the data directory's models/, and give local:NAME."
 
@@ -28,16 +29,29 @@ def model_name(api: Api, model: str) -> str:
     if _JOB_ID.fullmatch(model):
         return _final_name(api, model)
     folder = Path(model)
-    card = folder / "README.md"
-    found = card.is_file() and _CARD.search(card.read_text(encoding="utf-8", errors="replace"))
-    if found and all(offered["id"] != model for offered in api.get("/models")["data"]):
+    saved = _saved_checkpoint(folder)
+    if saved and all(offered["id"] != model for offered in api.get("/models")["data"]):
         try:
-            return _checkpoint_name(api, f"ftjob-{found[1]}", int(found[2]))
+            return _checkpoint_name(api, *saved)
         except EngineError as error:
             raise EngineError(f"{folder} was saved from a job. {error.message} {_AS_A_BASE}", code=error.code) from None
     if (folder / "config.json").is_file() and not _is_a_name(api, model):
-        raise EngineError(f"{folder} has no README.md that names a job. {_AS_A_BASE}", code="model_not_found")
+        raise EngineError(f"{folder} has no {RECORD_FILE} that names a job. {_AS_A_BASE}", code="model_not_found")
     return model
+
+
+def _saved_checkpoint(folder: Path) -> tuple[str, int] | None:
+    """Returns the job and the step that a folder was downloaded from, if it is a download."""
+    if (path := folder / RECORD_FILE).is_file():
+        try:
+            record = ExportRecord.model_validate_json(path.read_text(encoding="utf-8-sig"), extra="ignore")
+        except ValueError:
+            message = f"{path} cannot be read: a newer tiletune wrote it, or it was changed. Give the job's id instead."
+            raise EngineError(message, code="model_not_found") from None
+        return record.job_id, record.step
+    card = folder / "README.md"
+    found = _CARD.search(card.read_text(encoding="utf-8", errors="replace")) if card.is_file() else None
+    return (f"ftjob-{found[1]}", int(found[2])) if found else None
 
 
 def _is_a_name(api: Api, model: str) -> bool:

@@ -10,8 +10,9 @@ from typer import Argument, BadParameter, Option
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import follow, printable, watchable
 from tiletune.app.cli.job_body import Settings, nested, setting, upload
-from tiletune.app.cli.jobs import Checkpoint, Format, Output, check_empty, report, save_model
+from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, check_empty, report, save_model
 from tiletune.app.cli.service import DataDir
+from tiletune.engine.export.options import check_dtype
 
 
 def train(
@@ -53,6 +54,7 @@ def train(
     settings: Settings = None,
     output: Output = None,
     kind: Format = "transformers",
+    dtype: Dtype = "float32",
     checkpoint: Checkpoint = "final",
     url: Url = None,
     data_dir: DataDir = None,
@@ -92,6 +94,7 @@ def train(
     body = nested(given)
     if kind == "adapter" and body.get("lora") is None and not body.get("continue_adapter"):
         raise BadParameter("--format adapter needs --lora.")
+    check_dtype(kind, dtype)
     if output:
         check_empty(output)
     with connect(url, data_dir, to_train=True) as api:
@@ -101,7 +104,7 @@ def train(
         job = api.post("/fine_tuning/jobs", json=body)
         with watchable(api, "job", job["id"]):
             job = follow(api, job)
-        folder = save_model(api, job["id"], output, kind, checkpoint) if job["status"] == "succeeded" else None
+        folder = save_model(api, job["id"], output, kind, checkpoint, dtype) if job["status"] == "succeeded" else None
     report(job, as_json, folder)
     if folder and not as_json and job["results"]["score_name"]:
         _print_next_commands(folder, url, data_dir)

@@ -10,7 +10,7 @@ from tiletune.app.schemas.common import Paging
 from tiletune.app.store.records import Activity, EventRecord, JobHyperparameters, JobRecord, JobSettings, Status
 from tiletune.engine.data.summary import DataSummary, ExamplePreview
 from tiletune.engine.evaluation.scores import Report
-from tiletune.engine.export.archive import ExportFormat
+from tiletune.engine.export.options import ExportDtype, ExportFormat
 from tiletune.engine.record import Record
 from tiletune.engine.training.estimate import Estimate
 from tiletune.engine.training.events import MetricsRow, Mistake, Results, Sampled
@@ -236,6 +236,7 @@ class DownloadQuery(Record):
     """These parameters choose the checkpoint to download, and its format."""
 
     format: ExportFormat = "transformers"
+    dtype: ExportDtype = Field(default="float32", description="Only `gguf` takes `q8_0` and `q4_0`.")
     checkpoint: str = Field(
         default="final", pattern=r"^(final|best|[0-9]{1,9})$", description="Give `final`, `best` or a step."
     )

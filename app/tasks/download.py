@@ -1,13 +1,22 @@
 """The process that makes a download. It sends the checkpoint's step once that is open, and then the zip's bytes."""
 
 import io
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiletune.app import models
 from tiletune.app.child.channel import Channel
 from tiletune.app.schemas.jobs import DownloadQuery
+from tiletune.app.store import jobs
+from tiletune.app.store.database import Database
+from tiletune.app.store.records import JobRecord
+from tiletune.engine import hub
 from tiletune.engine.export import archive
+from tiletune.engine.export.adapter import AdapterStack
 from tiletune.engine.export.card import ModelCard
+from tiletune.engine.models.lora import Adapter
+from tiletune.engine.models.weights import ADAPTER_FILE, Weights
+from tiletune.engine.training.events import Checkpoint
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -29,23 +38,63 @@ class _ToParent(io.RawIOBase):
 
 
 def download(channel: Channel, job_id: str, query: DownloadQuery) -> None:
-    (job, checkpoint), weights = models.open_checkpoint(channel.database, job_id, query.checkpoint)
-    assert job.results  # a job has them from its start
-    first = models.under_the_adapter(channel.database, job)
-    card = ModelCard(
+    database = channel.database
+    source: Weights | AdapterStack
+    if query.format == "adapter":
+        (job, checkpoint), adapter = models.open_with(database, job_id, query.checkpoint, _open_adapter)
+        source, first = _stack_under(database, job, adapter)
+    else:
+        (job, checkpoint), source = models.open_checkpoint(database, job_id, query.checkpoint)
+        first = models.under_the_adapter(database, job)
+    card = _card(job, checkpoint, first, query)
+    files = archive.contents(source, models.config_folder_of(database, job_id), query.format, card, query.dtype)
+    channel.send(checkpoint.step)
+    with io.BufferedWriter(_ToParent(channel), _CHUNK_BYTES) as stream:
+        archive.write_zip(files, stream)
+
+
+def _open_adapter(checkpoint: Path) -> Adapter:
+    return Adapter.open(checkpoint / ADAPTER_FILE)
+
+
+def _stack_under(database: Database, job: JobRecord, adapter: Adapter) -> tuple[AdapterStack, JobRecord]:
+    """Gathers the adapters that were fused into a job's base. Also returns the job that trained the first of them."""
+    adapters, first = [adapter], models.under_the_adapter(database, job)
+    while parent_id := first.base.job_id:
+        with database.read() as db:
+            parent = jobs.get(db, parent_id)
+        if not parent.settings.lora:
+            return AdapterStack(adapters, str(models.whole_folder(database, first.base).absolute())), first
+        adapters.insert(0, models.open_with(database, parent_id, str(first.base.step), _open_adapter)[1])
+        first = models.under_the_adapter(database, parent)
+    if first.base.repository:
+        return AdapterStack(adapters, first.base.repository, first.base.revision), first
+    return AdapterStack(adapters, str((database.data.models / str(first.base.local)).absolute())), first
+
+
+def _card(job: JobRecord, checkpoint: Checkpoint, first: JobRecord, query: DownloadQuery) -> ModelCard:
+    """Returns the card of a job's checkpoint. Its base is that of the job `first`."""
+    assert job.results and job.data_summary  # a job has them from its start
+    base = first.base
+    is_on_the_hub = not base.origin.startswith("local:")
+    origin = hub.repository_of(base.origin) if is_on_the_hub else base.origin
+    needs_earlier_model = base.job_id and query.format == "adapter"
+    return ModelCard(
         name=job.model_name,
-        base_model=first.base.repository or first.settings.model,
-        base_revision=job.base.revision,
-        base_is_on_the_hub=first.base.repository is not None,
-        licence=job.base.licence,
+        job_id=job.id,
+        task=job.data_summary.task,
+        prompt_template=job.settings.data.prompt_template,
+        base_model=first.settings.model if base.job_id else origin,
+        base_download=f"tiletune download {base.job_id} --checkpoint {base.step}" if needs_earlier_model else None,
+        origin=origin if base.job_id else None,
+        base_is_on_the_hub=is_on_the_hub,
+        base_revision=base.revision,
+        licence=base.licence,
+        quantization=job.settings.lora.quantization if job.settings.lora else None,
         checkpoint=checkpoint,
         settings=job.settings.model_dump(mode="json", include=_ON_THE_CARD),
         results=job.results,
     )
-    files = archive.contents(weights, models.config_folder_of(channel.database, job_id), query.format, card)
-    channel.send(checkpoint.step)
-    with io.BufferedWriter(_ToParent(channel), _CHUNK_BYTES) as stream:
-        archive.write_zip(files, stream, weights)
 
 
 if __name__ == "__main__":

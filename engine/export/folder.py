@@ -1,18 +1,50 @@
-"""A model as a transformers folder."""
+"""Writes a model as a transformers folder."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from tiletune.engine import durable, tensor_file
+from tiletune.engine import durable
+from tiletune.engine.export.content import Content, rows_of, safetensors
+from tiletune.engine.export.options import ExportDtype
+from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.weights import MODEL_FILE, Weights
-from tiletune.engine.training.config_folder import read_config_folder
+from tiletune.engine.text.settings import read_object
+from tiletune.engine.training.config_folder import json_bytes, read_config_folder
+
+_SAMPLING = ("do_sample", "temperature", "top_k", "top_p")
 
 
-def merged_tensors(weights: Weights) -> Iterable[memoryview]:
-    """Yields a model.safetensors in pieces, with any adapter fused."""
-    return tensor_file.encode(weights.shapes, weights.read, weights.metadata)
+def merged_tensors(weights: Weights, dtype: ExportDtype = "float32") -> Content:
+    """Returns a model.safetensors, with any adapter fused."""
+    rows = partial(rows_of, weights)
+    return safetensors(weights.shapes, rows, dtype, weights.metadata, dither=weights.from_bfloat16)
+
+
+def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
+    """Returns the config and tokenizer files, changed where transformers would not do with them what is done here."""
+    files, config = read_config_folder(model.folder), read_object(model.folder / "config.json")
+    generation = read_object(model.folder / "generation_config.json")
+    for key in ("repetition_penalty", *(_SAMPLING if model.is_greedy else ())):
+        generation.pop(key, None)
+
+    # The class of a family builds its own pre-tokenizer, whereas the generic one runs tokenizer.json as it stands.
+    is_gpt2s = config["model_type"] == "gpt2" and {"vocab.json", "merges.txt"} <= files.keys()
+    tokenizer = read_object(model.folder / "tokenizer_config.json") | model.tokenizer.named_tokens
+    tokenizer.pop("auto_map", None)
+    tokenizer |= {
+        "tokenizer_class": "GPT2Tokenizer" if is_gpt2s else "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+        "chat_template": model.chat_template,
+    }
+    return files | {
+        "config.json": json_bytes(config | {"dtype": dtype}),
+        "generation_config.json": json_bytes(generation),
+        "tokenizer_config.json": json_bytes(tokenizer),
+        "chat_template.jinja": model.chat_template.encode(),
+    }
 
 
 def write_model(weights: Weights, config_folder: Path, target: Path) -> None:

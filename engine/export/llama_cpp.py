@@ -1,117 +1,114 @@
-"""GGUF for llama.cpp, and a Modelfile for Ollama."""
+"""Writes a GGUF file for llama.cpp, a tensor at a time."""
 
-import json
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as TensorType
 
-from tiletune.engine.errors import ModelError
+from tiletune.engine.export.content import Content, rows_of, to_bytes
+from tiletune.engine.export.options import ExportDtype
+from tiletune.engine.export.tuned import TunedModel
+from tiletune.engine.export.vocabulary import add_tokenizer
+from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.weights import Weights
-from tiletune.engine.tensor_file import pieces
-from tiletune.engine.text.settings import read_object
-from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.tensor_file import Shape
 
 GGUF_FILE = "model.gguf"
 
-_QWEN_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-# llama.cpp knows the ways of splitting text into words by name.
-_SPLITTERS = {
-    ("ByteLevel",): "gpt-2",
-    ("Digits", "ByteLevel"): "smollm",
-    (_QWEN_WORDS, "ByteLevel"): "qwen2",
-    (_QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|"), "ByteLevel"): "llama-bpe",
+_TYPES = {
+    "float32": (TensorType.F32, gguf.LlamaFileType.ALL_F32),
+    "bfloat16": (TensorType.BF16, gguf.LlamaFileType.MOSTLY_BF16),
+    "q8_0": (TensorType.Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0),
+    "q4_0": (TensorType.Q4_0, gguf.LlamaFileType.MOSTLY_Q4_0),
 }
+_VALUE_TYPES = {int: gguf.GGUFValueType.UINT32, float: gguf.GGUFValueType.FLOAT32, str: gguf.GGUFValueType.STRING}
 
 
-def encode(weights: Weights, config_folder: Path, tokenizer: Tokenizer, name: str) -> Iterator[memoryview]:
-    """Returns a float32 GGUF file in pieces. The header is made at once, so a fault shows before any is sent."""
+class _Tensor(NamedTuple):
+    """Describes a tensor as the GGUF file holds it."""
+
+    name: str
+    shape: Shape
+    dtype: ExportDtype
+    rows: Iterable[Floats]
+
+    @property
+    def type(self) -> TensorType:
+        return _TYPES[self.dtype][0]
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.type))
+
+
+def encode(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype = "float32") -> Content:
+    """Returns a GGUF file. The header is made at once, so a fault shows before any of it is sent."""
+    tensors = list(_tensors(weights, dtype))
+    header = _header(weights, model, name, dtype, tensors)
+
+    def pieces() -> Iterator[bytes]:
+        yield header + _padding(len(header))
+        for tensor in tensors:
+            yield from (to_bytes(rows, tensor.dtype, dither=weights.from_bfloat16) for rows in tensor.rows)
+            yield _padding(tensor.size_bytes)
+
+    return Content(pieces(), sum(tensor.size_bytes for tensor in tensors))
+
+
+def _tensors(weights: Weights, dtype: ExportDtype) -> Iterator[_Tensor]:
+    """Lists the file's tensors, without reading any yet. llama.cpp wants each linear layer's outputs first."""
     config = weights.config
-    architecture = next(key for key, value in gguf.MODEL_ARCH_NAMES.items() if value == config.model_type)
+    architecture = next(key for key, value in gguf.MODEL_ARCH_NAMES.items() if value == config.gguf_architecture)
     names = gguf.get_tensor_name_map(architecture, getattr(config, config.depth_key))
-    to_transpose = {tensor for tensor, layer in weights.linear_layers.items() if not layer.transposed}
+    to_transpose = {name for name, layer in weights.linear_layers.items() if not layer.transposed}
+
+    def rearrange(name: str, tensor: Floats) -> Floats:
+        return config.gguf_layout(name, tensor.T if name in to_transpose else tensor)
+
+    for name, stored_shape in weights.shapes.items():
+        gguf_name = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
+        shape = stored_shape[::-1] if name in to_transpose else stored_shape
+        yield _Tensor(gguf_name, shape, _dtype_of(gguf_name, shape, dtype), rows_of(weights, name, rearrange))
+    for gguf_name, values in config.gguf_extra_tensors().items():
+        yield _Tensor(gguf_name, values.shape, "float32", [values])
+
+
+def _dtype_of(name: str, shape: Shape, asked: ExportDtype) -> ExportDtype:
+    """Chooses a tensor's dtype. As in llama.cpp's own files, those that rounding would hurt most are kept wider."""
+    block_values = gguf.GGML_QUANT_SIZES[_TYPES[asked][0]][0]
+    if len(shape) == 1 or name == "position_embd.weight" or shape[-1] % block_values:
+        return "float32"
+    if asked == "q4_0" and name in ("token_embd.weight", "output.weight"):
+        return "q8_0"
+    return asked
+
+
+def _header(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, tensors: list[_Tensor]) -> bytes:
+    config = weights.config
     with tempfile.TemporaryDirectory() as scratch:  # the library writes only to a path
-        writer = gguf.GGUFWriter(Path(scratch, GGUF_FILE), config.model_type)
+        writer = gguf.GGUFWriter(Path(scratch, GGUF_FILE), config.gguf_architecture)
         writer.add_name(name)
-        writer.add_file_type(gguf.LlamaFileType.ALL_F32)
+        writer.add_file_type(_TYPES[dtype][1])
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        if model.is_greedy:
+            writer.add_float32("general.sampling.temp", 0)
         settings = {"context_length": config.context_length, "embedding_length": config.build().head.width}
         for key, value in (settings | config.gguf_settings()).items():
-            kind = gguf.GGUFValueType.UINT32 if isinstance(value, int) else gguf.GGUFValueType.FLOAT32
-            writer.add_key_value(f"{config.model_type}.{key}", value, kind)
-        _add_vocabulary(writer, config_folder, tokenizer, config.vocab_size)
-        for tensor, shape in weights.shapes.items():
-            gguf_name = str(names.get_name(tensor, try_suffixes=(".weight", ".bias")))
-            gguf_shape = shape[::-1] if tensor in to_transpose else shape
-            writer.add_tensor_info(gguf_name, gguf_shape, np.dtype(np.float32), 4 * math.prod(shape))
+            writer.add_key_value(f"{config.gguf_architecture}.{key}", value, _VALUE_TYPES[type(value)])
+        add_tokenizer(writer, model, config.vocab_size)
+        for tensor in tensors:
+            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size_bytes, tensor.type)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         writer.close()
-        header = Path(scratch, GGUF_FILE).read_bytes()
-
-    def content() -> Iterator[memoryview]:
-        yield memoryview(header + bytes(-len(header) % writer.data_alignment))
-        for tensor in weights.shapes:
-            values = config.gguf_layout(tensor, weights.read(tensor))
-            yield from pieces(values.T if tensor in to_transpose else values)
-            yield memoryview(bytes(-values.nbytes % writer.data_alignment))
-
-    return content()
+        return Path(scratch, GGUF_FILE).read_bytes()
 
 
-def modelfile(tokenizer: Tokenizer) -> str:
-    """Returns a Modelfile. Its Go template, for one exchange, is what the chat template makes of placeholders."""
-    system, user = (
-        {"role": "system", "content": "{{ .System }}"},
-        {"role": "user", "content": "{{ .Prompt }}"},
-    )
-    with_system, without = (tokenizer.chat.text(m, add_generation_prompt=True) for m in ([system, user], [user]))
-    reply = {"role": "assistant", "content": "{{ .Response }}"}
-    ending = tokenizer.chat.text([user, reply], add_generation_prompt=False).removeprefix(without)
-    ending = ending[ending.index(reply["content"]) :]  # the model itself writes what comes before, such as <think>
-    if tokenizer.bos is not None:  # the GGUF file's flag has it added
-        bos = tokenizer.decode([tokenizer.bos])
-        with_system, without = with_system.removeprefix(bos), without.removeprefix(bos)
-    template = "{{ if .System }}" + with_system + "{{ else }}" + without + "{{ end }}" + ending
-    stops = (f"PARAMETER stop {json.dumps(tokenizer.decode([token]))}\n" for token in sorted(tokenizer.stop_tokens))
-    return f'FROM ./{GGUF_FILE}\nTEMPLATE """{template}"""\n{"".join(stops)}'
-
-
-def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, tokenizer: Tokenizer, rows: int) -> None:
-    fast = read_object(folder / "tokenizer.json")
-    if fast:
-        ids, merges = fast["model"]["vocab"], fast["model"]["merges"]
-        ids |= {token["content"]: token["id"] for token in fast.get("added_tokens", [])}
-        steps = fast["pre_tokenizer"].get("pretokenizers", [fast["pre_tokenizer"]])
-    else:
-        ids, steps = read_object(folder / "vocab.json"), [{"type": "ByteLevel"}]
-        lines = (folder / "merges.txt").read_text(encoding="utf-8").split("\n")
-        merges = [line for line in lines if line and not line.startswith("#version")]
-    splitter = _SPLITTERS.get(tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps))
-    if splitter is None:
-        raise ModelError(
-            "llama.cpp would split text differently from this model's tokenizer. Use format=transformers.",
-            param="format",
-        )
-    spellings = {
-        token: spelling for spelling, token in (ids | tokenizer.added_tokens | tokenizer.special_tokens).items()
-    }
-    kinds = dict.fromkeys(spellings, gguf.TokenType.NORMAL)
-    kinds |= dict.fromkeys(tokenizer.added_tokens.values(), gguf.TokenType.USER_DEFINED)
-    kinds |= dict.fromkeys(tokenizer.special_tokens.values(), gguf.TokenType.CONTROL)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(splitter)
-    writer.add_token_list([spellings.get(token, f"[PAD{token}]") for token in range(rows)])
-    writer.add_token_types([kinds.get(token, gguf.TokenType.UNUSED) for token in range(rows)])
-    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
-    named_bos = tokenizer.special_tokens.get(tokenizer.named_tokens.get("bos_token", ""), tokenizer.end_of_text)
-    writer.add_bos_token_id(named_bos if tokenizer.bos is None else tokenizer.bos)
-    writer.add_eos_token_id(tokenizer.chat.end_of_turn)
-    writer.add_add_bos_token(tokenizer.bos is not None)
-    writer.add_chat_template(tokenizer.chat_template)
+def _padding(size_bytes: int) -> bytes:
+    return bytes(-size_bytes % gguf.GGUF_DEFAULT_ALIGNMENT)

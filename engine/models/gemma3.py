@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from tiletune.engine.errors import ModelError
 from tiletune.engine.kernels.arrays import Floats, Ints
 from tiletune.engine.models.batch import Batch, Wanted
 from tiletune.engine.models.config import Depth, GgufSettings, Size, unsupported
@@ -169,9 +170,17 @@ class Gemma3Config(LlamaConfig):
         return "gemma3"
 
     def gguf_settings(self) -> GgufSettings:
+        """Adds the windows. llama.cpp knows where they are only by a period, whose last block has none."""
+        local = [self.is_local(block) for block in range(self.num_hidden_layers)]
+        period = local.index(False) + 1 if False in local else max(len(local) + 1, 6)
+        if local != [(block + 1) % period != 0 for block in range(len(local))]:
+            message = "llama.cpp cannot run a model whose layer_types follow no period. Use format=transformers."
+            raise ModelError(message, param="format")
         return super().gguf_settings() | {
             "attention.sliding_window": self.sliding_window,
+            "attention.sliding_window_pattern": period,
             "rope.freq_base_swa": self.local_rope_parameters.rope_theta,
+            "rope.local.freq_base": self.local_rope_parameters.rope_theta,  # Ollama's name for the same
         }
 
     def gguf_layout(self, name: str, tensor: Floats) -> Floats:

@@ -1,40 +1,34 @@
 """What a download holds, read back with the formats' own libraries."""
 
 import json
+import tracemalloc
 
 import gguf
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from safetensors.numpy import load_file, save_file
 
-from tests import tiny
+from tests import templates, tiny
+from tests.exporting import CARD, export
+from tiletune.engine.errors import ModelError
+from tiletune.engine.export.adapter import AdapterStack
 from tiletune.engine.export.archive import contents
-from tiletune.engine.export.card import ModelCard
+from tiletune.engine.models.lora import Adapter, Lora, adapter_names
+from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import Weights
-from tiletune.engine.training.events import Checkpoint, Results
-
-CARD = ModelCard(
-    name="tuned",
-    base_model="base",
-    licence=None,
-    checkpoint=Checkpoint(step=1, created_at=0, train_loss=1, valid_loss=None, resumable=False, size_bytes=0),
-    settings={},
-    results=Results(),
-)
 
 
-def export(model, kind, target, checkpoint=None):
-    """Write a download's files into a folder. The base model's folder stands in for the run's description."""
-    target.mkdir()
-    for name, pieces in contents(Weights(model, checkpoint), model, kind, CARD).items():
-        with (target / name).open("wb") as file:
-            file.writelines(pieces)
-    return target
+def export_base(model, kind, tmp_path, **options):
+    return export(Weights(model), model, kind, tmp_path / kind, **options)
+
+
+def read_gguf(model, tmp_path, **options):
+    return gguf.GGUFReader(export_base(model, "gguf", tmp_path, **options) / "model.gguf")
 
 
 def gguf_tensors(model, tmp_path):
-    reader = gguf.GGUFReader(export(model, "gguf", tmp_path / "gguf") / "model.gguf")
-    return {tensor.name: tensor.data for tensor in reader.tensors}
+    return {tensor.name: tensor.data for tensor in read_gguf(model, tmp_path).tensors}
 
 
 def test_gguf_stores_gpt2s_linear_layers_with_their_outputs_first(models, tmp_path):
@@ -66,13 +60,18 @@ def test_gguf_interleaves_the_halves_of_a_head_only_in_llamas_queries_and_keys(m
     ],
 )
 def test_an_adapter_comes_with_the_settings_that_peft_needs(models, tmp_path, family, inputs_first, modules):
-    adapter = tmp_path / "adapter_model.safetensors"
-    save_file({"any": np.ones((4, 48), np.float32)}, adapter, {"rank": "4", "alpha": "6.0"})
-    folder = export(models[family], "adapter", tmp_path / "export", checkpoint=tmp_path)
+    path, layers = tmp_path / "adapter_model.safetensors", read_config(models[family]).build().linear_layers()
+    random, tensors = np.random.default_rng(0), {}
+    for layer in layers:
+        for name, shape in zip(adapter_names(layer.name), [(3, layer.inputs), (layer.outputs, 3)], strict=True):
+            tensors[name] = random.random(shape, np.float32)
+    save_file(tensors, path, Lora(rank=3, alpha=0.1).header())
+    folder = export(AdapterStack([Adapter.open(path)], "base"), models[family], "adapter", tmp_path / "export")
     settings = json.loads((folder / "adapter_config.json").read_text())
-    assert (settings["r"], settings["lora_alpha"], settings["fan_in_fan_out"]) == (4, 6, inputs_first)
+    assert (settings["r"], settings["lora_alpha"], settings["fan_in_fan_out"]) == (3, 0.1, inputs_first)
     assert set(settings["target_modules"]) == modules
-    assert (folder / adapter.name).read_bytes() == adapter.read_bytes()
+    np.testing.assert_equal(load_file(folder / path.name), tensors)
+    assert json.loads((folder / "tokenizer_config.json").read_text())["eos_token"]
     assert not (folder / "config.json").exists()
 
 
@@ -81,4 +80,91 @@ def test_an_export_remembers_whether_its_weights_came_in_bfloat16(tmp_path, head
     """A job that goes on from the export needs this to choose its rounding."""
     model = tiny.write_model(tmp_path / "model")
     save_file(load_file(model / "model.safetensors"), model / "model.safetensors", header)
-    assert Weights(export(model, "transformers", tmp_path / "export")).from_bfloat16 == bool(header)
+    assert Weights(export_base(model, "transformers", tmp_path)).from_bfloat16 == bool(header)
+
+
+def test_bfloat16_keeps_small_updates_on_average_and_unchanged_weights_to_the_bit(tmp_path):
+    model = tiny.write_model(tmp_path / "model", "llama")
+    tensors = {
+        name: x.astype(bfloat16).astype(np.float32) for name, x in load_file(model / "model.safetensors").items()
+    }
+    tensors["model.embed_tokens.weight"][:] = 1 + 2**-10  # an eighth of the way to the next bfloat16
+    save_file(tensors, model / "model.safetensors", {"tiletune.from_bfloat16": "true"})
+    folder = export_base(model, "transformers", tmp_path, dtype="bfloat16")
+    assert json.loads((folder / "config.json").read_text())["dtype"] == "bfloat16"
+    halved = Weights(folder)
+    assert halved.read("model.embed_tokens.weight").mean(dtype=np.float64) - 1 == pytest.approx(2**-10, rel=0.05)
+    del tensors["model.embed_tokens.weight"]
+    np.testing.assert_equal({name: halved.read(name) for name in tensors}, tensors)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "linear", "embedding", "error"),
+    [("bfloat16", "BF16", "BF16", 2e-3), ("q8_0", "Q8_0", "Q8_0", 2e-3), ("q4_0", "Q4_0", "Q8_0", 0.05)],
+)
+def test_gguf_rounds_the_matrices_that_its_dtype_can_hold(tmp_path, dtype, linear, embedding, error):
+    model = tiny.write_model(tmp_path / "model", n_embd=64, n_head=2, n_inner=50)
+    exact = gguf_tensors(model, tmp_path / "model")
+    tensors = {tensor.name: tensor for tensor in read_gguf(model, tmp_path, dtype=dtype).tensors}
+    expected = {"blk.0.ffn_up": linear, "token_embd": embedding, "position_embd": "F32", "output_norm": "F32"}
+    expected["blk.0.ffn_down"] = "BF16" if dtype == "bfloat16" else "F32"  # its rows of 50 are no whole blocks
+    assert {name: tensors[f"{name}.weight"].tensor_type.name for name in expected} == expected
+    for name, tensor in tensors.items():
+        np.testing.assert_allclose(gguf.dequantize(tensor.data, tensor.tensor_type), exact[name], atol=error)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("gguf", "q4_0"), ("transformers", "bfloat16")])
+def test_an_export_never_holds_an_embedding_whole(tmp_path, kind, dtype):
+    model = tiny.write_model(tmp_path / "model", "llama", vocab_size=8192, hidden_size=512, num_hidden_layers=1)
+    files = contents(Weights(model), model, kind, CARD, dtype)
+    tracemalloc.start()
+    try:
+        written_bytes = sum(len(piece) for content in files.values() for piece in content)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 4 * 8192 * 512 / 3
+    assert written_bytes > 8192 * 512
+
+
+def test_a_label_model_is_decoded_greedily_whatever_its_base_asked_for(tmp_path):
+    model = tiny.write_model(tmp_path / "model", "qwen2")
+    settings = {"do_sample": True, "temperature": 0.7, "repetition_penalty": 1.1, "eos_token_id": 2}
+    (model / "generation_config.json").write_text(json.dumps(settings))
+    folder = export_base(model, "transformers", tmp_path, task="label")
+    assert json.loads((folder / "generation_config.json").read_text()) == {"eos_token_id": 2}
+    assert "PARAMETER temperature 0\n" in (export_base(model, "gguf", tmp_path, task="label") / "Modelfile").read_text()
+
+
+NUMBERED = tiny.CHATML.replace("message['role']", "message['role'].replace('user', 'user' ~ loop.index)")
+ONE_EXCHANGE = "{% if messages | length > 2 %}{{ raise_exception('Too many') }}{% endif %}" + tiny.CHATML
+
+
+@pytest.mark.parametrize(
+    ("template", "is_exact"),
+    [
+        *((template, True) for template in (templates.NO_SYSTEM_OR_END, templates.FOLDED_SYSTEM, templates.THINKING)),
+        *((template, False) for template in (NUMBERED, ONE_EXCHANGE)),
+        (tiny.CHATML.replace("message['content']", "message['content'] | upper"), False),
+    ],
+    ids=["no system", "folded system", "thinking", "numbered", "one exchange", "rewritten"],
+)
+def test_any_usable_template_is_exported_and_the_modelfile_says_if_it_cannot_follow(tmp_path, template, is_exact):
+    model = templates.write_chat_model(tmp_path / "model", template)
+    modelfile = (export_base(model, "gguf", tmp_path) / "Modelfile").read_text()
+    assert "range .Messages" in modelfile
+    assert ("cannot follow" not in modelfile) == is_exact
+
+
+@pytest.mark.parametrize("template", [None, "{% unknown %}"], ids=["none", "unusable"])
+def test_a_text_model_has_no_template_in_ollama_and_llama_cpp(tmp_path, template):
+    model = templates.write_chat_model(tmp_path / "model", template)
+    assert "tokenizer.chat_template" not in read_gguf(model, tmp_path, task="text").fields
+    assert "TEMPLATE {{ .Prompt }}\n" in (tmp_path / "gguf/Modelfile").read_text()
+
+
+def test_windows_that_a_program_cannot_place_are_named(models, tmp_path):
+    assert "five blocks in every six" in (export_base(models["gemma3"], "gguf", tmp_path) / "Modelfile").read_text()
+    model = tiny.write_model(tmp_path / "model", "gemma3", layer_types=["full_attention", "sliding_attention"])
+    with pytest.raises(ModelError, match="layer_types"):
+        export_base(model, "gguf", model)

@@ -99,14 +99,3 @@ def test_the_downloads_load_and_agree(real, job, tmp_path):
     assert llama_cpp("llama-simple", "-n", "8", prompt).decode().strip() == expected.strip()
     body = {"model": job["fine_tuned_model"], "prompt": prompt, "max_tokens": 4, "temperature": 0}
     assert expected.startswith(prompt + real.post("/v1/completions", body)["choices"][0]["text"])
-
-
-def test_qwen2_runs_in_llama_cpp(service, tmp_path):
-    job = service.train({"max_steps": 150}, model="local:qwen2")
-    for kind in ("transformers", "gguf"):
-        service.download(job["id"], format=kind).extractall(tmp_path)
-    ids = torch.tensor([tiny.tokenizer(True).encode("All is well").ids])
-    greedy = AutoModelForCausalLM.from_pretrained(tmp_path).generate(ids, max_new_tokens=8, do_sample=False)
-    command = ["llama-simple", "-m", tmp_path / "model.gguf", "-n", "8", "All is well"]
-    text = subprocess.run(command, capture_output=True, check=True, text=True).stdout
-    assert text.strip() == tiny.tokenizer(True).decode(greedy[0].tolist()).strip()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests import runs, tiny
@@ -77,6 +77,18 @@ def test_an_adapter_and_its_merged_model_give_the_same_logits(service, tmp_path,
     base = AutoModelForCausalLM.from_pretrained(service.data_dir / "models" / family)
     assert (base(ids).logits - merged(ids).logits).abs().max() > 0.1
     adapted = PeftModel.from_pretrained(base, tmp_path / "adapter")
+    torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=0)
+
+
+def test_peft_finds_the_base_of_an_adapter_that_was_trained_on_a_jobs_model(service, tmp_path):
+    job = service.train()
+    for rank in (2, 3):
+        job = service.train(model=job["fine_tuned_model"], lora={"rank": rank})
+    for kind in ("transformers", "adapter"):
+        service.download(job["id"], format=kind).extractall(tmp_path / kind)
+    assert "tiletune download ftjob-" in (tmp_path / "adapter/README.md").read_text()
+    merged, ids = AutoModelForCausalLM.from_pretrained(tmp_path / "transformers"), torch.arange(20)[None]
+    adapted = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter")
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=0)
 
 

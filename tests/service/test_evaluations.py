@@ -199,6 +199,18 @@ def test_a_name_outranks_a_folder_that_is_called_the_same(service, trained, job,
         model_name(api, "./distilgpt2")
 
 
+def test_a_folder_names_its_job_by_its_record_or_else_by_its_card(service, trained, model, tmp_path):
+    api, record = Api(service.url, None), tmp_path / "tiletune_export.json"
+    record.write_bytes((trained[0] / record.name).read_bytes())
+    assert model_name(api, str(tmp_path)) == model
+    record.write_text('{"format_version": 2}')
+    with pytest.raises(EngineError, match="a newer tiletune wrote it"):
+        model_name(api, str(tmp_path))
+    record.unlink()  # release 0.1.0 wrote none
+    (tmp_path / "README.md").write_bytes((trained[0] / "README.md").read_bytes())
+    assert model_name(api, str(tmp_path)) == model
+
+
 def test_predict_starts_its_own_service_which_leaves_the_jobs_alone(tmp_path):
     with Service(tmp_path / "data", "--no-worker") as service:
         job_id = service.submit(ENDLESS)

@@ -184,6 +184,8 @@ def test_a_tuned_model_is_a_base_and_is_kept_while_needed(service):
     child = service.train(training_file=file_id, lora={}, model=parent["fine_tuned_model"])
     assert child["results"]["initial_valid_loss"] == pytest.approx(parent["results"]["valid_loss"], abs=2e-3)
     assert "model.safetensors" in service.download(child["id"]).namelist()
+    adapter = json.loads(service.download(child["id"], format="adapter").read("adapter_config.json"))
+    assert (adapter["r"], adapter["base_model_name_or_path"]) == (16, str(service.data_dir / "models/gpt2"))
     assert refusal(service.http.delete(f"{JOBS}/{parent['id']}"), 409)["code"] == "job_in_use"
     for path in (f"{JOBS}/{child['id']}", f"{JOBS}/{parent['id']}", f"/v1/files/{file_id}"):
         assert service.http.delete(path).json()["deleted"]
@@ -195,9 +197,14 @@ def test_downloads_hold_a_card_and_what_their_format_needs(service, job):
     files = service.download(job["id"], checkpoint="best")
     assert {"config.json", "model.safetensors", "tokenizer.json", "chat_template.jinja"} < set(files.namelist())
     assert f"{job['results']['best_valid_loss']:.4f}" in files.read("README.md").decode()
-    modelfile = service.download(job["id"], format="gguf").read("Modelfile").decode()
-    assert 'Assistant:\n{{ end }}{{ .Response }}<|endoftext|>"""\nPARAMETER stop "<|endoftext|>"' in modelfile
+    files = service.download(job["id"], format="gguf", dtype="q8_0")
+    assert 'TEMPLATE {{ .Prompt }}\nPARAMETER stop "<|endoftext|>"' in files.read("Modelfile").decode()
+    record = {"format_version": 1, "job_id": job["id"], "step": 12, "format": "gguf", "dtype": "q8_0"}
+    assert json.loads(files.read("tiletune_export.json")) == record
+    card = files.read("README.md").decode()
+    assert all(words in card for words in ("| Task | `text`", job["base_revision"], "before rounding to q8_0"))
     path = f"{JOBS}/{job['id']}/download"
+    assert refusal(service.http.get(path, params={"dtype": "q4_0"}), 400)["param"] == "dtype"
     assert "no adapter" in refusal(service.http.get(path, params={"format": "adapter"}), 400)["message"]
     assert "10, 12" in refusal(service.http.get(path, params={"checkpoint": 3}), 404)["message"]
 

@@ -30,6 +30,7 @@ def test_a_replaced_base_is_refused_by_name_at_each_use(service, tmp_path):
         service.http.post(JOBS, json=service.body(model=f"local:swapped@{job.get('base_revision')}")),
     ):
         assert "The files of local:swapped have changed" in refusal(response, 409)["message"]
+    assert service.download(job["id"], format="adapter").testzip() is None  # which holds none of the base's weights
     weights.write_bytes(original)
     service.post("/v1/completions", request)
     service.post("/v1/completions", request | {"model": f"local:swapped@{job['base_revision']}"})

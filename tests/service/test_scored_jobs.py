@@ -91,6 +91,7 @@ def test_the_log_the_samples_and_the_card_speak_of_labels(service, label_job):
     assert {sample["text"] for sample in samples} <= set(WORDS)
     download = service.download(label_job["id"])
     assert f"(measured on 40 held-out rows) | {score} |" in download.read("README.md").decode()
+    assert "    Text: {your text}\n    Label:\n" in download.read("README.md").decode()
     assert set(json.loads(download.read("tiletune_task.json"))["labels"]) == set(WORDS)
 
 
@@ -148,6 +149,6 @@ def test_a_lora_model_is_fused_with_a_warning_unless_its_adapter_is_continued(se
     assert second["lora"] == {"rank": 4, "alpha": 4, "layers": None, "quantization": None}
     assert second["results"]["initial_valid_loss"] == first["results"]["valid_loss"]
     adapter = json.loads(service.download(second["id"], format="adapter").read("adapter_config.json"))
-    assert adapter["base_model_name_or_path"] == "local:gpt2"
+    assert adapter["base_model_name_or_path"] == str(service.data_dir / "models/gpt2")
     for change, param in (({"lora": {"rank": 8}}, "lora"), ({"model": "local:gpt2"}, "continue_adapter")):
         assert refusal(service.http.post(JOBS, json=body | {"continue_adapter": True} | change), 400)["param"] == param

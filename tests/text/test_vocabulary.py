@@ -7,7 +7,7 @@ import pytest
 from tokenizers import AddedToken, Tokenizer
 
 from tests import templates, tiny
-from tiletune.engine.export import llama_cpp
+from tests.exporting import export
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.text.rules import FIRST_RULES
 from tiletune.engine.text.tokenizer import load_tokenizer
@@ -46,8 +46,7 @@ def test_an_added_special_token_is_still_text(folder):
 
 def test_gguf_keeps_an_added_token_whole(folder):
     (folder / "added_tokens.json").write_text(json.dumps({"rye": 419}))
-    (folder / "a.gguf").write_bytes(b"".join(llama_cpp.encode(Weights(folder), folder, load_tokenizer(folder), "a")))
-    fields = gguf.GGUFReader(folder / "a.gguf").fields
+    fields = gguf.GGUFReader(export(Weights(folder), folder, "gguf", folder / "gguf") / "model.gguf").fields
     assert fields["tokenizer.ggml.tokens"].contents(419) == "rye"
     assert fields["tokenizer.ggml.token_type"].contents(419) == gguf.TokenType.USER_DEFINED
 

@@ -8,12 +8,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests import runs, templates, tiny
+from tests.exporting import export
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prepare import prepare
 from tiletune.engine.data.reading import Source
-from tiletune.engine.export import llama_cpp
-from tiletune.engine.export.archive import contents
-from tiletune.engine.export.card import ModelCard
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.text.chat import Message
@@ -22,11 +20,7 @@ from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import samples
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, trained_rules
 from tiletune.engine.training.end_token import end_token_warnings
-from tiletune.engine.training.events import Checkpoint, Results
 from tiletune.engine.training.spec import Lora, RunSpec
-
-CHECKPOINT = Checkpoint(step=1, created_at=0, train_loss=1, valid_loss=None, resumable=False, size_bytes=0)
-CARD = ModelCard(name="a", base_model="b", licence=None, checkpoint=CHECKPOINT, settings={}, results=Results())
 
 
 def spec_of(model, data, **fields):
@@ -42,8 +36,7 @@ def spec_of(model, data, **fields):
 
 
 def gguf_adds_bos(model, config_folder):
-    path = config_folder.parent / "model.gguf"
-    path.write_bytes(b"".join(contents(Weights(model), config_folder, "gguf", CARD)["model.gguf"]))
+    path = export(Weights(model), config_folder, "gguf", config_folder.parent / "gguf", task="text") / "model.gguf"
     return gguf.GGUFReader(path).fields["tokenizer.ggml.add_bos_token"].contents()
 
 
@@ -82,17 +75,9 @@ def test_the_system_message_and_special_tokens_stay_with_the_model(models, tmp_p
     tokenizer = load_tokenizer(tmp_path / "run" / CONFIG_FOLDER)
     opening = "<|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\n"
     assert tokenizer.decode(tokenizer.encode_prompt([Message("user", "Hi")])).startswith(opening)
-    assert "{{ else }}" + opening in llama_cpp.modelfile(tokenizer)
+    folder = export(Weights(models["llama"]), tmp_path / "run" / CONFIG_FOLDER, "gguf", tmp_path / "gguf")
+    assert 'SYSTEM """Be kind."""' in (folder / "Modelfile").read_text()
     assert tokenizer.encode_opening("<|im_start|>") == [1]
-
-
-def test_a_modelfile_leaves_out_what_the_runtime_or_the_model_writes(tmp_path):
-    model = templates.write_chat_model(tmp_path / "model", "{{ bos_token }}" + templates.THINKING, bos=True)
-    text = llama_cpp.modelfile(load_tokenizer(model))
-    assert "{{ if .System }}<|im_start|>system" in text
-    assert (
-        "{{ else }}<|im_start|>user\n{{ .Prompt }}<|im_end|>\n<|im_start|>assistant\n{{ end }}{{ .Response }}" in text
-    )
 
 
 @pytest.mark.parametrize("row", ["trained", "like others", "zero", "mean"])

@@ -1,0 +1,97 @@
+"""Writes a Modelfile for Ollama, which runs a Go template in place of the model's Jinja one."""
+
+import json
+
+from tiletune.engine.export.layout import Layout, Turn, find_layout, is_exact
+from tiletune.engine.export.tuned import TunedModel
+from tiletune.engine.models.config import Config
+
+# Go's templates have no function that trims, so this one looks at each byte.
+_TRIM = """{{- define "trim" }}{{ $size := len . }}{{ $start := $size }}{{ $end := $size }}
+  {{- range $at := $size }}
+    {{- if not (eq (index $ $at) 9 10 11 12 13 32) }}{{ $end = $size }}
+      {{- if eq $start $size }}{{ $start = $at }}{{ end }}
+    {{- else if and (lt $start $size) (eq $end $size) }}{{ $end = $at }}{{ end }}
+  {{- end }}{{ slice . $start $end }}
+{{- end }}
+"""
+
+_INEXACT = """# This model's chat template does not write every turn alike, which the TEMPLATE below cannot follow.
+# Compare Ollama's replies with llama.cpp's, which runs the template that is in the GGUF file.
+"""
+_WINDOW_PERIOD = 6
+_OTHER_WINDOWS = """# Ollama gives a sliding window to five blocks in every six, which is not how this model has them.
+# Its replies will therefore differ. llama.cpp runs the model as it is.
+"""
+
+
+def modelfile(model: TunedModel, config: Config, gguf_file: str) -> str:
+    """Returns a Modelfile with the model's template, its system message and its way of decoding."""
+    tokenizer, text = model.tokenizer, f"FROM ./{gguf_file}\n"
+    if config.gguf_settings().get("attention.sliding_window_pattern", _WINDOW_PERIOD) != _WINDOW_PERIOD:
+        text += _OTHER_WINDOWS
+    if model.task == "text":
+        text += "TEMPLATE {{ .Prompt }}\n"
+    else:
+        layout = find_layout(model)
+        added = tokenizer.decode([tokenizer.bos]) if model.adds_bos and tokenizer.bos is not None else ""
+        text += "" if is_exact(layout, model) else _INEXACT
+        text += f'TEMPLATE """{_go_template(layout, added)}"""\n'
+        if _fits_in_quotes(layout.default_system):  # the template has it too, but `ollama show` shows this line
+            text += f'SYSTEM """{layout.default_system}"""\n'
+    for token in sorted(tokenizer.stop_tokens):
+        text += f'PARAMETER stop "{tokenizer.decode([token])}"\n'
+    text += "PARAMETER repeat_penalty 1\n"  # Ollama's default of 1.1 changes greedy replies
+    return text + ("PARAMETER temperature 0\n" if model.is_greedy else "")
+
+
+def _go_template(layout: Layout, added_bos: str) -> str:
+    """Returns a layout as a Go template, without the BOS token that Ollama adds by itself.
+
+    $start is what precedes the next question. It is empty for the first, if the opening lies within that turn.
+    """
+    start = layout.question.before
+
+    def opened_by(written: str, last_text: str) -> str:
+        if last_text.endswith(start):
+            return written + _text(last_text.removesuffix(start))
+        return written + _text(last_text) + '{{ $start = "" }}'
+
+    opening = opened_by("", layout.opening.removeprefix(added_bos))
+    if system := layout.system:
+        written = _turn(system._replace(before=system.before.removeprefix(added_bos), after=""), ".System")
+        opening = "{{- if .System }}" + opened_by(written, system.after) + "\n{{- else }}" + opening + "\n{{- end }}"
+    question = "{{ $start }}" + _turn(layout.question._replace(before=""), ".Content")
+    lines = [
+        "{{- $start := " + _quoted(start) + " -}}",
+        opening,
+        "{{- range .Messages }}",
+        '  {{- if eq .Role "assistant" }}' + _turn(layout.reply, ".Content"),
+        '  {{- else if ne .Role "system" }}' + question + "{{ $start = " + _quoted(start) + " }}",
+        "  {{- end }}",
+        "{{- end }}" + _text(layout.asking),
+    ]
+    trims = any(turn and turn.trimmed for turn in (layout.system, layout.question, layout.reply))
+    return (_TRIM if trims else "") + "\n".join(lines)
+
+
+def _turn(turn: Turn, field: str) -> str:
+    content = f'template "trim" {field}' if turn.trimmed else field
+    return _text(turn.before) + "{{ " + content + " }}" + _text(turn.after)
+
+
+def _text(text: str) -> str:
+    """Returns an action that writes a text. Within it, neither braces nor quotes mean anything to Ollama."""
+    return "{{ " + _quoted(text) + " }}" if text else ""
+
+
+def _quoted(text: str) -> str:
+    """Returns a Go string. Ollama drops the characters of a Modelfile that are not printable, so those are escaped."""
+    return "".join(
+        each if each.isprintable() else f"\\U{ord(each):08x}" for each in json.dumps(text, ensure_ascii=False)
+    )
+
+
+def _fits_in_quotes(text: str) -> bool:
+    """Tells whether a text is not empty, and can stand in a Modelfile's triple quotes, which know no escapes."""
+    return bool(text) and '"""' not in text and text.replace("\n", "").isprintable()
