@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from tiletune.engine.backends.weight import Use, Weight
 from tiletune.engine.kernels.arrays import Factor, Floats
 from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES, Quantization, Quantized, quantize, row_pieces
@@ -30,24 +28,17 @@ def hold_in_blocks(
     kind: Quantization,
     *,
     transposed: bool,
-    from_bfloat16: bool,
     threads: int,
 ) -> Weight:
     """Quantises a stored matrix as it is read, so that only a piece of it is ever wide.
 
-    A linear layer's blocks run along its inputs, however it is stored. A head is centred if the `npu` backend would
-    centre it for bfloat16.
+    A linear layer's blocks run along its inputs, however it is stored.
     """
-    pieces = list(row_pieces(shape, _READ_AT_ONCE, BLOCK_VALUES))
     rows_are_inputs = use == "linear" and not transposed
     held = Quantized.empty(shape[::-1] if rows_are_inputs else shape, kind)
-    centre = None
-    if use == "head" and not from_bfloat16:
-        sums = [read_rows(rows).sum(axis=0, dtype=np.float64) for rows in pieces]
-        centre = (np.sum(sums, axis=0) / shape[0]).astype(np.float32)
 
     def convert(rows: slice) -> None:
-        values = read_rows(rows) if centre is None else read_rows(rows) - centre
+        values = read_rows(rows)
         if rows_are_inputs:
             first, end = (row // BLOCK_VALUES * BLOCK_BYTES[kind] for row in (rows.start, rows.stop))
             held.blocks[:, first:end] = quantize(values.T, kind).blocks
@@ -55,5 +46,5 @@ def hold_in_blocks(
             held.blocks[rows] = quantize(values, kind).blocks
 
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(convert, pieces))
-    return Weight(Factor(held, transposed=use == "linear"), offset=centre)
+        list(pool.map(convert, row_pieces(shape, _READ_AT_ONCE, BLOCK_VALUES)))
+    return Weight(Factor(held, transposed=use == "linear"))

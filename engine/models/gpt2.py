@@ -80,8 +80,9 @@ class GPT2Config(Config):
 
     def build(self) -> Model:
         return Model(
-            tokens=Embedding("transformer.wte", self.vocab_size, self.n_embd),
-            positions=Embedding("transformer.wpe", self.n_positions, self.n_embd),
+            # A few values of the final states are huge, and magnify the head's rounding: q8_0 costs 0.03 in the loss.
+            tokens=Embedding("transformer.wte", self.vocab_size, self.n_embd, quantizable=False),
+            positions=Embedding("transformer.wpe", self.n_positions, self.n_embd, quantizable=False),
             blocks=[GPT2Block(self, f"transformer.h.{i}") for i in range(self.n_layer)],
             final_norm=Norm("transformer.ln_f", self.n_embd, self.layer_norm_epsilon, subtracts_mean=True),
             tied=self.tie_word_embeddings,

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.backends.weight import Use
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.gradients import Parameter
@@ -120,12 +121,14 @@ class Embedding(Layer):
     rows: int
     width: int
     is_head: bool = False
+    quantizable: bool = True  # whether `lora.quantization` applies to it
 
     def shapes(self) -> dict[str, Shape]:
         return {f"{self.name}.weight": (self.rows, self.width)}
 
     def load(self, loader: Loader) -> None:
-        self.table, self.trained = loader.matrix(f"{self.name}.weight", "head" if self.is_head else "table")
+        use: Use = "head" if self.is_head else "table"
+        self.table, self.trained = loader.matrix(f"{self.name}.weight", use, quantizable=self.quantizable)
 
     def forward(self, indices: Ints) -> Floats:
         return self.table.rows(indices)

@@ -43,16 +43,15 @@ class Loader:
         """Does what `tensor` does, for a bias that the model may not have."""
         return self.tensor(name) if name in self._source.shapes else (None, None)
 
-    def matrix(self, name: str, use: Use, *, transposed: bool = False) -> tuple[Weight, Parameter | None]:
+    def matrix(
+        self, name: str, use: Use, *, transposed: bool = False, quantizable: bool = True
+    ) -> tuple[Weight, Parameter | None]:
         """Returns a matrix as the backend holds it, with its `Parameter` if it is trained."""
         shape, from_bfloat16 = self._source.shapes[name], self._source.from_bfloat16
         width = shape[0] if use == "linear" and not transposed else shape[1]
-        if kind := block_kind(self._quantization, use, width):
+        if quantizable and (kind := block_kind(self._quantization, use, width)):
             read_rows, threads = partial(self._source.read_rows, name), self._backend.threads
-            weight = hold_in_blocks(
-                read_rows, shape, use, kind, transposed=transposed, from_bfloat16=from_bfloat16, threads=threads
-            )
-            return weight, None
+            return hold_in_blocks(read_rows, shape, use, kind, transposed=transposed, threads=threads), None
         values, parameter = self.tensor(name)
         weight = self._backend.hold(values, use, self._purpose, transposed=transposed, from_bfloat16=from_bfloat16)
         return weight, parameter

@@ -44,7 +44,7 @@ class Model:
         context_length: int,
     ) -> None:
         self.tokens, self.positions, self.blocks, self.final_norm = tokens, positions, blocks, final_norm
-        self.head = tokens if tied else Embedding("lm_head", tokens.rows, tokens.width)
+        self.head = tokens if tied else Embedding("lm_head", tokens.rows, tokens.width, quantizable=tokens.quantizable)
         self.head.is_head = True
         self.context_length = context_length
         self.frozen_blocks = 0  # so many of the first blocks have nothing trained in them or below them

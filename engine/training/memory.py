@@ -9,12 +9,11 @@ import numpy as np
 
 from tiletune.engine import machine
 from tiletune.engine.backends.blocks import block_kind
-from tiletune.engine.backends.weight import Use
 from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.errors import NoMemoryError
 from tiletune.engine.evaluation.predictor import CACHED_TOKENS, QUESTIONS_AT_ONCE
 from tiletune.engine.evaluation.scores import TRAINING_SCORES
-from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES
+from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES, Quantization
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import gram_is_cheaper
 from tiletune.engine.models.layers import Embedding, Layer, Linear, Norm
@@ -59,7 +58,7 @@ def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
     loading = 0.0
     if spec.lora:
         weights += sum(_frozen_bytes(spec, layer) for layer in model.layers())
-        if not spec.lora.quantization:  # the tables come first, and each is read in float32 before it is rounded
+        if not _blocks_of(model.head, spec.lora):  # the tables come first, each in float32 until it is rounded
             tables = {model.tokens, model.head}
             loading = sum(_frozen_bytes(spec, table) for table in tables) + 4 * model.head.rows * model.head.width
     training = weights + _step_bytes(spec, config, _largest_pass(spec, dataset)) + _asking_bytes(spec, config, dataset)
@@ -77,12 +76,16 @@ def _factor_bytes(spec: RunSpec) -> int:
 def _frozen_bytes(spec: RunSpec, layer: Layer) -> float:
     assert spec.lora
     values = sum(map(math.prod, layer.shapes().values()))
-    use: Use = "linear" if isinstance(layer, Linear) else "table"
-    if isinstance(layer, Linear | Embedding):
-        width = layer.inputs if isinstance(layer, Linear) else layer.width
-        if kind := block_kind(spec.lora.quantization, use, width):
-            return values * BLOCK_BYTES[kind] / BLOCK_VALUES
-    return values * _factor_bytes(spec)
+    kind = _blocks_of(layer, spec.lora)
+    return values * (BLOCK_BYTES[kind] / BLOCK_VALUES if kind else _factor_bytes(spec))
+
+
+def _blocks_of(layer: Layer, lora: Lora) -> Quantization | None:
+    if isinstance(layer, Linear):
+        return block_kind(lora.quantization, "linear", layer.inputs)
+    if isinstance(layer, Embedding) and layer.quantizable:
+        return block_kind(lora.quantization, "table", layer.width)
+    return None
 
 
 def _largest_pass(spec: RunSpec, dataset: Dataset) -> _Pass:

@@ -124,14 +124,12 @@ def test_a_quantised_model_trains_as_one_whose_file_holds_the_rounded_weights(tm
     monkeypatch.setattr(blocks, "_READ_AT_ONCE", 1)  # so that each matrix comes in several pieces
     folder = tiny.write_model(tmp_path / "model", family, **IN_BLOCKS[family])
     weights, tensors = Weights(folder), load_file(folder / MODEL_FILE)
-    head = f"{weights.config.build().head.name}.weight"
     for name, values in tensors.items():
         layer = weights.linear_layers.get(name)
         if layer and layer.inputs % 32 == 0:
             values[:] = rounded_by_gguf(values, kind) if layer.transposed else rounded_by_gguf(values.T, kind).T
-        elif values.ndim == 2 and not layer:
-            centre = values.mean(axis=0, dtype=np.float64).astype(np.float32) if name == head else 0
-            values[:] = rounded_by_gguf(values - centre, "q8_0") + centre
+        elif values.ndim == 2 and not layer and family != "gpt2":
+            values[:] = rounded_by_gguf(values, "q8_0")
     save_file(tensors, shutil.copytree(folder, tmp_path / "rounded") / MODEL_FILE)
 
     examples, expected = runs.random_examples([9, 40]), stepper(tmp_path / "rounded", lora=Lora())

@@ -119,9 +119,9 @@ def test_blocks_without_adapters_keep_nothing(job):
     assert saved == close_to(9 * 1024 * BLOCK_TOKEN_BYTES + TRAINED_BYTES * 8 * LORA_WEIGHTS_PER_RANK * 9 / 12)
 
 
-def test_quantised_weights_take_their_blocks_bytes_and_tables_keep_eight_bits(job):
+def test_quantised_weights_take_their_blocks_bytes_and_gpt2s_tables_stay_wide(job):
     wide, q8_0, q4_0 = (memory_bytes(job(lora=Lora(quantization=kind))) for kind in (None, "q8_0", "q4_0"))
-    assert wide - q8_0 == close_to((2 - 34 / 32) * WEIGHTS)
+    assert wide - q8_0 == close_to((2 - 34 / 32) * 12 * BLOCK_WEIGHTS)
     assert q8_0 - q4_0 == close_to((34 - 18) / 32 * 12 * BLOCK_WEIGHTS)
 
 
@@ -173,7 +173,7 @@ def refusal(spec, folder, monkeypatch, total_memory_bytes, **options):
 
 
 def test_a_refusal_names_the_settings_that_would_fit(job, tmp_path, monkeypatch):
-    message = refusal(job(batch_size=16), tmp_path, monkeypatch, 600e6)
+    message = refusal(job(batch_size=16), tmp_path, monkeypatch, 640e6)
     one_by_one = "hyperparameters.batch_size=1, hyperparameters.gradient_accumulation_steps=16"
     assert f"It would fit with lora={{}}, recompute=true, {one_by_one} (" in message
     assert "; or with lora.quantization=q8_0, recompute=true (" in message
