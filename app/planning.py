@@ -33,7 +33,7 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
         raise SettingError(message, param="lora.layers")
     asked = request.given_hyperparameters()
     defaults.check(asked, config, lora=lora is not None)
-    fields = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
+    fields: dict[str, Any] = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
     fields["hyperparameters"] = defaults.fill_in(asked, config, None, lora=lora is not None)
     if parent and parent.settings.task == "label" and request.data.system is None:
         # Any other model's system message lasts in its template, but a label job makes its template anew.
