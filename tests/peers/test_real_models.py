@@ -89,7 +89,7 @@ def test_the_downloads_load_and_agree(real, job, tmp_path):
             [program, "-m", tmp_path / "model.gguf", *arguments], capture_output=True, check=True
         ).stdout
 
-    for text in TEXTS:
+    for text in [*TEXTS, "Order  12345"]:  # the class that SmolLM2 names for its tokenizer splits this one otherwise
         assert (
             json.loads(llama_cpp("llama-tokenize", "--ids", "--log-disable", "-p", text)) == tokenizer(text).input_ids
         )
