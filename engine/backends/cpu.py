@@ -54,7 +54,9 @@ class NpuBackend(Float32Backend):
             centre = values.mean(axis=0, dtype=np.float64).astype(np.float32)
         if purpose == "trained" or (use == "table" and not from_bfloat16):  # a lookup rounds nothing
             return Weight(Factor(values, centre, from_bfloat16, transposed))
-        held = to_bfloat16(values, centre=centre, dither=from_bfloat16)
+        rounded = to_bfloat16(values, centre=centre, dither=from_bfloat16)
         if use == "linear" and not transposed:  # in decoding, one token reads each output's row at once
-            held, transposed = np.ascontiguousarray(held.T), True
+            rounded, transposed = rounded.T, True
+        held = self.ops.empty(rounded.shape, for_matmul=True)  # in huge pages, since every pass reads all weights
+        held[...] = rounded
         return Weight(Factor(held, transposed=transposed), offset=centre)

@@ -19,6 +19,7 @@ from tiletune.engine.kernels.arrays import Array
 
 _REGION_BYTES = 1 << 30  # of address space; a page takes memory only once it is written
 _ALIGNMENT = 64
+_SMALL_VALUES = 4096  # malloc keeps the pages of so small an array, and is quicker
 
 
 class _Region:
@@ -53,6 +54,8 @@ class Arena:
         self._dropped: list[weakref.ref[Any]] = []
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        if math.prod(shape) <= _SMALL_VALUES:
+            return np.empty(shape, dtype)
         while self._dropped:
             _, region, start, end = self._lent.pop(id(self._dropped.pop()))
             region.give_back(start, end)

@@ -1,4 +1,4 @@
-"""The rounding that the 16-bit integer kernels add to bfloat16's. It is the twin of c/micro_int16.h, which explains it."""
+"""The rounding that the 16-bit integer kernels add to bfloat16's: the twin of c/micro_int16.h, which explains it."""
 
 import numpy as np
 

@@ -15,6 +15,7 @@ from tests import tiny
 from tests.live import Service
 from tests.mock_hub import MockHub
 from tests.tiny import ROOT
+from tiletune.engine.kernels.native import kernel_names
 
 
 def run(*command, **options):
@@ -23,42 +24,41 @@ def run(*command, **options):
     return done.stdout
 
 
-def test_the_kernels_compile_without_warnings_and_pass_under_sanitizers(tmp_path):
-    kernels = (
-        shutil.copytree(ROOT / "engine", tmp_path / "tiletune/engine", ignore=shutil.ignore_patterns("*.so"))
-        / "kernels"
-    )
-    flags = [
-        "-shared",
-        "-fPIC",
-        "-pthread",
-        "-fno-strict-aliasing",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        f"-I{sysconfig.get_path('include')}",
-    ]
-    build = ["gcc", *flags, *kernels.glob("c/*.c"), "-lm", "-o", kernels / "_native.abi3.so"]
-    run(*build, "-O3")
-    run(*build, "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-    (tmp_path / "tiletune/__init__.py").touch()
-    runtime = run("gcc", "-print-file-name=libasan.so").strip()
-    variables = os.environ | {"PYTHONPATH": str(tmp_path), "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-    where = run(
-        sys.executable, "-c", "from tiletune.engine.kernels import _native; print(_native.__file__)", env=variables
-    )
-    assert where.startswith(str(tmp_path))
-    run(
-        sys.executable,
-        "-m",
-        "pytest",
-        "-x",
-        "-s",
-        "tests/kernels",
-        "tests/models/test_gradients.py",
-        env=variables,
-        cwd=ROOT,
-    )
+def build_kernels(folder, *flags):
+    """Copies the engine, compiles its kernels anew, and returns the variables under which Python imports that copy."""
+    engine = shutil.copytree(ROOT / "engine", folder / "tiletune/engine", ignore=shutil.ignore_patterns("*.so"))
+    (folder / "tiletune/__init__.py").touch()
+    common = ["-shared", "-fPIC", "-pthread", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror"]
+    sources, module = engine.glob("kernels/c/*.c"), engine / "kernels/_native.abi3.so"
+    run("gcc", *common, *flags, f"-I{sysconfig.get_path('include')}", *sources, "-lm", "-o", module)
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+def kernels_of(variables):
+    code = "from tiletune.engine.kernels import _native; print(_native.__file__, *_native.names())"
+    module, *names = run(sys.executable, "-c", code, env=variables).split()
+    assert module.startswith(variables["PYTHONPATH"])
+    return names
+
+
+def test_the_kernels_compile_without_warnings(tmp_path):
+    assert kernels_of(build_kernels(tmp_path, "-O3")) == kernel_names()
+
+
+def test_the_kernels_pass_under_sanitizers(tmp_path):
+    variables = build_kernels(tmp_path, "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DUNROLL=")
+    variables |= {"LD_PRELOAD": run("gcc", "-print-file-name=libasan.so").strip(), "ASAN_OPTIONS": "detect_leaks=0"}
+    assert kernels_of(variables) == kernel_names()
+    run(sys.executable, "-m", "pytest", "-xs", "tests/kernels", "tests/models/test_gradients.py", env=variables, cwd=ROOT)
+
+
+@pytest.mark.skipif("avx2" not in kernel_names(), reason="the emulation needs AVX2")
+def test_the_kernels_for_newer_cpus_pass_with_their_instructions_emulated(tmp_path):
+    flags = "-O1", "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-include", ROOT / "tests/kernels/emulated/avx512.h"
+    variables = build_kernels(tmp_path, *flags)
+    assert kernels_of(variables)[:3] == ["avx512_bf16", "avx512_vnni", "avx_vnni"]
+    tests = "tests/kernels/test_kernels.py", "tests/models/test_golden.py"
+    run(sys.executable, "-m", "pytest", "-x", *tests, "-k", "avx512 or vnni", env=variables, cwd=ROOT)
 
 
 @pytest.fixture(scope="module")

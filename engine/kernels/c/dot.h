@@ -18,7 +18,7 @@ INLINE Floats sums_of(Floats vectors[LANES]) {
 
 /* Makes x86 load a vector once. Left alone, gcc loads it again for each product, and the loads then set the pace. */
 INLINE Floats in_register(Floats x) {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(EMULATED)
     __asm__("" : "+v"(x));
 #endif
     return x;

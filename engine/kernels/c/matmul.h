@@ -185,7 +185,7 @@ static void block_task(const void *argument, Index task, int thread) {
 #include "dot.h"
 
 /* Takes the blocks with which the busiest thread has least to do. A block costs its area, and its edges for
- * reading the operands. */
+ * reading the operands. Where cores differ in speed, all wait for a slow one's last block, so that counts too. */
 static void choose_blocks(MatmulJob *job) {
     const Product *p = job->product;
     Index least = PTRDIFF_MAX, widest = p->upper_only ? TILE_COLUMNS : BLOCK_COLUMNS;
@@ -193,7 +193,8 @@ static void choose_blocks(MatmulJob *job) {
         Index rows = round_up(divide_up(p->m, cuts), LANES);
         for (Index columns = widest; columns > 0; columns -= TILE_COLUMNS) {
             Index rounds = divide_up(divide_up(p->m, rows) * divide_up(p->n, columns), thread_count());
-            Index cost = rounds * (rows + 16) * (smaller(columns, p->n) + 4);
+            Index half_blocks = 2 * rounds + (thread_count() > 1);
+            Index cost = half_blocks * (rows + 16) * (smaller(columns, p->n) + 4);
             if (cost < least) least = cost, job->block_rows = rows, job->block_columns = columns;
         }
     }

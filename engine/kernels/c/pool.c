@@ -1,12 +1,12 @@
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #define _DARWIN_C_SOURCE
 #include "pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -18,8 +18,9 @@
 #endif
 
 /* A step makes hundreds of calls with some microseconds of Python between them, and a wake-up costs more
- * than that. So a thread spins for about a third of a millisecond before it sleeps. */
-enum { SPINS = 16000, HUGE_PAGE_BYTES = 2 << 20 };
+ * than that. So a thread spins for a while before it sleeps. It goes by the clock, since a pause takes from 3 to 140
+ * cycles, by the CPU. */
+enum { SPIN_NANOSECONDS = 200000, HUGE_PAGE_BYTES = 2 << 20 };
 
 static struct {
     _Alignas(128) _Atomic Index next;
@@ -36,15 +37,31 @@ static int wanted = 1, started = 1; /* both count the caller, which is thread 0 
 static _Alignas(128) atomic_uint generation;
 static _Alignas(128) atomic_bool is_open;
 static atomic_int inside, asleep;
+static atomic_bool caller_is_asleep;
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER, all_left = PTHREAD_COND_INITIALIZER;
 
-static void relax(void) {
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Pauses for a moment, and tells whether to go on spinning. `deadline` starts as 0. */
+static bool spin_on(int64_t *deadline) {
 #if defined(__x86_64__)
     _mm_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("isb");
 #endif
+    if (!*deadline) *deadline = nanoseconds() + SPIN_NANOSECONDS;
+    return nanoseconds() < *deadline;
+}
+
+static void wake_all(pthread_cond_t *condition) {
+    pthread_mutex_lock(&sleep_lock);
+    pthread_cond_broadcast(condition);
+    pthread_mutex_unlock(&sleep_lock);
 }
 
 static void work(int thread) {
@@ -68,7 +85,7 @@ static void *help(void *argument) {
     int thread = (int)(intptr_t)argument;
     bool needed = true;
     for (unsigned seen = 0;;) {
-        for (int spin = 0; needed && spin < SPINS && generation == seen; spin++) relax();
+        for (int64_t deadline = 0; needed && generation == seen && spin_on(&deadline);) continue;
         if (generation == seen) {
             pthread_mutex_lock(&sleep_lock);
             asleep++;
@@ -79,7 +96,7 @@ static void *help(void *argument) {
         seen = generation;
         inside++;
         if (is_open && (needed = thread < current_threads)) work(thread);
-        inside--;
+        if (--inside == 0 && caller_is_asleep) wake_all(&all_left);
     }
     return NULL;
 }
@@ -105,17 +122,17 @@ void run_tasks(Task *task, const void *job, Index count) {
     if (current_threads > 1) {
         is_open = true;
         generation++;
-        if (asleep) {
-            pthread_mutex_lock(&sleep_lock);
-            pthread_cond_broadcast(&wake);
-            pthread_mutex_unlock(&sleep_lock);
-        }
+        if (asleep) wake_all(&wake);
     }
     work(0);
     is_open = false;
-    for (int spin = 0; inside;) {
-        if (spin < SPINS) spin++, relax();
-        else sched_yield();
+    for (int64_t deadline = 0; inside && spin_on(&deadline);) continue;
+    if (inside) { /* a helper may have lost its core to another program, and can have this one meanwhile */
+        pthread_mutex_lock(&sleep_lock);
+        caller_is_asleep = true;
+        while (inside) pthread_cond_wait(&all_left, &sleep_lock);
+        caller_is_asleep = false;
+        pthread_mutex_unlock(&sleep_lock);
     }
 }
 

@@ -15,6 +15,6 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
 
 #define INLINE static inline __attribute__((always_inline))
-#ifndef EMULATED
+#ifndef UNROLL /* the tests' slow builds define it as nothing, and compile sooner */
 #define UNROLL _Pragma("GCC unroll 24")
 #endif
