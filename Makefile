@@ -30,6 +30,7 @@ lint: .venv/lint.installed
 
 bench: .venv/peers.installed
 	$(BIN)/python -m benchmarks.training $(ARGS)
+	$(BIN)/python -m benchmarks.time_to_result $(LABELLED)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tiletune needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

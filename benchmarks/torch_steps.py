@@ -1,6 +1,6 @@
 """The peer: PyTorch's fastest CPU set-up. Each line on standard input is a number of steps to time.
 
-It is compiled, with bfloat16 autocast over float32 weights, fused AdamW, no dropout and no clipping.
+It is compiled, with bfloat16 autocast over float32 weights, fused AdamW, no dropout, and clipping at a norm of 1.
 benchmarks.training starts it with an allocator that keeps its pages. With --checkpointing, which is for large models,
 LoRA's frozen weights are held in bfloat16.
 """
@@ -32,7 +32,8 @@ def main() -> None:
         model.train().gradient_checkpointing_enable({"use_reentrant": False})
     if options.lora:
         model = get_peft_model(model, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-4, weight_decay=0, fused=True)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, 1e-4, weight_decay=0, fused=True)
     ids = AutoTokenizer.from_pretrained(options.model)(options.text.read_text()[:400_000], verbose=False).input_ids
     blocks = torch.tensor(ids).unfold(0, options.length + 1, options.length).split(options.batch_size)
     batches = cycle((b[:, :-1].contiguous(), b[:, 1:].flatten()) for b in blocks if len(b) == options.batch_size)
@@ -46,6 +47,7 @@ def main() -> None:
     def timed_step() -> float:
         batch, start = next(batches), time.perf_counter()
         loss(*batch).backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         return time.perf_counter() - start

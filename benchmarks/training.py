@@ -1,4 +1,7 @@
-"""Jobs through the service against PyTorch, interleaved; then where a step's time goes."""
+"""Jobs through the service against PyTorch, interleaved and both clipping; then threads, start-up and a profile.
+
+With --avx2, both sides are held to AVX2, as on a CPU that has no more.
+"""
 
 import argparse
 import json
@@ -7,9 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+
+import psutil
 
 from benchmarks import step_profile
 from tests.live import JOBS, Service
@@ -29,7 +36,6 @@ class Case(NamedTuple):
     batch: int = 4
     length: int = 64
     lora: bool = False
-    clip: bool = False
     kernel: str = ""
     threads: int = 0
     steps: int = 8  # timed in each round
@@ -39,11 +45,9 @@ AGAINST_TORCH = {
     "GPT-2, full, 4 × 64": Case(),
     "GPT-2, LoRA, 4 × 64": Case(lora=True),
     "GPT-2, full, 1 × 1024": Case(batch=1, length=1024, steps=3),
-    "GPT-2, full, 4 × 64, both held to AVX2": Case(kernel="avx2", steps=3),
     "SmolLM2, full, 4 × 64": Case(SMOL),
     "SmolLM2, LoRA, 4 × 64": Case(SMOL, lora=True),
 }
-AGAINST_OURS = {"With clipping": Case(clip=True), "On one thread": Case(threads=1, steps=4)}
 FIRST_STEPS = {
     "at 4 × 64 with no validation": {"hyperparameters": {"sequence_length": 64}, "data": {"validation_fraction": 0}},
     "with every default": {},
@@ -59,7 +63,7 @@ class Timed(NamedTuple):
 def run_ours(case: Case, text: Path, folder: Path) -> Timed:
     variables = {"TILETUNE_KERNEL": case.kernel, "TILETUNE_THREADS": str(case.threads or ""), "HF_HUB_OFFLINE": "0"}
     h = {"max_steps": WARM_UP_STEPS + case.steps, "batch_size": case.batch, "sequence_length": case.length}
-    h |= {"learning_rate": 1e-4, "max_grad_norm": 1.0 if case.clip else None}
+    h |= {"learning_rate": 1e-4, "max_grad_norm": 1.0}
     with Service(folder, **variables) as service:
         fields = {"model": case.model, "lora": {} if case.lora else None, "data": {"validation_fraction": 0}}
         job_id = service.submit(h, training_file=service.upload(text.read_bytes()), **fields)
@@ -74,7 +78,7 @@ def against_torch(case: Case, text: Path, folder: Path, rounds: int) -> list[str
     ops = NativeOps(case.kernel or None, usable_cores())
     arguments = [str(text), hub.repository_of(case.model), str(case.batch), str(case.length), *["--lora"] * case.lora]
     arguments += ["--float32"] * (ops.kernel != "avx512_bf16")  # without that hardware, autocast only slows torch
-    variables = os.environ | KEEP_PAGES | (ONLY_AVX2 if case.kernel == "avx2" else {})
+    variables = os.environ | KEEP_PAGES | (ONLY_AVX2 if ops.kernel.startswith("avx2") else {})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen([sys.executable, "-m", "benchmarks.torch_steps", *arguments], env=variables, **pipes) as peer:
 
@@ -86,7 +90,7 @@ def against_torch(case: Case, text: Path, folder: Path, rounds: int) -> list[str
         ours, theirs, peaks = [], [], []
         for _ in range(rounds):
             ours.append(run_ours(case, text, folder))
-            peaks += [ops.measure_peak() for _ in range(20)]
+            peaks += [ops.measure_peak() for _ in range(10)]
             theirs.append(median((reply := peer_steps(case.steps))["seconds"]))
     seconds = median(run.step_seconds for run in ours)
     return [
@@ -112,32 +116,60 @@ def seconds_to_first_step(text: Path, folder: Path, fields: dict[str, Any]) -> f
     return seconds
 
 
+@contextmanager
+def one_core_loaded() -> Iterator[None]:
+    """Keeps another program busy on one core, which is then as good as a slow one."""
+    with psutil.Popen([sys.executable, "-c", "while True: pass"]) as load:
+        try:
+            load.cpu_affinity(load.cpu_affinity()[-1:])
+            yield
+        finally:
+            load.kill()
+
+
+def thread_lines(case: Case, text: Path, folder: Path, rounds: int) -> list[str]:
+    times = []
+    for _ in range(rounds):
+        on_all, on_one = (run_ours(each, text, folder).step_seconds for each in (case, case._replace(threads=1)))
+        with one_core_loaded():
+            times.append((on_all, on_one, run_ours(case, text, folder).step_seconds))
+    on_all, on_one, loaded = map(median, zip(*times, strict=True))
+    cores = usable_cores()
+    return [
+        f"- {cores} threads are {on_one / on_all:.2f} times as fast as one.",
+        f"- With one core half taken, a step takes {loaded / on_all:.2f} times as long. Perfect sharing would give "
+        f"{cores / (cores - 0.5):.2f}, and the slow core's pace 2.",
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, default=SAMPLE)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="run the rows whose name holds this")
+    parser.add_argument("--steps", type=int, help="timed in each round, if not the row's own number")
+    parser.add_argument("--avx2", action="store_true")
+    parser.add_argument("--only", default="", help="run the rows whose name holds this, or: threads, start, profile")
     options = parser.parse_args()
-    print(f"{cpu_name()}, {usable_cores()} cores, kernel {kernel_names()[0]}. All measured.\n")
+    kernel = next(name for name in kernel_names() if name.startswith("avx2") or not options.avx2)
+
+    def as_asked(case: Case) -> Case:
+        return case._replace(kernel=kernel, steps=options.steps or case.steps)
+
+    print(f"{cpu_name()}, {usable_cores()} cores, kernel {kernel}. All measured.\n")
     print("| Job | Step | PyTorch | Speed-up | Peak memory | PyTorch | Share of peak |\n|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         text, folder = options.text, Path(scratch)
         for name, case in AGAINST_TORCH.items():
-            if options.only in name and case.kernel in ("", *kernel_names()):
-                print(f"| {name} | {' | '.join(against_torch(case, text, folder, options.rounds))} |", flush=True)
-        if options.only in "variations":
-            cases = [Case(), *AGAINST_OURS.values()]
-            rounds = [[run_ours(case, text, folder).step_seconds for case in cases] for _ in range(options.rounds)]
-            plain, *others = map(median, zip(*rounds, strict=True))
-            print()
-            for name, seconds in zip(AGAINST_OURS, others, strict=True):
-                print(f"- {name}, the first job's step takes {seconds / plain:.2f} times as long.")
-            for name, fields in FIRST_STEPS.items():
-                waited = median(seconds_to_first_step(text, folder, fields) for _ in range(options.rounds))
-                print(f"- From submit to the end of step 1, {name}: {waited:.1f} s.")
-            print(flush=True)
-    if options.only in "profile":
-        step_profile.main([])
+            if options.only in name:
+                cells = against_torch(as_asked(case), text, folder, options.rounds)
+                print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        if options.only in ("", "threads"):
+            print("", *thread_lines(as_asked(Case(steps=4)), text, folder, options.rounds), sep="\n", flush=True)
+        for name, fields in FIRST_STEPS.items() if options.only in ("", "start") else ():
+            waited = median(seconds_to_first_step(text, folder, fields) for _ in range(options.rounds))
+            print(f"- From submit to the end of step 1, {name}: {waited:.1f} s.", flush=True)
+    if options.only in ("", "profile"):
+        step_profile.main(["--kernel", kernel, "--threads", "1"])
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tiletune.engine.backends.weight import Weight
+from tiletune.engine.kernels import int16
 from tiletune.engine.kernels.bfloat16 import rounded
+from tiletune.engine.kernels.native import kernel_names
 from tiletune.engine.npu.arithmetic import to_bfp16, xdna1_multiply_add
 from tiletune.engine.npu.array import TileArray
 from tiletune.engine.npu.devices import DEVICES
@@ -38,11 +40,15 @@ def factors(shape):
 def test_the_fast_path_agrees_with_the_array(shape, npu):
     a, b = map(rounded, factors(shape))
     exact = TileArray(fixed_design(npu)).matmul(a, b)
-    fast = choose_backend(Host()).matmul(a, Weight.plain(b), "forward")
     bound = (shape[1] + 8) * 2.0**-23 * (np.abs(a) @ np.abs(b))
     if npu.device == "xdna2":  # each factor is off by up to 2⁻⁷ of the largest of its eight
         bound += 2.0**-7 * (np.abs(a).max() * np.abs(b).sum(0) + 1.01 * np.abs(b).max() * np.abs(a).sum(1)[:, None])
-    assert (np.abs(fast - exact) <= bound).all()
+    # The integer kernels move each factor by up to 2⁻¹⁵ of its row's or column's norm.
+    row_norms, column_norms = np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0)
+    integers = 2.0**-15 * (np.outer(row_norms, np.abs(b).sum(0)) + np.outer(np.abs(a).sum(1), column_norms))
+    for kernel in kernel_names():
+        fast = choose_backend(Host(kernel=kernel)).matmul(a, Weight.plain(b), "forward")
+        assert (np.abs(fast - exact) <= bound + integers * (kernel in int16.KERNELS)).all()
 
 
 def assert_ledger_equals_array(calls, npu):

@@ -49,7 +49,16 @@ def test_the_kernels_pass_under_sanitizers(tmp_path):
     variables = build_kernels(tmp_path, "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DUNROLL=")
     variables |= {"LD_PRELOAD": run("gcc", "-print-file-name=libasan.so").strip(), "ASAN_OPTIONS": "detect_leaks=0"}
     assert kernels_of(variables) == kernel_names()
-    run(sys.executable, "-m", "pytest", "-xs", "tests/kernels", "tests/models/test_gradients.py", env=variables, cwd=ROOT)
+    run(
+        sys.executable,
+        "-m",
+        "pytest",
+        "-xs",
+        "tests/kernels",
+        "tests/models/test_gradients.py",
+        env=variables,
+        cwd=ROOT,
+    )
 
 
 @pytest.mark.skipif("avx2" not in kernel_names(), reason="the emulation needs AVX2")

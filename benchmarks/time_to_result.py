@@ -1,0 +1,94 @@
+"""From a cold start to a model that labels texts well enough, against a transformers `Trainer` script.
+
+python -m benchmarks.time_to_result [TRAIN.csv TEST.csv] [--target 0.9] [--epochs 1 2 3]
+
+Each side trains for the first number of epochs, and starts afresh with the next until its model reaches the target on
+the test rows. A run's time goes from the start of its process to its saved model. Each file has a header, a column of
+texts and then a column of labels.
+"""
+
+import argparse
+import csv
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.training import KEEP_PAGES, SMOL
+from tests.live import JOBS, Service, wait_for
+from tests.tiny import ROOT
+from tiletune.engine import hub
+from tiletune.engine.kernels.native import kernel_names
+from tiletune.engine.machine import cpu_name, usable_cores
+
+BATCH_SIZE, LEARNING_RATE = 16, 3e-4
+
+
+class Result(NamedTuple):
+    seconds: float
+    scoring_seconds: float
+    accuracy: float
+
+
+def run_ours(options: argparse.Namespace, steps: int) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        service = Service(Path(folder))
+        start = time.perf_counter()
+        with service:
+            h = {"max_steps": steps, "batch_size": BATCH_SIZE, "learning_rate": LEARNING_RATE}
+            file = service.upload(options.train.read_bytes(), "train.csv")
+            job_id = service.post(JOBS, {"model": options.model, "training_file": file, "hyperparameters": h})["id"]
+            service.http.get(f"{JOBS}/{job_id}/stream", timeout=None)  # waits without polling
+            model, trained = service.until(job_id, "succeeded")["fine_tuned_model"], time.perf_counter()
+            file = service.upload(options.test.read_bytes(), "test.csv")
+            path = f"/v1/evaluations/{service.post('/v1/evaluations', {'model': model, 'file': file})['id']}"
+            accuracy = wait_for(lambda: time.sleep(0.5) or service.get(path)["scores"], 3600)["accuracy"]
+            return Result(trained - start, time.perf_counter() - trained, accuracy)
+
+
+def run_peer(options: argparse.Namespace, steps: int) -> Result:
+    arguments = [options.train, options.test, options.model, BATCH_SIZE, steps, LEARNING_RATE]
+    arguments += ["--bfloat16"] * (kernel_names()[0] == "avx512_bf16") + ["--compile"] * options.compile
+    command = [sys.executable, "-m", "benchmarks.trainer_script", *map(str, arguments)]
+    start = time.perf_counter()
+    with subprocess.Popen(command, env=os.environ | KEEP_PAGES, stdout=subprocess.PIPE, text=True) as peer:
+        next(line for line in peer.stdout if line == "trained\n")
+        trained = time.perf_counter()
+        accuracy = float(peer.stdout.readline())
+        return Result(trained - start, time.perf_counter() - trained, accuracy)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("train", type=Path, nargs="?", default=ROOT / "examples/tickets.csv")
+    parser.add_argument("test", type=Path, nargs="?", default=ROOT / "examples/new_tickets.csv")
+    parser.add_argument("--model", default=SMOL)
+    parser.add_argument("--target", type=float, default=0.7, help="the accuracy to reach; 0.9 for Banking77")
+    parser.add_argument("--epochs", type=float, nargs="+", default=[1, 2, 3, 4])
+    parser.add_argument("--compile", action="store_true", help="compile the peer's model")
+    options = parser.parse_args()
+    hub.fetch(options.model)
+    with options.train.open(encoding="utf-8-sig", newline="") as file:
+        rows = sum(1 for _ in csv.reader(file)) - 1
+
+    print(f"{cpu_name()}, {usable_cores()} cores. All measured.\n")
+    print("| | Epochs | To a saved model | Scoring the test rows | Accuracy |\n|---|---|---|---|---|")
+    sides, reached = {"tiletune": run_ours, "Trainer": run_peer}, {}
+    for epochs in options.epochs:
+        for name in [name for name in sides if name not in reached]:
+            seconds, scoring, accuracy = sides[name](options, math.ceil(epochs * rows / BATCH_SIZE))
+            print(f"| {name} | {epochs:g} | {seconds:.0f} s | {scoring:.0f} s | {accuracy:.1%} |", flush=True)
+            if accuracy >= options.target:
+                reached[name] = seconds
+    if len(reached) == len(sides):
+        print(f"\ntiletune reaches {options.target:.0%} {reached['Trainer'] / reached['tiletune']:.2f} times as fast.")
+    else:
+        print(f"\nShort of {options.target:.0%}: {', '.join(name for name in sides if name not in reached)}.")
+
+
+if __name__ == "__main__":
+    main()

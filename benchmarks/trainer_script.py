@@ -1,0 +1,69 @@
+"""The peer of benchmarks.time_to_result: a transformers `Trainer` script that teaches a model to label texts.
+
+It has tiletune's prompt and rate, fused AdamW and rows grouped by length. It prints a line once the model is trained,
+and then its accuracy on the test rows.
+"""
+
+import argparse
+import csv
+import tempfile
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForSeq2Seq, Trainer, TrainingArguments
+
+
+def read(path: Path) -> list[tuple[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [(f"Text: {text.strip()}\nLabel:", label) for text, label in list(csv.reader(file))[1:]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, kind in (("train", Path), ("test", Path), ("model", str), ("batch_size", int), ("steps", int)):
+        parser.add_argument(name, type=kind)
+    parser.add_argument("learning_rate", type=float)
+    parser.add_argument("--bfloat16", action="store_true")
+    parser.add_argument("--compile", action="store_true")
+    options = parser.parse_args()
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+
+    def example(prompt: str, label: str) -> dict[str, list[int]]:
+        asked, answer = tokenizer(prompt).input_ids, [*tokenizer(f" {label}").input_ids, tokenizer.eos_token_id]
+        return {"input_ids": asked + answer, "labels": [-100] * len(asked) + answer}
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = TrainingArguments(
+            folder,
+            per_device_train_batch_size=options.batch_size,
+            max_steps=options.steps,
+            learning_rate=options.learning_rate,
+            warmup_steps=min(100, options.steps // 10),
+            optim="adamw_torch_fused",
+            train_sampling_strategy="group_by_length",
+            bf16=options.bfloat16,
+            torch_compile=options.compile,
+            use_cpu=True,
+            save_strategy="no",
+            logging_strategy="no",
+            disable_tqdm=True,
+        )
+        examples = [example(*row) for row in read(options.train)]
+        Trainer(model, arguments, DataCollatorForSeq2Seq(tokenizer), examples).train()
+        model.save_pretrained(folder)
+    print("trained", flush=True)
+
+    rows, right = sorted(read(options.test), key=lambda row: len(row[0])), 0
+    for first in range(0, len(rows), 64):
+        prompts, labels = zip(*rows[first : first + 64], strict=True)
+        inputs = tokenizer(list(prompts), padding=True, padding_side="left", return_tensors="pt")
+        with torch.autocast("cpu", torch.bfloat16, enabled=options.bfloat16):
+            written = model.generate(**inputs, max_new_tokens=24, do_sample=False)[:, inputs.input_ids.shape[1] :]
+        answers = tokenizer.batch_decode(written, skip_special_tokens=True)
+        right += sum(answer.strip() == label for answer, label in zip(answers, labels, strict=True))
+    print(right / len(rows))
+
+
+if __name__ == "__main__":
+    main()
