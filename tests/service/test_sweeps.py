@@ -48,6 +48,7 @@ def test_one_wrong_combination_makes_no_job(service, grid, changes, param, words
 
 
 def test_halving_survives_a_kill_and_leaves_the_best_job_as_it_would_be_alone(own_service):
+    """The jobs run one at a time until the kill, and all at once after it."""
     service = own_service
     job = service.body({"max_steps": 16})
     sweep = service.post(SWEEPS, {"job": job, "grid": {RATE: [1e-6, 1e-4, 3e-3]}, "early_stopping": {}})
@@ -55,6 +56,7 @@ def test_halving_survives_a_kill_and_leaves_the_best_job_as_it_would_be_alone(ow
     waiting = service.until(worst, "queued", step=4)
     assert waiting["sweep"] == sweep["id"]
     service.kill(service.server)
+    service.environment["TILETUNE_JOBS_AT_ONCE"] = "3"
     service.start()
 
     sweep = ended(service, sweep)
