@@ -28,7 +28,7 @@ lint: .venv/lint.installed
 	$(BIN)/mypy
 	PYTHONPATH=.mypy $(BIN)/lint-imports --no-cache
 
-bench: .venv/peers.installed
+bench: .venv/peers.installed .venv/bench.installed
 	$(BIN)/python -m benchmarks.training $(ARGS)
 	$(BIN)/python -m benchmarks.time_to_result $(LABELLED)
 

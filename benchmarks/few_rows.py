@@ -10,13 +10,15 @@ import csv
 import io
 import random
 import tempfile
+import time
 from pathlib import Path
+from typing import Any
 
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
-from tests.live import JOBS, Service, wait_for
+from tests.live import JOBS, Service
 from tiletune.engine import hub
 
 Rows = list[list[str]]
@@ -45,17 +47,24 @@ def tf_idf_accuracy(train: Rows, test: Rows) -> float:
     return peer.fit(*zip(*train, strict=True)).score(*zip(*test, strict=True))
 
 
-def our_accuracy(service: Service, train: Rows, test: Rows) -> float:
-    def upload(rows: Rows) -> str:
-        csv.writer(text := io.StringIO()).writerows([["text", "label"], *rows])
-        return service.upload(text.getvalue().encode(), "rows.csv")
+def upload(service: Service, rows: Rows) -> str:
+    csv.writer(text := io.StringIO()).writerows([["text", "label"], *rows])
+    return service.upload(text.getvalue().encode(), "rows.csv")
 
-    job = service.post(JOBS, {"model": MODEL, "training_file": upload(train)})
-    with service.http.stream("GET", f"{JOBS}/{job['id']}/stream") as stream:  # which ends with the job
-        stream.read()
-    model = service.until(job["id"], "succeeded")["fine_tuned_model"]
-    evaluation = service.post("/v1/evaluations", {"model": model, "file": upload(test)})
-    return wait_for(lambda: service.get(f"/v1/evaluations/{evaluation['id']}")["scores"], 3600)["accuracy"]
+
+def train_on(service: Service, rows: Rows, **fields: Any) -> dict[str, Any]:
+    job_id = service.post(JOBS, {"training_file": upload(service, rows), **fields})["id"]
+    service.http.get(f"{JOBS}/{job_id}/stream", timeout=None)  # waits without polling
+    return service.until(job_id, "succeeded")
+
+
+def evaluate(service: Service, model: str, rows: Rows) -> dict[str, Any]:
+    evaluation = service.post("/v1/evaluations", {"model": model, "file": upload(service, rows)})
+    while evaluation["status"] not in ("succeeded", "failed", "cancelled"):
+        time.sleep(0.5)
+        evaluation = service.get(f"/v1/evaluations/{evaluation['id']}")
+    assert evaluation["status"] == "succeeded", evaluation
+    return evaluation
 
 
 def main() -> None:
@@ -73,7 +82,8 @@ def main() -> None:
     for seed in arguments.draws:
         train, test = draw(read(arguments.train), read(arguments.test), arguments.labels, arguments.rows, seed)
         with tempfile.TemporaryDirectory() as data, Service(Path(data), **variables) as service:
-            ours = our_accuracy(service, train, test)
+            model = train_on(service, train, model=MODEL)["fine_tuned_model"]
+            ours = evaluate(service, model, test)["scores"]["accuracy"]
         print(f"| {seed} | {len(test)} | {ours:.1%} | {tf_idf_accuracy(train, test):.1%} |", flush=True)
 
 

@@ -8,7 +8,6 @@ texts and then a column of labels.
 """
 
 import argparse
-import csv
 import math
 import os
 import subprocess
@@ -18,8 +17,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.few_rows import evaluate, read, train_on
 from benchmarks.training import KEEP_PAGES, SMOL
-from tests.live import JOBS, Service, wait_for
+from tests.live import Service
 from tests.tiny import ROOT
 from tiletune.engine import hub
 from tiletune.engine.kernels.native import kernel_names
@@ -40,13 +40,9 @@ def run_ours(options: argparse.Namespace, steps: int) -> Result:
         start = time.perf_counter()
         with service:
             h = {"max_steps": steps, "batch_size": BATCH_SIZE, "learning_rate": LEARNING_RATE}
-            file = service.upload(options.train.read_bytes(), "train.csv")
-            job_id = service.post(JOBS, {"model": options.model, "training_file": file, "hyperparameters": h})["id"]
-            service.http.get(f"{JOBS}/{job_id}/stream", timeout=None)  # waits without polling
-            model, trained = service.until(job_id, "succeeded")["fine_tuned_model"], time.perf_counter()
-            file = service.upload(options.test.read_bytes(), "test.csv")
-            path = f"/v1/evaluations/{service.post('/v1/evaluations', {'model': model, 'file': file})['id']}"
-            accuracy = wait_for(lambda: time.sleep(0.5) or service.get(path)["scores"], 3600)["accuracy"]
+            model = train_on(service, read(options.train), model=options.model, hyperparameters=h)["fine_tuned_model"]
+            trained = time.perf_counter()
+            accuracy = evaluate(service, model, read(options.test))["scores"]["accuracy"]
             return Result(trained - start, time.perf_counter() - trained, accuracy)
 
 
@@ -72,8 +68,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="compile the peer's model")
     options = parser.parse_args()
     hub.fetch(options.model)
-    with options.train.open(encoding="utf-8-sig", newline="") as file:
-        rows = sum(1 for _ in csv.reader(file)) - 1
+    rows = len(read(options.train))
 
     print(f"{cpu_name()}, {usable_cores()} cores. All measured.\n")
     print("| | Epochs | To a saved model | Scoring the test rows | Accuracy |\n|---|---|---|---|---|")
