@@ -18,15 +18,20 @@ LABELS = ["x", "x_1", "x_12", "x_13", "x_2/é", "x_2/è", "y zz", "y zq", "q"]
 PROMPTS = np.random.default_rng(0).integers(3, 400, (12, 6)).tolist()
 
 
+@pytest.fixture(scope="module", params=["llama", "gemma3"])  # Gemma scales its table, but not where that is the head
+def folder(models, request):
+    return models[request.param]
+
+
 @pytest.fixture(scope="module")
-def model(models):
+def model(folder):
     backend = choose_backend(Host(), "cpu")
-    return CachedModel(load_model(Weights(models["llama"]), backend)[0], backend)
+    return CachedModel(load_model(Weights(folder), backend)[0], backend)
 
 
 @pytest.fixture(scope="module")
-def tree(models):
-    return LabelTree(load_tokenizer(models["llama"], LABEL_TEMPLATE), LABELS)
+def tree(folder):
+    return LabelTree(load_tokenizer(folder, LABEL_TEMPLATE), LABELS)
 
 
 @pytest.fixture(scope="module")
