@@ -18,18 +18,16 @@ from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StoppedError
-from tiletune.engine.evaluation.predictor import CACHED_TOKENS, QUESTIONS_AT_ONCE, Predictor
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
+from tiletune.engine.models.lora import Adapter
 from tiletune.engine.models.model import Model
-from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights, load_model
-from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.memory import evaluation_bytes
 from tiletune.engine.training.spec import Host
-
-_PROCESS_BYTES = 150_000_000  # Python, the libraries and a tokenizer
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,9 @@ class EvaluationOrder:
         return [*files, *model_files(self.model_folder), self.checkpoint_folder / ADAPTER_FILE]
 
     def memory_bytes(self) -> int:
-        """Counts bfloat16 weights, the largest tensor as it is read in float32, the cache and the logits."""
-        config = read_config(self.model_folder)
-        model = config.build()
-        weights = 2 * config.parameter_count + 4 * model.head.rows * model.head.width
-        cache = CACHED_TOKENS * 2 * 4 * config.key_width * len(model.blocks)
-        return _PROCESS_BYTES + weights + cache + 4 * min(CACHED_TOKENS * model.head.rows, LOGITS_AT_ONCE)
+        adapter = self.checkpoint_folder / ADAPTER_FILE if self.checkpoint_folder else None
+        quantization = Adapter.open(adapter).lora.quantization if adapter and adapter.is_file() else None
+        return evaluation_bytes(self.model_folder, quantization)
 
     def moved(self, move: Move) -> Self:
         return replace(

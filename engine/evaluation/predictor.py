@@ -10,21 +10,27 @@ from tiletune.engine.data.dataset import Example
 from tiletune.engine.data.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
 from tiletune.engine.evaluation.scores import Prediction, is_right
-from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel
+from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
 from tiletune.engine.generation.decode import Piece, generate
 from tiletune.engine.generation.labels import LabelTree, label_log_probabilities
 from tiletune.engine.generation.sampling import Sampling
 from tiletune.engine.models.model import Model
+from tiletune.engine.models.prefixes import PrefixTree
 from tiletune.engine.objectives.next_token import NextToken
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 
 QUESTIONS_AT_ONCE = 64
-CACHED_TOKENS = 2048  # of the prompts and right answers that are asked together, which bounds the cache
+CACHED_TOKENS, CACHE_BYTES = 2048, 256 << 20  # of the prompts and right answers that are asked together
 LONGEST_ANSWER_TOKENS = 1024
 _BLOCK_TOKENS = 1024  # of a document
 
 ShouldStop = Callable[[], object]
+
+
+def cached_tokens(model: Model) -> int:
+    """Returns how many tokens the questions that are asked together may have. A longer one is asked by itself."""
+    return min(CACHED_TOKENS, CACHE_BYTES // token_bytes(model))
 
 
 class Predictor:
@@ -42,7 +48,8 @@ class Predictor:
         if self._task.name == "text":
             return [self._read_document(question.answer, should_stop) for question in questions]
         asked = [question for question in questions if len(question.prompt)]
-        answers = (answer for group in _groups(asked) for answer in self._answer(group, should_stop))
+        groups = _groups(asked, cached_tokens(self._model.model))
+        answers = (answer for group in groups for answer in self._answer(group, should_stop))
         return [next(answers) if len(question.prompt) else Prediction() for question in questions]
 
     def _answer(self, questions: Sequence[Question], should_stop: ShouldStop) -> list[Prediction]:
@@ -127,17 +134,19 @@ class Predictor:
         return Prediction(summed_loss=_finite(total), loss_tokens=max(0, len(tokens) - 1))
 
 
-def _groups(questions: Sequence[Question]) -> Iterator[list[Question]]:
-    """Groups questions, in order, into as many as are asked together."""
+def _groups(questions: Sequence[Question], most_tokens: int) -> Iterator[list[Question]]:
+    """Groups questions, in order, into as many as are asked together. What their prompts start with counts once."""
     group: list[Question] = []
-    tokens = 0
+    tree, answer_tokens = PrefixTree(), 0
     for question in questions:
-        size = len(question.prompt) + len(question.answer)
-        if group and (tokens + size > CACHED_TOKENS or len(group) == QUESTIONS_AT_ONCE):
+        prompt = question.prompt
+        new_tokens = len(prompt) - len(tree.shared_rows(prompt[:-1])) + len(question.answer)
+        if group and (tree.row_count + answer_tokens + new_tokens > most_tokens or len(group) == QUESTIONS_AT_ONCE):
             yield group
-            group, tokens = [], 0
+            group, tree, answer_tokens = [], PrefixTree(), 0
         group.append(question)
-        tokens += size
+        tree.add(prompt, len(prompt) - 1)
+        answer_tokens += len(question.answer)
     if group:
         yield group
 

@@ -22,6 +22,11 @@ from tiletune.engine.models.prefixes import PrefixTree
 PASS_TOKENS = 256  # enough for the kernels' full speed, and few enough that a stop takes effect soon
 
 
+def token_bytes(model: Model) -> int:
+    """Returns what one token takes in a model's cache: its keys and values in every block, in float32."""
+    return 2 * 4 * model.key_width * len(model.blocks)
+
+
 class _Tables:
     """Holds each layer's keys and values, and counts the sequences that use each row."""
 

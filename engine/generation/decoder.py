@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import log
 
 from tiletune.engine.errors import EngineError, SettingError
-from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel
+from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
 from tiletune.engine.generation.decode import Piece, Writer, catch_up, check_room, or_start
 from tiletune.engine.generation.labels import LabelTree, label_probabilities
 from tiletune.engine.generation.sampling import Sampling
@@ -22,6 +22,7 @@ class Bounds(Record):
     texts: int = 64
     texts_of_a_request: int = 32  # so that one request leaves room for others
     cached_tokens: int = 16_384  # beside those of the longest text, which always goes on
+    cache_bytes: int = 768 << 20  # which those tokens may take
     prompt_tokens_of_a_step: int = 1024
 
 
@@ -76,6 +77,7 @@ class Decoder:
 
     def __init__(self, model: CachedModel, tokenizer: Tokenizer, bounds: Bounds | None = None) -> None:
         self._model, self._tokenizer, self._bounds = model, tokenizer, bounds or Bounds()
+        self._cached_tokens = min(self._bounds.cached_tokens, self._bounds.cache_bytes // token_bytes(model.model))
         self._waiting: dict[Request, list[_Text]] = {}
         self._running: list[_Text] = []  # the oldest first
 
@@ -106,7 +108,7 @@ class Decoder:
         """
         self._admit()
         texts = self._running
-        if _tokens_beside_longest(texts, reserved=False) > self._bounds.cached_tokens:
+        if _tokens_beside_longest(texts, reserved=False) > self._cached_tokens:
             texts = [_longest(texts)]  # the others keep their caches, and go on once there is room
         self._read([text.prompt for text in texts])
         ready = [text for text in texts if not text.prompt.next_chunk]
@@ -132,7 +134,7 @@ class Decoder:
             request = min(self._waiting, key=counts.__getitem__)
             waiting = self._waiting[request]
             tokens = _tokens_beside_longest([*self._running, waiting[0]], reserved=True)
-            if counts[request] >= bounds.texts_of_a_request or tokens > bounds.cached_tokens:
+            if counts[request] >= bounds.texts_of_a_request or tokens > self._cached_tokens:
                 return
             self._running.append(waiting.pop(0))
             counts[request] += 1

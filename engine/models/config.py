@@ -54,11 +54,6 @@ class Config(BaseModel):
         """Makes the model without its tensors, which costs next to nothing."""
 
     @property
-    @abstractmethod
-    def key_width(self) -> int:
-        """Returns how many values a token's keys have in one block, over all heads."""
-
-    @property
     def gguf_architecture(self) -> str:
         """Returns llama.cpp's name for the family."""
         return self.model_type

@@ -163,6 +163,7 @@ class Gemma3Config(LlamaConfig):
             final_norm=GemmaNorm("model.norm", self.hidden_size, self.rms_norm_eps),
             tied=self.tie_word_embeddings,
             context_length=self.max_position_embeddings,
+            key_width=self.kv_heads * self.head_size,
         )
 
     @property

@@ -74,10 +74,6 @@ class GPT2Config(Config):
     def inner_size(self) -> int:
         return self.n_inner or 4 * self.n_embd
 
-    @property
-    def key_width(self) -> int:
-        return self.n_embd
-
     def build(self) -> Model:
         return Model(
             # A few values of the final states are huge, and magnify the head's rounding: q8_0 costs 0.03 in the loss.
@@ -87,6 +83,7 @@ class GPT2Config(Config):
             final_norm=Norm("transformer.ln_f", self.n_embd, self.layer_norm_epsilon, subtracts_mean=True),
             tied=self.tie_word_embeddings,
             context_length=self.n_positions,
+            key_width=self.n_embd,
         )
 
     def gguf_settings(self) -> GgufSettings:

@@ -135,10 +135,6 @@ class LlamaConfig(Config):
         return self.num_key_value_heads or self.num_attention_heads
 
     @property
-    def key_width(self) -> int:
-        return self.kv_heads * self.head_size
-
-    @property
     def qkv_bias(self) -> bool:
         return self.attention_bias
 
@@ -156,6 +152,7 @@ class LlamaConfig(Config):
             final_norm=Norm("model.norm", self.hidden_size, self.rms_norm_eps),
             tied=self.tie_word_embeddings,
             context_length=self.max_position_embeddings,
+            key_width=self.kv_heads * self.head_size,
         )
 
     def gguf_settings(self) -> GgufSettings:

@@ -42,11 +42,13 @@ class Model:
         final_norm: Norm,
         tied: bool,
         context_length: int,
+        key_width: int,
     ) -> None:
         self.tokens, self.positions, self.blocks, self.final_norm = tokens, positions, blocks, final_norm
         self.head = tokens if tied else Embedding("lm_head", tokens.rows, tokens.width, quantizable=tokens.quantizable)
         self.head.is_head = True
         self.context_length = context_length
+        self.key_width = key_width  # how many values a token's keys have in one block, over all heads
         self.frozen_blocks = 0  # so many of the first blocks have nothing trained in them or below them
         self.recompute = False  # whether a block keeps only its input, and makes its activations again on the way back
 

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,14 @@ from tiletune.engine import machine
 from tiletune.engine.backends.blocks import block_kind
 from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.errors import NoMemoryError
-from tiletune.engine.evaluation.predictor import CACHED_TOKENS, QUESTIONS_AT_ONCE
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, cached_tokens
 from tiletune.engine.evaluation.scores import TRAINING_SCORES
+from tiletune.engine.generation.cache import token_bytes
 from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES, Quantization
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import gram_is_cheaper
 from tiletune.engine.models.layers import Embedding, Layer, Linear, Norm
+from tiletune.engine.models.model import Model
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.training import samples
@@ -28,6 +31,7 @@ _SMALL_TOKENIZER_BYTES = 3e6  # of its file
 _TOKENIZER_HELD, _TOKENIZER_LOADING = 4, 13  # for each further byte of the file; measured on Gemma 3's and Qwen3's
 _BACKWARD_SHARE = 0.7  # of a block's activations, which its backward pass adds to them while it runs
 _FACTOR_OUTPUT_BYTES = 3  # on average, since the gradients of some outputs are bfloat16 and those of others float32
+_BFLOAT16_BYTES = 2
 _CHARS_PER_TOKEN = 4
 
 _COMFORTABLE_SHARE = 0.75  # of the machine's memory; the rest is for other programs, and for the estimate's error
@@ -57,34 +61,54 @@ def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
     weights = 12.0 * trained_values(spec, config)  # with the two moments
     loading = 0.0
     if spec.lora:
-        weights += sum(_frozen_bytes(spec, layer) for layer in model.layers())
-        if not _blocks_of(model.head, spec.lora):  # the tables come first, each in float32 until it is rounded
-            tables = {model.tokens, model.head}
-            loading = sum(_frozen_bytes(spec, table) for table in tables) + 4 * model.head.rows * model.head.width
+        weights += _frozen_bytes(model.layers(), spec.lora.quantization, _factor_bytes(spec))
+        loading = _loading_bytes(model, spec.lora.quantization, _factor_bytes(spec))
     training = weights + _step_bytes(spec, config, _largest_pass(spec, dataset)) + _asking_bytes(spec, config, dataset)
-    file = spec.model_folder / "tokenizer.json"
+    return _process_bytes(spec.model_folder, max(loading, training))
+
+
+def evaluation_bytes(model_folder: Path, quantization: Quantization | None) -> int:
+    """Estimates the most memory that an evaluation's process will hold: the weights, the cache and the logits."""
+    model = read_config(model_folder).build()
+    tokens = cached_tokens(model)
+    answering = _frozen_bytes(model.layers(), quantization, _BFLOAT16_BYTES) + tokens * token_bytes(model)
+    answering += 4 * min(tokens * model.head.rows, LOGITS_AT_ONCE)
+    return _process_bytes(model_folder, max(_loading_bytes(model, quantization, _BFLOAT16_BYTES), answering))
+
+
+def _process_bytes(model_folder: Path, model_bytes: float) -> int:
+    """Adds the process itself, with the model's tokenizer, to what the model takes."""
+    file = model_folder / "tokenizer.json"
     tokenizer = max(0, file.stat().st_size - _SMALL_TOKENIZER_BYTES) if file.is_file() else 0
-    held = _TOKENIZER_HELD * tokenizer + max(loading, training)
-    return int(_PROCESS_BYTES + max(held, _TOKENIZER_LOADING * tokenizer))
+    return int(_PROCESS_BYTES + max(_TOKENIZER_HELD * tokenizer + model_bytes, _TOKENIZER_LOADING * tokenizer))
 
 
 def _factor_bytes(spec: RunSpec) -> int:
     """Returns the size of a value that feeds only matmuls."""
-    return 2 if spec.backend == "npu" else 4
+    return _BFLOAT16_BYTES if spec.backend == "npu" else 4
 
 
-def _frozen_bytes(spec: RunSpec, layer: Layer) -> float:
-    assert spec.lora
-    values = sum(map(math.prod, layer.shapes().values()))
-    kind = _blocks_of(layer, spec.lora)
-    return values * (BLOCK_BYTES[kind] / BLOCK_VALUES if kind else _factor_bytes(spec))
+def _frozen_bytes(layers: Iterable[Layer], quantization: Quantization | None, wide_bytes: int) -> float:
+    """Returns the size of some frozen layers. `wide_bytes` is that of a value which is in no block."""
+    total = 0.0
+    for layer in layers:
+        values, kind = sum(map(math.prod, layer.shapes().values())), _blocks_of(layer, quantization)
+        total += values * (BLOCK_BYTES[kind] / BLOCK_VALUES if kind else wide_bytes)
+    return total
 
 
-def _blocks_of(layer: Layer, lora: Lora) -> Quantization | None:
+def _loading_bytes(model: Model, quantization: Quantization | None, wide_bytes: int) -> float:
+    """Returns what reading the tables takes. They come first, and a wide one is in float32 until it is rounded."""
+    if _blocks_of(model.head, quantization):
+        return 0
+    return _frozen_bytes({model.tokens, model.head}, quantization, wide_bytes) + 4 * model.head.rows * model.head.width
+
+
+def _blocks_of(layer: Layer, quantization: Quantization | None) -> Quantization | None:
     if isinstance(layer, Linear):
-        return block_kind(lora.quantization, "linear", layer.inputs)
+        return block_kind(quantization, "linear", layer.inputs)
     if isinstance(layer, Embedding) and layer.quantizable:
-        return block_kind(lora.quantization, "table", layer.width)
+        return block_kind(quantization, "table", layer.width)
     return None
 
 
@@ -141,16 +165,16 @@ def _step_bytes(spec: RunSpec, config: Config, largest: _Pass) -> float:
 
 def _asking_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     """Estimates what samples or scores hold beside the training's own memory: a cache, and perhaps a rounded copy."""
-    token_bytes = 2 * 4 * config.key_width * len(config.build().blocks)
+    model = config.build()
     prompts = (len(dataset.prompts.get(prompt, ())) or len(prompt) / _CHARS_PER_TOKEN for prompt in spec.sample_prompts)
-    sampling = token_bytes * sum(length + samples.LATER_TOKENS for length in prompts)
+    sampling = token_bytes(model) * sum(length + samples.LATER_TOKENS for length in prompts)
     if dataset.task.name not in TRAINING_SCORES or not len(dataset.validation):
         return sampling
     length, shared = dataset.validation.lengths.mean(), dataset.summary.shared_prefix_tokens
-    rows = min(CACHED_TOKENS / length, QUESTIONS_AT_ONCE, len(dataset.validation))
-    tokens = max(length, shared + rows * (length - shared))
-    copy = 2 * config.parameter_count if spec.backend == "npu" and not spec.lora else 0
-    return float(max(sampling, copy + token_bytes * tokens))
+    rows = min(QUESTIONS_AT_ONCE, len(dataset.validation))
+    tokens = max(length, min(cached_tokens(model), shared + rows * (length - shared)))
+    copy = _BFLOAT16_BYTES * config.parameter_count if spec.backend == "npu" and not spec.lora else 0
+    return float(max(sampling, copy + token_bytes(model) * tokens))
 
 
 def calls_for_recompute(spec: RunSpec, share: MemoryShare | None = None) -> bool:

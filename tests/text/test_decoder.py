@@ -106,9 +106,11 @@ def test_texts_past_the_bounds_wait_and_one_request_leaves_room_for_another(mode
     assert counts == [(3, 0), (3, 1), (2, 2), (3, 1), (1, 0)]
 
 
-def test_the_cache_keeps_its_bound_and_every_text_ends(model, tokenizer):
+@pytest.mark.parametrize("bound", [{"cached_tokens": 520}, {"cache_bytes": 520 * 384}], ids=["tokens", "bytes"])
+def test_the_cache_keeps_its_bound_and_every_text_ends(model, tokenizer, bound):
+    """A token has 24 keys and 24 values in each of two blocks, and so takes 384 bytes."""
     asked = request([[40], [41], [42], [43]], 300)
-    decoder, held, most = Decoder(model, tokenizer, Bounds(cached_tokens=520)), {}, 0
+    decoder, held, most = Decoder(model, tokenizer, Bounds(**bound)), {}, 0
     decoder.add(asked)
     pieces = pieces_of(finish(decoder), asked)
     for piece in pieces:

@@ -1,15 +1,19 @@
 """The memory and disk that a run is said to need, against counts made by hand for GPT-2. Nothing is measured."""
 
+import dataclasses
 import json
 import shutil
 
 import pytest
+from safetensors.numpy import save_file
 
 from tests import runs, tiny
+from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.engine import machine
 from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.errors import NoDiskError, NoMemoryError
 from tiletune.engine.models.registry import read_config
+from tiletune.engine.models.weights import ADAPTER_FILE
 from tiletune.engine.training import estimate, memory
 from tiletune.engine.training.spec import Lora
 
@@ -123,6 +127,16 @@ def test_quantised_weights_take_their_blocks_bytes_and_gpt2s_tables_stay_wide(jo
     wide, q8_0, q4_0 = (memory_bytes(job(lora=Lora(quantization=kind))) for kind in (None, "q8_0", "q4_0"))
     assert wide - q8_0 == close_to((2 - 34 / 32) * 12 * BLOCK_WEIGHTS)
     assert q8_0 - q4_0 == close_to((34 - 18) / 32 * 12 * BLOCK_WEIGHTS)
+
+
+def test_an_evaluation_asks_a_cluster_for_the_weights_as_its_job_held_them(job, tmp_path):
+    def asked_bytes(lora):
+        save_file({}, tmp_path / ADAPTER_FILE, lora.header())
+        fields = dict.fromkeys(field.name for field in dataclasses.fields(EvaluationOrder))
+        folders = {"model_folder": job().model_folder, "checkpoint_folder": tmp_path}
+        return EvaluationOrder(**fields | folders).memory_bytes()
+
+    assert asked_bytes(Lora()) - asked_bytes(Lora(quantization="q4_0")) == close_to((2 - 18 / 32) * 12 * BLOCK_WEIGHTS)
 
 
 def test_the_disk_holds_the_resumable_checkpoints_the_best_weights_and_the_last(job):
