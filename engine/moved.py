@@ -29,6 +29,7 @@ MOVED: dict[str, dict[str, str]] = {
         "json_bytes": "engine.training.config_folder",
         "write_description": "engine.training.config_folder:write_config_folder",
     },
+    "engine.export.llama_cpp": {"modelfile": "engine.export.ollama"},
     "engine.kernels.arrays": {"Weight": "engine.kernels.arrays:Factor"},
     "engine.kernels.bfloat16": {
         "narrow": "engine.kernels.bfloat16:to_bfloat16",

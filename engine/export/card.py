@@ -78,7 +78,7 @@ class ModelCard(Record):
             *self._prompts(model),
             "## Loading",
             _code(_LOADING[record.format]),
-            *self._base_download(),
+            *self._base_folder(record),
             "## Settings",
             _code(json.dumps(self.settings, indent=2)),
         ]
@@ -109,14 +109,18 @@ class ModelCard(Record):
             paragraphs += [_code(self.prompt_template)]
         return paragraphs
 
-    def _base_download(self) -> list[str]:
-        if not self.base_download:
+    def _base_folder(self, record: ExportRecord) -> list[str]:
+        """Says what to do about an adapter's base that is not on the hub."""
+        if record.format != "adapter" or (self.base_is_on_the_hub and not self.base_download):
             return []
-        return [
-            "The adapter's base is an earlier job's model, which `adapter_config.json` names by its folder in the data "
-            "directory. Elsewhere, save it with this command and use `PeftModel.from_pretrained(base, folder)`:",
-            _code(self.base_download),
+        paragraphs = [
+            "`adapter_config.json` names the base by its folder on the machine that trained it. That path may hold a "
+            "user's name, so change it before you share the adapter. On another machine, load the base yourself and "
+            "use `PeftModel.from_pretrained(base, folder)`."
         ]
+        if self.base_download:
+            paragraphs += ["The base is an earlier job's model, which this command saves:", _code(self.base_download)]
+        return paragraphs
 
     def _scores(self) -> dict[str, str]:
         results, score = self.results, self.checkpoint.valid_score

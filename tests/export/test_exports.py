@@ -73,6 +73,7 @@ def test_an_adapter_comes_with_the_settings_that_peft_needs(models, tmp_path, fa
     np.testing.assert_equal(load_file(folder / path.name), tensors)
     assert json.loads((folder / "tokenizer_config.json").read_text())["eos_token"]
     assert not (folder / "config.json").exists()
+    assert "names the base by its folder" in (folder / "README.md").read_text()
 
 
 @pytest.mark.parametrize("header", [{}, {"tiletune.from_bfloat16": "true"}], ids=["float32", "bfloat16"])
