@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 
-from tests import runs, tiny
+from tests import runs
 from tiletune.engine.data.dataset import Example
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.spec import Host, Lora
 from tiletune.engine.training.stepper import Stepper
 
-families = pytest.mark.parametrize("family", tiny.CONFIGS)
+# The golden tests hold every family's gradients to torch's. Gemma's window and scaled embedding touch more than those.
+families = pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2"])
+with_gemma = pytest.mark.parametrize("family", ["gpt2", "qwen2", "gemma3"])
 methods = pytest.mark.parametrize("lora", [None, Lora(rank=4, alpha=12)], ids=["full", "lora"])
 
 
@@ -63,7 +65,7 @@ def test_accumulation_gives_the_gradient_of_one_batch(models, backend, lora):
         np.testing.assert_allclose(gradient, expected[name], atol=1e-6, err_msg=name)
 
 
-@families
+@with_gemma
 @pytest.mark.parametrize("backend", ["cpu", "npu"])
 def test_factors_give_the_norm_and_the_update_of_the_dense_gradient(models, family, backend):
     factored, dense = (stepper(models[family], backend, max_grad_norm=0.1, weight_decay=0.1) for _ in "ab")
@@ -78,7 +80,7 @@ def test_factors_give_the_norm_and_the_update_of_the_dense_gradient(models, fami
         assert runs.relative_error(factored.optimizer.moments[name], moment) < 1e-4, name
 
 
-@families
+@with_gemma
 def test_no_example_attends_to_another(models, family):
     trainer, examples = stepper(models[family], "npu"), runs.random_examples([17, 5, 33])
     assert trainer.summed_loss(examples) == pytest.approx(sum(trainer.summed_loss([e]) for e in examples), rel=1e-6)
@@ -102,7 +104,7 @@ def branching_examples():
     return examples
 
 
-@families
+@with_gemma
 @methods
 @pytest.mark.parametrize(("backend", "tolerance"), [("cpu", 1e-5), ("npu", 0.02)])
 def test_a_shared_prefix_gets_the_gradient_of_every_example(models, family, lora, backend, tolerance):

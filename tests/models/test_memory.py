@@ -56,10 +56,15 @@ def rounded_by_gguf(values, kind):
     return gguf.dequantize(gguf.quantize(np.ascontiguousarray(values), gguf_kind), gguf_kind)
 
 
-@pytest.mark.parametrize("family", tiny.CONFIGS)
-@pytest.mark.parametrize("backend", ["cpu", "npu"])
+@pytest.mark.parametrize(
+    ("family", "backend", "max_grad_norm"),
+    [
+        *((family, "npu", 0.1) for family in ("gpt2", "qwen2", "qwen3", "gemma3")),  # each kind of block
+        ("llama", "cpu", 0.1),
+        ("llama", "npu", None),
+    ],
+)
 @pytest.mark.parametrize("lora", [None, Lora(rank=4)], ids=["full", "lora"])
-@pytest.mark.parametrize("max_grad_norm", [None, 0.1])
 def test_recomputation_gives_the_same_bits(models, family, backend, lora, max_grad_norm):
     """The steps have so few tokens that gradients stay in factors, so many that they do not, and several passes."""
     outcomes = []

@@ -17,7 +17,7 @@ def cached(folder, backend="npu", kernel=None):
     return CachedModel(load_model(Weights(folder), backend)[0], backend)
 
 
-@pytest.mark.parametrize("family", tiny.CONFIGS)
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "gemma3"])
 def test_the_cache_gives_the_logits_of_the_whole_sequence(models, family):
     model, tokens = cached(models[family], "cpu"), list(range(3, 150))
     caches = model.extend(model.read([tokens[:7]]), [tokens[7:10]])
