@@ -14,9 +14,9 @@ with_gemma = pytest.mark.parametrize("family", ["gpt2", "qwen2", "gemma3"])
 methods = pytest.mark.parametrize("lora", [None, Lora(rank=4, alpha=12)], ids=["full", "lora"])
 
 
-def stepper(folder, backend="cpu", lora=None, **h):
+def stepper(folder, backend="cpu", lora=None, kernel=None, **h):
     """Make a stepper. LoRA's B gets random values, since A has no gradient while B is zero."""
-    trainer = Stepper(Weights(folder), choose_backend(Host(), backend), runs.hyperparameters(**h), lora, 0)
+    trainer = Stepper(Weights(folder), choose_backend(Host(kernel=kernel), backend), runs.hyperparameters(**h), lora, 0)
     random = np.random.default_rng(0)
     for name, parameter in trainer.parameters.items():
         if ".lora_B." in name:
@@ -55,10 +55,13 @@ def test_the_npu_backend_follows_float32(models, family):
 @pytest.mark.parametrize("backend", ["cpu", "npu"])
 @methods
 def test_accumulation_gives_the_gradient_of_one_batch(models, backend, lora):
+    """The kernel has exact products. An integer one rounds the tokens of a pass together, and differs a little more."""
     short, long = runs.random_examples([6], untrained=4) + runs.random_examples([44], 1, untrained=4)
     assert (short.trained_tokens, long.trained_tokens) == (2, 40)
-    whole = stepper(models["gpt2"], backend, lora, batch_size=2, sequence_length=44)
-    parts = stepper(models["gpt2"], backend, lora, batch_size=1, gradient_accumulation_steps=2, sequence_length=44)
+    whole = stepper(models["gpt2"], backend, lora, "portable", batch_size=2, sequence_length=44)
+    parts = stepper(
+        models["gpt2"], backend, lora, "portable", batch_size=1, gradient_accumulation_steps=2, sequence_length=44
+    )
     assert [len(list(trainer.passes([short, long]))) for trainer in (whole, parts)] == [1, 2]
     expected = gradients(whole, [short, long])
     for name, gradient in gradients(parts, [short, long]).items():

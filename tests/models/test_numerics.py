@@ -16,9 +16,11 @@ from tiletune.engine.training.stepper import Stepper
 methods = pytest.mark.parametrize("lora", [None, Lora(rank=4)], ids=["full", "lora"])
 
 
-def stepper(folder, backend, lora=None, npu=None):
+def stepper(folder, backend, lora=None, npu=None, kernel=None):
     """Make a stepper. LoRA's B gets random values, since the adapter does nothing while B is zero."""
-    trainer = Stepper(Weights(folder), choose_backend(Host(), backend, npu), runs.hyperparameters(), lora, 0)
+    trainer = Stepper(
+        Weights(folder), choose_backend(Host(kernel=kernel), backend, npu), runs.hyperparameters(), lora, 0
+    )
     random = np.random.default_rng(0)
     for name, parameter in trainer.parameters.items():
         if ".lora_B." in name:
@@ -75,9 +77,10 @@ def test_a_small_update_shows_at_once_only_in_weights_that_came_in_bfloat16(tmp_
 
 
 def test_the_exact_array_follows_the_fast_kernel_through_an_adapter(models):
+    """The kernel has the array's exact products. tests/npu/test_array.py bounds the distance of the integer ones."""
     examples = runs.random_examples([7])
-    exact = stepper(models["gpt2"], "npu", Lora(rank=4), NpuOptions(exact=True, tile=(8, 48, 24)))
-    fast = stepper(models["gpt2"], "npu", Lora(rank=4))
+    exact = stepper(models["gpt2"], "npu", Lora(rank=4), NpuOptions(exact=True, tile=(8, 48, 24)), "portable")
+    fast = stepper(models["gpt2"], "npu", Lora(rank=4), kernel="portable")
     assert exact.backward(examples) == pytest.approx(fast.backward(examples), abs=1e-3)
     assert_same_gradients(exact, fast, 0.01)
 
