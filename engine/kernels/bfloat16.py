@@ -46,7 +46,7 @@ def rounded(x: Array | Factor) -> Floats:
 
 
 def _dither(first_row: int, rows: int, columns: int) -> NDArray[np.uint32]:
-    """Returns the offsets of some rows. They are a Weyl sequence along each axis, as in c/pack.h."""
+    """Returns the offsets of some rows. They are a Weyl sequence along each axis, as in c/operand.h."""
     down = np.arange(first_row, first_row + rows, dtype=np.uint32) * np.uint32(0xC13FA9A9)
     across = np.arange(columns, dtype=np.uint32) * np.uint32(0x9E3779B1)
     return ((down[:, None] + across) >> 16).astype(np.uint32, copy=False)

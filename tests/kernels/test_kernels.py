@@ -89,20 +89,21 @@ def test_a_quantised_weight_gives_the_bits_of_its_values(ops, m, width, rows, ki
         assert_close(decoded, rounded(a) @ rounded(weight), width**0.5)
 
 
-@pytest.mark.parametrize("size", [1e-25, 1e-9, 1, 1e25])
+@pytest.mark.parametrize("sizes", [(1e-25, 1), (1e-16, 1e-16), (1e-9, 1), (1, 1), (1e25, 1), (1e-25, 1e25)])
 @pytest.mark.parametrize("outlier", [1, 1e3])
-def test_a_product_is_close_to_the_exact_one_at_any_size_and_with_outliers(ops, size, outlier):
+def test_a_product_is_close_to_the_exact_one_at_any_size_and_with_outliers(ops, sizes, outlier):
     a, b = normal(0, (20, 600), (600, 30))
     a[:, 7] *= outlier
-    a, b = rounded(a * np.float32(size)).astype(np.float64), rounded(b).astype(np.float64)
+    a, b = (rounded(x * np.float32(size)).astype(np.float64) for x, size in zip((a, b), sizes, strict=True))
     error = product(ops, np.float32(a), np.float32(b)) - a @ b
     lengths = np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0))
     assert np.abs(error / lengths).max() < 2**-13  # rounding one operand to bfloat16 costs up to 2^-9
 
 
-@pytest.mark.parametrize("value", [1, 1.40625, 1.3984375, 1.9921875, -1.9921875])
+@pytest.mark.parametrize("value", [1, 1.3984375, 1.40625, 1.421875, 1.9921875, -1.9921875])
 @pytest.mark.parametrize("k", [1, 2, 128, 256, 1024])
 def test_no_sum_overflows_where_all_products_have_one_sign(ops, k, value):
+    """Of 256 equal integers, 1.3984375 gives the largest. At its scale, 1.421875 would be the first to overflow."""
     a = np.full((5, k), value, np.float32)
     np.testing.assert_allclose(product(ops, a, a.T), k * value**2, rtol=k * 2**-24)  # float32 rounds each sum
 
@@ -118,6 +119,16 @@ def test_zeros_stay_zero_and_what_is_not_finite_spoils_only_its_own_row_or_colum
     spoilt, untouched = product(ops, a, b), np.outer(np.arange(9) != 5, np.arange(30) != 11)
     np.testing.assert_array_equal(np.isfinite(spoilt), untouched)
     np.testing.assert_array_equal(spoilt[untouched], clean[untouched])
+
+
+@pytest.mark.parametrize("scale", [np.nan, np.inf])
+@pytest.mark.parametrize("decoding", [False, True])
+def test_a_block_whose_scale_is_not_finite_spoils_only_its_own_column(ops, scale, decoding):
+    a, values = normal(0, (3, 64), (30, 64))
+    weight, out = quantize(values, "q8_0"), ops.empty((3, 30))
+    weight.blocks.view(np.float16)[11, 0] = scale
+    ops.matmul(a, Factor(weight).T, out, decoding=decoding)
+    np.testing.assert_array_equal(np.isfinite(out), [np.arange(30) != 11] * 3)
 
 
 @given(st.integers(1, 11), st.sampled_from([32, 96, 576]), several, st.sampled_from(["float32", "bfloat16"]), seeds)
@@ -247,6 +258,14 @@ def test_any_thread_count_gives_the_same_bits(kernel):
     for threads, out in zip((1, 2, 5, 16), products, strict=True):
         NativeOps(kernel, threads).matmul(a, Factor(b), out)
     assert len({product.tobytes() for product in products}) == 1
+
+
+@pytest.mark.parametrize("kernel", kernel_names())
+@pytest.mark.parametrize("keys", [None, [np.arange(40), np.r_[:20, 40:70]]], ids=["own keys", "shared keys"])
+def test_any_thread_count_gives_the_same_gradients_of_attention(kernel, keys):
+    q, dy, k, v = normal(0, *[(70, 120)] * 2, *[(70, 40)] * 2)
+    arguments = dy, q, k, v, Sequences.of([40, 30], keys), 20
+    assert len({NativeOps(kernel, threads).attention_backward(*arguments).tobytes() for threads in (1, 2, 5)}) == 1
 
 
 def test_shapes_that_do_not_agree_never_reach_a_kernel(ops):

@@ -239,14 +239,14 @@ static bool attention(const Attention *a) {
     Index longest = 0, width = a->q.columns, heads = width / a->head_size;
     for (Index s = 0; s < a->sequences; s++) longest = larger(longest, keys_of(a, s).count);
     Index floats = attention_floats(round_up(longest, TILE_ROWS), round_up(a->head_size, QUERY_BLOCK));
-    /* Where query heads or sequences share keys, each query head first gets its own gradients of k and v. Sequences that
-     * add to the same ones take turns, in one task. */
+    /* Where query heads or sequences share keys, each query head first gets its own gradients of k and v. Sequences
+     * that add to the same ones take turns, in one task. */
     Index own_floats = a->dy.data && (a->key_rows || width > a->k.columns) ? a->k.rows * width : 0;
-    AttentionJob job = {*a, a->dk, a->dv, workspace((thread_count() * floats + 2 * own_floats) * sizeof(float)), floats,
-                        a->dy.data && a->key_rows ? a->sequences : 1};
-    if (!job.memory) return false;
+    float *memory = workspace((thread_count() * floats + 2 * own_floats) * sizeof(float));
+    if (!memory) return false;
+    AttentionJob job = {*a, a->dk, a->dv, memory, floats, a->dy.data && a->key_rows ? a->sequences : 1};
     if (own_floats) {
-        float *own = job.memory + thread_count() * floats;
+        float *own = memory + thread_count() * floats;
         job.attention.dk = (Matrix){(char *)own, a->k.rows, width, width * sizeof(float), false};
         job.attention.dv = (Matrix){(char *)(own + own_floats), a->k.rows, width, width * sizeof(float), false};
     }

@@ -1,7 +1,8 @@
 /* A few rows times a weight in bfloat16 or in blocks, as in decoding. Memory is the limit, and packing would add to it.
  *
- * Each result is a dot product in float32, with k across the lanes. It is summed in the same way however many rows there
- * are, so a sequence gets the same bits alone as in a batch. matmul.h includes this file, and finishes its blocks. */
+ * Each result is a dot product in float32, with k across the lanes, even where the micro-kernel has integers. It is
+ * summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. matmul.h
+ * includes this file, and finishes its blocks. */
 
 enum { DOT_ROWS = 4, DOT_TILE = 4, DOT_COLUMNS = 64, DOT_STRIPS = DOT_COLUMNS / LANES };
 
@@ -58,7 +59,8 @@ INLINE void dot_tile(int rows, int columns, Index block_bytes, const MatmulJob *
         UNROLL for (int c = 0; c < columns; c++) {
             __builtin_prefetch((const void *)(ahead + (i * columns + c) * block_bytes));
             UNROLL for (int k = 0; k < QUANTIZED_BLOCK; k += LANES) {
-                Floats right = (Floats)(nearest(read_quantized(weights[c] + i * block_bytes, block_bytes, k)) & 0xffff0000);
+                Floats values = read_quantized(weights[c] + i * block_bytes, block_bytes, k);
+                Floats right = (Floats)(nearest(values) & 0xffff0000);
                 UNROLL for (int r = 0; r < rows; r++) {
                     sums[r][c] += a[r * vectors + i * (QUANTIZED_BLOCK / LANES) + k / LANES] * right;
                 }
@@ -96,7 +98,7 @@ static void dot_task(const void *argument, Index task, int thread) {
     if (at.row < at.rows) dot_rows(1, DOT_TILE, job, at);
 }
 
-/* Rounds a row of the left factor. For pairs of bfloat16, it sorts each two vectors into the even k and then the odd. */
+/* Rounds a row of the left factor. For pairs of bfloat16, it sorts each two vectors into even k and odd k. */
 static void dot_row_task(const void *argument, Index row, int thread) {
     (void)thread;
     const MatmulJob *job = argument;

@@ -160,7 +160,10 @@ static void inner_product_task(const void *argument, Index task, int thread) {
     Floats sums[4] = {{0}};
     for (Index r = task * rows; r < smaller((task + 1) * rows, job.a.rows); r++) {
         for (Index c = 0; c < job.a.columns; c += 4 * LANES) {
-            UNROLL for (int i = 0; i < 4; i++) sums[i] += load(&job.a, r, c + i * LANES) * load(&job.b, r, c + i * LANES);
+            UNROLL for (int i = 0; i < 4; i++) {
+                Index column = c + i * LANES;
+                sums[i] += load(&job.a, r, column) * load(&job.b, r, column);
+            }
         }
     }
     job.sums[task] = sum_of(sums[0] + sums[1] + sums[2] + sums[3]);

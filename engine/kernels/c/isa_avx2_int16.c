@@ -14,16 +14,16 @@ INLINE Ints multiply_add(Ints sum, Words a, Words b) { return sum + (Ints)_mm256
 #define HAS_MULTIPLY_ROW
 INLINE void multiply_row(Ints sums[3], const uint32_t *left, const Words *first, Words second, Words third) {
     Words word, product;
-    __asm__("vpbroadcastd %[left], %[word]\n\t"
-            "vpmaddwd %[third], %[word], %[product]\n\t"
-            "vpaddd %[product], %[sum2], %[sum2]\n\t"
-            "vpmaddwd %[second], %[word], %[product]\n\t"
-            "vpaddd %[product], %[sum1], %[sum1]\n\t"
-            "vpmaddwd %[first], %[word], %[product]\n\t"
-            "vpaddd %[product], %[sum0], %[sum0]"
-            : [sum0] "+x"(sums[0]), [sum1] "+x"(sums[1]), [sum2] "+x"(sums[2]), [word] "=&x"(word),
-              [product] "=&x"(product)
-            : [left] "m"(*left), [first] "m"(*first), [second] "x"(second), [third] "x"(third));
+    __asm__(
+        "vpbroadcastd %[left], %[word]\n\t"
+        "vpmaddwd %[third], %[word], %[product]\n\t"
+        "vpaddd %[product], %[sum2], %[sum2]\n\t"
+        "vpmaddwd %[second], %[word], %[product]\n\t"
+        "vpaddd %[product], %[sum1], %[sum1]\n\t"
+        "vpmaddwd %[first], %[word], %[product]\n\t"
+        "vpaddd %[product], %[sum0], %[sum0]"
+        : [sum0] "+x"(sums[0]), [sum1] "+x"(sums[1]), [sum2] "+x"(sums[2]), [word] "=&x"(word), [product] "=&x"(product)
+        : [left] "m"(*left), [first] "m"(*first), [second] "x"(second), [third] "x"(third));
 }
 
 #include "micro_int16.h"

@@ -9,7 +9,13 @@
 enum { TILE_ROWS = 4, TILE_STRIPS = 3, TILE_WORDS = 4 };
 
 INLINE Ints multiply_add(Ints sum, Words a, Words b) {
+#if defined(__clang__)
+    /* clang splits the intrinsic into vpmaddwd and vpaddd. Without `volatile` it reorders these, and spills. */
+    __asm__ volatile("%{vex%} vpdpwssd %[b], %[a], %[sum]" : [sum] "+x"(sum) : [a] "x"(a), [b] "x"(b));
+    return sum;
+#else
     return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+#endif
 }
 
 #include "micro_int16.h"

@@ -21,7 +21,7 @@ INLINE Ints widen_bytes(const char *from) {
 
 INLINE Floats splat_float16(int16_t bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float size = exponent ? (float)(fraction + 1024) * (float)(1 << exponent) * 0x1p-25f : (float)fraction * 0x1p-24f;
+    float size = exponent ? (float)(fraction + 1024) * (float)(1u << exponent) * 0x1p-25f : (float)fraction * 0x1p-24f;
     if (exponent == 31) size = fraction ? NAN : INFINITY;
     return (bits < 0 ? -size : size) - (Floats){0};
 }

@@ -88,7 +88,8 @@ INLINE void plan_prefetch(Prefetch *ahead, const MatmulJob *job, Index task, Ind
     Block next = last ? block_of(job, smaller(task + 1, job->tasks - 1)) : at;
     Index next_k = last ? 0 : k + BLOCK_DEPTH;
     Index depth = depth_at(b, next_k);
-    if (p->update && !job->packed[0].source) prefetch_operand(ahead, &p->terms[0].a, next.row, next.rows, next_k, depth);
+    if (p->update && !job->packed[0].source)
+        prefetch_operand(ahead, &p->terms[0].a, next.row, next.rows, next_k, depth);
     if (!job->packed[1].source) prefetch_operand(ahead, b, next.column, next.columns, next_k, depth);
     if (p->update) {
         Index blocks = divide_up(inner_size(b), BLOCK_DEPTH), turn = k / BLOCK_DEPTH;
@@ -220,7 +221,8 @@ static bool matmul(const Product *p) {
     for (int i = 0; i < 2 * p->term_count; i++) {
         const Operand *x = i % 2 ? &p->terms[i / 2].b : &p->terms[i / 2].a;
         Index uses = i % 2 ? job.row_blocks : job.tasks / job.row_blocks;
-        bool beforehand = i % 2 ? p->update && uses > 1 : uses > (p->update || reads_in_place(x, BLOCK_DEPTH) ? FEW_USES : 1);
+        Index few = p->update || reads_in_place(x, BLOCK_DEPTH) ? FEW_USES : 1;
+        bool beforehand = i % 2 ? p->update && uses > 1 : uses > few;
         if (!beforehand) continue;
         Index blocks = divide_up(inner_size(x), BLOCK_DEPTH);
         job.packed[i] = (Packed){x, NULL, divide_up(outer_size(x), LANES), pack_tasks};

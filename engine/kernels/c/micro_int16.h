@@ -2,8 +2,9 @@
  *
  * The factors are rounded to bfloat16 first. Then the BLOCK_DEPTH values of each row or column are multiplied by one
  * power of two, and rounded to integers. It is the largest that keeps every value under 2^15 and their Euclidean norm
- * under MAX_NORM. By Cauchy–Schwarz no sum of products then passes MAX_NORM², which is under 2^31. A value that comes to
- * 128 or more loses nothing, since bfloat16 has 8 digits. int16.py is the twin of this rounding. */
+ * under MAX_NORM, though never more than 2^114. Rounding adds at most 8 to that norm, so by Cauchy–Schwarz no sum of
+ * products reaches 2^31. A value that comes to 128 or more loses nothing, since bfloat16 has 8 digits. int16.py is the
+ * twin of this rounding. */
 #define WORD_DEPTH 2
 #include "micro.h"
 
@@ -69,17 +70,17 @@ INLINE bool reads_in_place(const Operand *a, Index depth) { return (void)a, (voi
 
 INLINE void tile_of(int strips, const Tile *t, Prefetch *ahead) {
     Ints sums[TILE_ROWS][TILE_STRIPS];
-    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-        UNROLL for (int j = 0; j < strips; j++) sums[i][j] = (Ints){0};
-    }
+    UNROLL for (int i = 0; i < TILE_ROWS; i++) { UNROLL for (int j = 0; j < strips; j++) sums[i][j] = (Ints){0}; }
     multiply_tile(strips, true, sums, t, ahead);
     const Tile at = *t;
     Index stride = strip_vectors(at.depth);
     const float *row_units = (const float *)(at.a_strip + stride - 1) + at.a_lane;
     UNROLL for (int i = 0; i < TILE_ROWS; i++) {
         UNROLL for (int j = 0; j < strips; j++) {
-            Floats *c = at.c + i * at.c_stride + j, unit = row_units[i] * (Floats)at.b[(j + 1) * stride - 1];
-            *c = __builtin_convertvector(sums[i][j], Floats) * unit + (at.accumulate ? *c : splat(0));
+            Floats *c = at.c + i * at.c_stride + j, column_units = (Floats)at.b[(j + 1) * stride - 1];
+            /* One unit at a time, since the product of two may vanish where the result does not. */
+            Floats scaled = __builtin_convertvector(sums[i][j], Floats) * row_units[i];
+            *c = scaled * column_units + (at.accumulate ? *c : splat(0));
         }
     }
 }

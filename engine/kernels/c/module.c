@@ -234,8 +234,19 @@ static PyObject *names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
 
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
-    METHOD(matmul),    METHOD(matmul_adamw),  METHOD(adamw),       METHOD(norm), METHOD(activation), METHOD(rope),
-    METHOD(attention), METHOD(cross_entropy), METHOD(column_sums), METHOD(inner_product), METHOD(spin), METHOD(names),      {0},
+    METHOD(matmul),
+    METHOD(matmul_adamw),
+    METHOD(adamw),
+    METHOD(norm),
+    METHOD(activation),
+    METHOD(rope),
+    METHOD(attention),
+    METHOD(cross_entropy),
+    METHOD(column_sums),
+    METHOD(inner_product),
+    METHOD(spin),
+    METHOD(names),
+    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = methods};

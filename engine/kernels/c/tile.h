@@ -1,7 +1,8 @@
 /* The inner loop of the micro-kernels that broadcast a word of the left factor across a vector of the right one.
  *
  * TILE_ROWS × TILE_STRIPS vectors of `Sums` stay in registers for a block of k. The loop is unrolled TILE_WORDS times,
- * and each turn of it prefetches once. The instruction set supplies multiply_add(sums, words, words). */
+ * and each turn of it prefetches once. The instruction set supplies multiply_add(sums, words, words), and with
+ * HAS_MULTIPLY_ROW its own code for one row of a whole tile. */
 
 enum { HALF_ROWS = TILE_ROWS / 2 };
 
@@ -50,7 +51,8 @@ INLINE void multiply_tile(int strips, bool a_packed, Sums sums[][TILE_STRIPS], c
             __builtin_prefetch((const void *)at, 0, 2);
             at += step;
             UNROLL for (int word = 0; word < TILE_WORDS; word++) {
-                const char *first = upper + word * a_word, *middle = a_packed ? first + HALF_ROWS * 4 : lower + word * 4;
+                const char *first = upper + word * a_word;
+                const char *middle = a_packed ? first + HALF_ROWS * 4 : lower + word * 4;
                 multiply_word(strips, sums, first, middle, a_row, b + word, b_bytes);
             }
         }

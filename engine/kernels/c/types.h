@@ -5,10 +5,12 @@
  *   square_root         of each lane
  *   widen, widen_bytes  from unsigned 16-bit and signed 8-bit numbers to 32 bits
  *   splat_float16       one float16 in every lane
+ *   upper_halves        of two vectors' words, in one vector. Only a micro-kernel with a WORD_DEPTH of 2 needs it
+ *   larger_halves       the maximum of each unsigned 16-bit half. Only the integer micro-kernel needs it
  *   HAS_MASKS           if it has its own load_bytes and store_bytes, for less than a vector
  *   HAS_TRANSPOSE       if it has its own transpose
  *
- * It also supplies a micro-kernel for the matmul. matmul.h gives that contract. */
+ * It also supplies a micro-kernel for the matmul. micro.h gives that contract. */
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));

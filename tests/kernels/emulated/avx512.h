@@ -35,7 +35,12 @@ typedef union {
         out.kind;                                                                                                      \
     })
 
-static inline float from_bfloat16(uint16_t bits) { return (union { uint32_t bits; float value; }){(uint32_t)bits << 16}.value; }
+static inline float from_bfloat16(uint16_t bits) {
+    uint32_t word = (uint32_t)bits << 16;
+    float value;
+    __builtin_memcpy(&value, &word, sizeof value);
+    return value;
+}
 
 /* The odd pair is added first. */
 static inline __m512 dot_pairs(__m512 sum, __m512bh x, __m512bh y) {
@@ -47,7 +52,8 @@ static inline __m512 dot_pairs(__m512 sum, __m512bh x, __m512bh y) {
 
 static inline __m512i dot_integers(__m512i sum, __m512i x, __m512i y) {
     return EACH(integers, 16, u32,
-                a->u32[i] + (uint32_t)(b->i16[2 * i] * c->i16[2 * i]) + (uint32_t)(b->i16[2 * i + 1] * c->i16[2 * i + 1]),
+                a->u32[i] + (uint32_t)(b->i16[2 * i] * c->i16[2 * i]) +
+                    (uint32_t)(b->i16[2 * i + 1] * c->i16[2 * i + 1]),
                 {.integers = sum}, {.integers = x}, {.integers = y});
 }
 
