@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 KERNELS := $(wildcard engine/kernels/c/*)
 
-.PHONY: run test test-faults test-peers soak lint bench
+.PHONY: run test test-faults test-page test-peers soak lint bench
 
 run: .venv/run.installed
 	$(BIN)/tiletune serve $(ARGS)
@@ -18,7 +18,12 @@ test-faults: .venv/test.installed
 soak: .venv/test.installed
 	$(BIN)/python -m tests.faults.soak $(ARGS)
 
-# Needs chromium, llama.cpp's programs, ollama and docker-compose on PATH. .ci/run installs them.
+# Needs chromium-headless-shell and npm on PATH. .ci/run installs them.
+test-page: .venv/page.installed tests/page/node_modules
+	tests/page/node_modules/.bin/prettier --check --log-level warn static/page static/index.html
+	$(BIN)/pytest tests/page $(ARGS)
+
+# Needs llama.cpp's programs, ollama and docker-compose on PATH. .ci/run installs them.
 test-peers: .venv/peers.installed
 	$(BIN)/pytest tests/peers $(ARGS)
 
@@ -31,6 +36,10 @@ lint: .venv/lint.installed
 bench: .venv/peers.installed .venv/bench.installed
 	$(BIN)/python -m benchmarks.training $(ARGS)
 	$(BIN)/python -m benchmarks.time_to_result $(LABELLED)
+
+tests/page/node_modules: tests/page/package.json
+	npm install --prefix tests/page --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel error
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tiletune needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

@@ -1,42 +1,33 @@
-// The list of jobs beside every view.
+// The list of jobs, which stands beside every screen where there is room, and is a screen of its own too.
 
-import { JOBS, get, poll, service } from "./api.js";
-import { button, drawnFrom, element, faint } from "./dom.js";
-import { count, jobName, loss, statusName } from "./format.js";
+import { bytes, date, jobName, loss, modelName, percent } from "./lib/format.js";
+import { html } from "./lib/html.js";
+import { href } from "./lib/route.js";
+import { Heading } from "./parts/blocks.js";
+import { JobSearch } from "./parts/job_search.js";
+import { Status } from "./parts/status.js";
 
-const [PAGE, MOST] = [20, 1000];
-
-function summary(job) {
-  const { step, total_steps: total } = job.progress;
-  if (job.status === "running" && total) return `step ${count(step)} of ${count(total)}`;
-  return statusName(job) + (job.results.valid_loss === null ? "" : `, loss ${loss(job.results.valid_loss)}`);
+/** Returns a job's score, or else its validation loss. Before its first step, both are still the base model's. */
+export function headline({ results, progress }) {
+  if (!progress.step) return "";
+  if (results.score !== null) return percent(results.score);
+  return results.valid_loss === null ? "" : `loss ${loss(results.valid_loss)}`;
 }
 
-/** Returns the function that refreshes it. */
-export function jobList(root) {
-  let limit = PAGE;
-  const item = ([id, name, state, current]) => {
-    const anchor = element(
-      "a",
-      { href: `#/jobs/${id}`, ariaCurrent: current ? "page" : null },
-      element("span", {}, name),
-      faint(state),
-    );
-    return element("li", {}, anchor);
-  };
-  const draw = drawnFrom(root, (items, more) => [
-    element("h2", {}, "Jobs"),
-    items.length
-      ? element("ul", { className: "jobs" }, items.map(item))
-      : faint("None yet. Choose a file, or take the sample."),
-    more && button("Show older jobs", () => ((limit = Math.min(MOST, 2 * limit)), refresh())),
-  ]);
-  async function refresh() {
-    const page = await get(`${JOBS}?limit=${limit}`).catch(() => null);
-    const shown = (job) => [job.id, jobName(job), summary(job), location.hash.startsWith(`#/jobs/${job.id}`)];
-    if (page) draw(page.data.map(shown), page.has_more && limit < MOST);
-  }
-  poll(refresh);
-  service.addEventListener("jobs", refresh);
-  return refresh;
+export function JobList({ current }) {
+  const item = (job) => html`
+    <a class="job" href=${href(`jobs/${job.id}`)} aria-current=${job.id === current ? "page" : null}>
+      <span class="name">${jobName(job)}</span>
+      <b title="Measured on the held-out rows">${headline(job)}</b>
+      <span class="faint">${modelName(job.model)}</span>
+      <${Status} of=${job} />
+      <span class="faint">${date(job.created_at)} · ${bytes(job.disk_bytes)}</span>
+    </a>
+  `;
+  return html`<${JobSearch} label="Search the jobs" item=${item} none="No jobs yet. Each one will be listed here." />`;
 }
+
+export const JobsView = () => html`
+  <${Heading} title="Jobs" />
+  <div class="card"><${JobList} /></div>
+`;

@@ -1,0 +1,50 @@
+// One curve for each of several runs, in one chart.
+
+import { html, useState } from "../lib/html.js";
+import { Card } from "../parts/blocks.js";
+import { Chart } from "../parts/chart.js";
+import { Select } from "../parts/controls.js";
+
+const CURVES = {
+  valid_score: { title: "Score", unit: "share", style: "dots" },
+  valid_loss: { title: "Validation loss", unit: "loss", style: "dots" },
+  train_loss: { title: "Training loss", unit: "loss", style: "line" },
+};
+const AXES = { step: "Step", elapsed_seconds: "Seconds", elapsed_joules: "Joules" };
+
+/** Offers the curves that any of the runs has, and names the runs that lack the chosen one. */
+export function Curves({ runs, nameOf }) {
+  const [wanted, setWanted] = useState(null);
+  const [axis, setAxis] = useState("step");
+  const has = (run, name) => run.rows.some((row) => row[name] !== null);
+  const offered = Object.keys(CURVES).filter((name) => runs.some((run) => has(run, name)));
+  if (!offered.length) return null;
+
+  const curve = offered.includes(wanted) ? wanted : offered[0];
+  const { title, unit, style } = CURVES[curve];
+  const lines = runs
+    .filter((run) => has(run, curve))
+    .map((run) => ({
+      label: nameOf(run),
+      hue: run.hue,
+      style,
+      points: run.rows.map((row) => [row[axis], row[curve]]),
+    }));
+  const lacking = runs.filter((run) => !has(run, curve)).map(nameOf);
+  const isEstimated = axis === "elapsed_joules" && runs.some(({ job }) => job.results.energy?.source === "estimated");
+  return html`
+    <${Card} title=${title} basis=${isEstimated ? "measured, against estimated joules" : "measured"}>
+      <div class="fields">
+        <${Select}
+          label="Show"
+          value=${curve}
+          choices=${offered.map((name) => [name, CURVES[name].title])}
+          onChange=${setWanted}
+        />
+        <${Select} label="Against" value=${axis} choices=${Object.entries(AXES)} onChange=${setAxis} />
+      </div>
+      <${Chart} key=${axis} title=${title} xLabel=${AXES[axis]} unit=${unit} height=${300} lines=${lines} />
+      ${lacking.length > 0 && html`<p class="faint">No ${title.toLowerCase()} to draw for: ${lacking.join("; ")}.</p>`}
+    <//>
+  `;
+}

@@ -1,0 +1,71 @@
+// Compare: several jobs' figures, their curves in one chart, and the settings in which they differ.
+
+import { headline } from "../job_list.js";
+import { JOBS } from "../lib/api.js";
+import { counted, jobName } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useGet } from "../lib/resource.js";
+import { useQuery } from "../lib/route.js";
+import { Card, Heading, Notice, Pending } from "../parts/blocks.js";
+import { Button, Check } from "../parts/controls.js";
+import { JobSearch } from "../parts/job_search.js";
+import { Table } from "../parts/table.js";
+import { ENERGY, SCORE, STATUS, TIME, TRAINING_LOSS, VALIDATION_LOSS, nameColumn } from "./columns.js";
+import { Curves } from "./curves.js";
+import { Differences, obstacleIn } from "./differences.js";
+import { useRuns } from "./runs.js";
+
+const nameOf = (run) => jobName(run.job);
+
+function Comparison({ runs }) {
+  const jobs = runs.map(({ job }) => job);
+  const hasScores = jobs.some((job) => job.results.score !== null);
+  const columns = [nameColumn("Job", nameOf), hasScores && SCORE, VALIDATION_LOSS, STATUS, TRAINING_LOSS, TIME, ENERGY];
+  const obstacle = obstacleIn(jobs);
+  return html`
+    <${Card} title="Results" basis="the latest, measured unless marked">
+      ${obstacle && html`<${Notice} text=${obstacle} />`}
+      <${Table} label="Results" columns=${columns} rows=${runs} sortedBy=${hasScores ? "Score" : "Validation loss"} />
+    <//>
+    <${Curves} runs=${runs} nameOf=${nameOf} />
+    ${jobs.length > 1 && html`<${Differences} jobs=${jobs} />`}
+  `;
+}
+
+function Compare({ initial }) {
+  const [{ jobs }, change] = useQuery({ jobs: initial });
+  const ids = [...new Set(jobs.split(",").filter(Boolean))];
+  const choose = (chosen) => change({ jobs: chosen.join() });
+  const resource = useRuns(ids);
+  const runs = (resource.data ?? resource.earlier)?.filter(({ id }) => ids.includes(id));
+  const deleted = resource.data ? ids.length - runs.length : 0;
+
+  function item(job) {
+    const toggle = (isOn) => choose(isOn ? [...ids, job.id] : ids.filter((id) => id !== job.id));
+    const label = html`${jobName(job)} <span class="faint">${headline(job)}</span>`;
+    return html`<${Check} label=${label} value=${ids.includes(job.id)} onChange=${toggle} />`;
+  }
+  return html`
+    <${Heading} title="Compare">
+      <${Button} label="Choose none" isOff=${!ids.length} onClick=${() => choose([])} />
+    <//>
+    <div class="card picker">
+      <${JobSearch} label="Jobs to compare" item=${item} none="No jobs yet. Start two, with different settings." />
+    </div>
+    ${
+      deleted > 0 &&
+      html`<${Notice} tone="plain" text="Left out: ${counted(deleted, "deleted job")}.">
+        <${Button} label="Dismiss" onClick=${() => choose(runs.map(({ id }) => id))} />
+      <//>`
+    }
+    ${(!runs || (resource.error && !resource.data)) && html`<${Pending} of=${resource} />`}
+    ${runs?.length > 0 && html`<${Comparison} runs=${runs} />`}
+  `;
+}
+
+/** Starts with the jobs that the query names, or else with the latest two. */
+export function CompareView({ query }) {
+  const latest = useGet(query.jobs ? null : `${JOBS}?limit=2`);
+  if (!query.jobs && !latest.earlier) return html`<${Pending} of=${latest} />`;
+  return html`<${Compare} initial=${query.jobs || latest.earlier.data.map(({ id }) => id).join()} />`;
+}

@@ -1,0 +1,145 @@
+// What an NPU would change for a job: this machine beside the model of one, its tile plan, and its time by shape.
+
+import { bytes, count, energyBasis, joules, rough, shortTime } from "../lib/format.js";
+import { html, useState } from "../lib/html.js";
+import { hasEnded } from "../lib/state.js";
+import { Card, Figures, Notice, Pending, Swatch, colourOf } from "../parts/blocks.js";
+import { Select } from "../parts/controls.js";
+import { Table } from "../parts/table.js";
+import { useReport } from "./report.js";
+
+const STAGE_HUES = { copy: 1, transpose: 3, sync: 4, reconfigure: 6, kernel: 0 };
+const HOST_HUE = 2;
+
+const sides = (values) => values.join(" × ");
+const total = (stages) => Object.values(stages).reduce((sum, seconds) => sum + seconds, 0);
+
+function effectInWords({ device, totals, projection }) {
+  if (!totals.offloaded_calls_per_step) {
+    return `With an ${device} NPU nothing would change, since this job's matmuls are too small for it: that is modelled.`;
+  }
+  const { speedup, step_seconds: seconds } = projection;
+  let effect = speedup > 1 ? `${speedup.toFixed(1)} times as fast` : `${(1 / speedup).toFixed(1)} times as slowly`;
+  if (effect.startsWith("1.0 ")) effect = "about as fast";
+  const steps = `${shortTime(seconds)} a step in place of ${shortTime(totals.step_seconds)}`;
+  return `With an ${device} NPU this job would train ${effect}, at ${steps}: that is modelled, and nothing ran on one.`;
+}
+
+function SideBySide({ report: { totals, projection, counts, device, steps }, basis }) {
+  const { step_joules: energy, npu_watts: watts } = projection;
+  const moved = (counts.traffic.a_bytes + counts.traffic.b_bytes + counts.traffic.c_bytes) / steps;
+  const here = [
+    ["A step", shortTime(totals.step_seconds), "measured"],
+    ["Matmuls to offload", shortTime(projection.replaced_host_seconds), "measured, less updates"],
+    ["Energy a step", joules(totals.step_joules), basis],
+  ];
+  const there = [
+    ["A step", shortTime(projection.step_seconds), "modelled"],
+    ["Offloaded matmuls", shortTime(projection.offload_seconds), "modelled"],
+    ["Energy a step", `${rough(energy.low)}–${rough(energy.high)} J`, "modelled"],
+  ];
+  return html`
+    <div class="columns">
+      <${Card} title="This machine">
+        <${Figures} entries=${here} />
+        <p class="faint">${rough(totals.calls_per_step)} matmuls and ${rough(totals.flops / 1e9)} GFLOP a step.</p>
+      <//>
+      <${Card} title="With ${device}">
+        <${Figures} entries=${there} />
+        <p class="faint">
+          ${bytes(moved)} through the shims a step. The NPU's ${watts.low} to ${watts.high} W are assumed.
+        </p>
+      <//>
+    </div>
+  `;
+}
+
+function planInWords({ padded, tiling }) {
+  return (
+    `Padded to ${sides(padded)}, and cut into ${tiling.row_blocks} × ${tiling.column_blocks} blocks. Each core makes ` +
+    `${count(tiling.tiles_per_core)} tiles of C from ${count(tiling.k_tiles)} products each. ` +
+    `Dispatches: ${tiling.dispatches}.`
+  );
+}
+
+function TilePlan({ report: { array, tile, shapes } }) {
+  const [place, setPlace] = useState("0");
+  const [m, k, n] = tile;
+  const planned = shapes.filter((shape) => shape.tiling);
+  const line = (kind, label) => Array.from({ length: array.columns }, () => html`<div class=${kind}>${label}</div>`);
+  const choices = planned.map(({ shape }, index) => [index, sides(shape)]);
+  return html`
+    <${Card} title="The array" basis=${array.description}>
+      <div class="columns">
+        <div
+          class="array"
+          role="img"
+          aria-label="${array.rows} by ${array.columns} cores, over memory and shim tiles"
+          style=${{ gridTemplateColumns: `repeat(${array.columns}, 1fr)` }}
+        >
+          ${Array.from({ length: array.rows }, () => line("core", `${m}×${n}`))} ${line("memory", "memory")}
+          ${line("shim", "shim")}
+        </div>
+        <div class="stack">
+          <p>
+            A core multiplies ${m} × ${k} of A by ${k} × ${n} of B, in ${count(array.l1.used_bytes)} of its
+            ${count(array.l1.capacity_bytes)} bytes.
+          </p>
+          ${
+            planned.length > 0 &&
+            html`
+              <${Select} label="Shape" value=${place} choices=${choices} onChange=${setPlace} />
+              <p>${planInWords(planned[place] ?? planned[0])}</p>
+            `
+          }
+        </div>
+      </div>
+    <//>
+  `;
+}
+
+function Shapes({ report: { shapes, totals } }) {
+  const longest = Math.max(...shapes.flatMap((shape) => [shape.host_seconds, total(shape.modelled_seconds)]));
+  const stages = Object.entries(STAGE_HUES);
+  const part = (seconds, hue) =>
+    html`<span style=${{ background: colourOf(hue), width: `${(100 * seconds) / longest}%` }} />`;
+  const bars = (shape) => html`
+    <div class="stages">${part(shape.host_seconds, HOST_HUE)}</div>
+    <div class="stages">${stages.map(([name, hue]) => part(shape.modelled_seconds[name], hue))}</div>
+  `;
+  const modelled = (shape) => (shape.reason ? "stays on the host" : shortTime(total(shape.modelled_seconds)));
+  const columns = [
+    { title: "M × K × N", cell: (shape) => sides(shape.shape) },
+    { title: "Calls", kind: "number", cell: (shape) => rough(shape.calls_per_step) },
+    { title: "Here, measured", kind: "number", cell: (shape) => shortTime(shape.host_seconds) },
+    { title: "NPU, modelled", kind: "number", cell: modelled },
+    { title: "Both", kind: "bars", cell: bars },
+  ];
+  const key = (hue, words, seconds) => html`<li><${Swatch} hue=${hue} /> ${words} <b>${shortTime(seconds)}</b></li>`;
+  return html`
+    <${Card} title="A step's matmuls, by shape and stage">
+      <ul class="legend">
+        ${key(HOST_HUE, "this machine, measured", totals.host_seconds)}
+        ${stages.map(([name, hue]) => key(hue, `${name}, modelled`, totals.modelled_seconds[name]))}
+      </ul>
+      <${Table} label="Matmuls by shape" columns=${columns} rows=${shapes} />
+    <//>
+  `;
+}
+
+export function NpuTab({ job }) {
+  const offload = useReport(job, "offload");
+  const report = offload.data;
+  if (!report) return html`<${Pending} of=${offload} />`;
+  if (!report.projection) {
+    const when = hasEnded(job) ? "This job took none." : "This job has taken none yet.";
+    return html`<p class="lead">What an NPU would change is modelled from a job's steps. ${when}</p>`;
+  }
+  return html`
+    <p class="lead">${effectInWords(report)}</p>
+    <${SideBySide} report=${report} basis=${energyBasis(job.results.energy?.source)} />
+    <${TilePlan} report=${report} />
+    <${Shapes} report=${report} />
+    ${report.notes.map((note) => html`<${Notice} tone="plain" text=${note} />`)}
+  `;
+}

@@ -1,0 +1,121 @@
+// Whether the model is good: its score beside the base model's, where it goes wrong, and its mistakes.
+// A task that has no score leads with its loss and its samples.
+
+import { JOBS, pathOf } from "../lib/api.js";
+import { count, counted, interval, loss, percent, scoreName } from "../lib/format.js";
+import { html, useState } from "../lib/html.js";
+import { useGet } from "../lib/resource.js";
+import { hasEnded } from "../lib/state.js";
+import { Bar, Card, Fold, Notice, Pending } from "../parts/blocks.js";
+import { Answers, Breakdown } from "../parts/breakdown.js";
+import { Chart } from "../parts/chart.js";
+import { Button } from "../parts/controls.js";
+import { LossChart } from "./loss_chart.js";
+import { Samples } from "./samples.js";
+import { verdictOn } from "./verdict.js";
+
+const MISTAKES_AT_FIRST = 5;
+
+function scoreInWords({ results, status }, step) {
+  const rows = counted(results.score_rows, "held-out row");
+  const right = results.score_name === "accuracy" ? "right" : "exactly right";
+  if (!step) return `Before training, the base model is ${right} on ${percent(results.initial_score)} of ${rows}.`;
+  const subject = status === "succeeded" ? "The trained model" : `At step ${count(step)}, the model`;
+  return (
+    `${subject} is ${right} on ${percent(results.score)} of ${rows} (95% interval: ` +
+    `${interval(results.score_interval)}), where the base model got ${percent(results.initial_score)}.`
+  );
+}
+
+function lossInWords({ initial_valid_loss: before, valid_loss: now }, step) {
+  if (before === null) return "Nothing is held out, so there is only the training loss. Lower is better.";
+  if (!step) return `Before training, the loss on the held-out data is ${loss(before)}. Lower is better.`;
+  const moved = now <= before ? "fallen" : "risen";
+  return `On data that it never trained on, its loss has ${moved} from ${loss(before)} to ${loss(now)}. Lower is better.`;
+}
+
+function Score({ job, rows, step, children }) {
+  const { score, score_name: name, score_interval: range, initial_score: base, majority_score: majority } = job.results;
+  const bar = (label, share, isTrained = false) => html`
+    <li>
+      <span>${label}</span> <b>${percent(share)}</b>
+      <${Bar} share=${share} interval=${isTrained && range} isMuted=${!isTrained} />
+    </li>
+  `;
+  const curve = {
+    label: scoreName(name),
+    hue: 0,
+    style: "dots",
+    points: rows.map((row) => [row.step, row.valid_score]),
+  };
+  return html`
+    <${Card} title=${scoreName(name)} basis="measured">
+      <p class="lead">${scoreInWords(job, step)}</p>
+      <div class="columns">
+        <ul class="scores">
+          ${step > 0 && bar("Trained model", score, true)} ${bar("Base model", base)}
+          ${majority !== null && bar("Always the commonest label", majority)}
+        </ul>
+        <${Chart} title="Score" unit="share" height=${170} lines=${[curve]} />
+      </div>
+      ${children}
+    <//>
+  `;
+}
+
+function Mistakes({ job }) {
+  const [showsAll, setShowsAll] = useState(false);
+  const scores = useGet(`${pathOf(JOBS, job.id)}/scores`, { version: job.results.valid_loss });
+  if (scores.error?.code === "not_scored") return null;
+  if (!scores.data) return html`<${Pending} of=${scores} />`;
+  const { step, rows, mistakes, scores: figures } = scores.data;
+  const wrong = Math.round(rows * (1 - figures[job.results.score_name]));
+  const more = showsAll ? "Show fewer" : `Show ${count(mistakes.length - MISTAKES_AT_FIRST)} more`;
+  return html`
+    <${Card} title="Where it goes wrong" basis="measured at step ${count(step)}"><${Breakdown} of=${scores.data} /><//>
+    <${Card} title="Mistakes" basis="${count(wrong)} of ${counted(rows, "row")}, the most confident first">
+      ${wrong > 0 && html`<p class="faint">Often it is the file that is wrong, or two answers mean the same.</p>`}
+      <${Answers} label="Mistakes" rows=${showsAll ? mistakes : mistakes.slice(0, MISTAKES_AT_FIRST)} />
+      ${
+        mistakes.length > MISTAKES_AT_FIRST &&
+        html`<${Button} kind="quiet" label=${more} onClick=${() => setShowsAll(!showsAll)} />`
+      }
+    <//>
+  `;
+}
+
+export function ResultsTab({ job, metrics }) {
+  if (!metrics.data) return html`<${Pending} of=${metrics} />`;
+  const rows = metrics.data.data;
+  if (!rows.length) {
+    return html`<p class="faint">
+      ${hasEnded(job) ? "It ended before its first step." : "Results appear as it trains."}
+    </p>`;
+  }
+  const step = rows.findLast((row) => row.valid_loss !== null)?.step ?? 0;
+  const verdict = verdictOn(job, rows);
+  const warnings = job.data_summary?.warnings ?? [];
+  const notes = html`
+    ${verdict && html`<${Notice} text=${verdict} />`}
+    ${
+      warnings.length > 0 &&
+      html`<${Fold} title="${counted(warnings.length, "warning")} about the data">
+        ${warnings.map((warning) => html`<${Notice} text=${warning} />`)}
+      <//>`
+    }
+  `;
+  if (job.results.score !== null) {
+    return html`
+      <${Score} job=${job} rows=${rows} step=${step}>${notes}<//>
+      ${step > 0 && html`<${Mistakes} job=${job} />`}
+    `;
+  }
+  return html`
+    <${Card} title="Loss" basis="measured">
+      <p class="lead">${lossInWords(job.results, step)}</p>
+      <${LossChart} rows=${rows} />
+      ${notes}
+    <//>
+    <${Samples} job=${job} />
+  `;
+}

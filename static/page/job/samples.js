@@ -1,0 +1,37 @@
+// What the model wrote for a few prompts, before its training and after.
+
+import { count } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { hasEnded } from "../lib/state.js";
+import { Card, Text } from "../parts/blocks.js";
+import { useReport } from "./report.js";
+
+function Written({ title, sample, missing }) {
+  const text = sample && `${sample.text}${sample.finish_reason === "length" ? " …" : ""}`;
+  return html`
+    <div class="stack tight">
+      <p class="faint">${title}</p>
+      ${sample ? html`<${Text} value=${text} />` : html`<p class="faint">${missing}</p>`}
+    </div>
+  `;
+}
+
+export function Samples({ job }) {
+  const samples = useReport(job, "samples").data?.data ?? [];
+  if (!samples.length) return null;
+  const missing = hasEnded(job) ? "The job ended before it wrote one." : "Not yet.";
+  function pair(prompt) {
+    const own = samples.filter((sample) => sample.prompt === prompt);
+    const after = own.findLast(({ step }) => step);
+    return html`
+      <div key=${prompt} class="stack tight">
+        <p class="prompt" tabindex="0"><b>${prompt}</b></p>
+        <div class="columns">
+          <${Written} title="Before" sample=${own.find(({ step }) => !step)} missing=${missing} />
+          <${Written} title=${after ? `After step ${count(after.step)}` : "After"} sample=${after} missing=${missing} />
+        </div>
+      </div>
+    `;
+  }
+  return html`<${Card} title="Samples">${[...new Set(samples.map(({ prompt }) => prompt))].map(pair)}<//>`;
+}

@@ -1,0 +1,77 @@
+// How a job trained: its losses, speed and energy, its log and its settings.
+
+import { JOBS, pathOf } from "../lib/api.js";
+import { bytes, count, duration, energyBasis, joules, loss } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { settingsOf, labelOf, valueInWords } from "../lib/settings.js";
+import { Card, Figures, Fold, Message, Pending } from "../parts/blocks.js";
+import { Chart } from "../parts/chart.js";
+import { Download } from "../parts/download.js";
+import { Table } from "../parts/table.js";
+import { LossChart } from "./loss_chart.js";
+import { useReport } from "./report.js";
+
+const LABEL_LOSSES = "The training loss is of spelling a label out, and the validation loss only of choosing it.";
+const SETTING_COLUMNS = [
+  { title: "Setting", cell: ([name]) => labelOf(name) },
+  { title: "Value", kind: "prose", cell: ([, value]) => valueInWords(value) },
+];
+
+function Log({ job }) {
+  const events = useReport(job, "events?limit=200");
+  if (!events.data) return html`<${Pending} of=${events} />`;
+  const item = ({ id, created_at: time, level, message }) => html`
+    <li key=${id} class=${level}>
+      <span class="faint">${new Date(time * 1000).toLocaleTimeString("en-GB")}</span>
+      <span><${Message} text=${message} /></span>
+    </li>
+  `;
+  return html`<ul class="log" aria-label="Log" tabindex="0">
+    ${events.data.data.map(item)}
+  </ul>`;
+}
+
+function Curves({ job, rows, basis }) {
+  const steps = rows.filter((row) => row.step);
+  const line = (label, hue, value) => [{ label, hue, points: steps.map((row) => [row.step, value(row)]) }];
+  const speed = line("Tokens a second", 2, (row) => row.tokens / row.seconds);
+  const energy = line("Joules so far", 5, (row) => row.elapsed_joules);
+  return html`
+    <${Card} title="Loss" basis="measured">
+      <${LossChart} rows=${rows} />
+      ${job.task === "label" && html`<p class="faint">${LABEL_LOSSES}</p>`}
+      <${Download} kind="quiet" label="Download every step as CSV" path="${pathOf(JOBS, job.id)}/metrics?format=csv" />
+    <//>
+    <div class="columns">
+      <${Card} title="Speed" basis="measured"><${Chart} title="Speed" unit="amount" height=${130} lines=${speed} /><//>
+      <${Card} title="Energy" basis=${basis}><${Chart} title="Energy" unit="amount" height=${130} lines=${energy} /><//>
+    </div>
+  `;
+}
+
+export function TrainingTab({ job, metrics }) {
+  const { results } = job;
+  const basis = energyBasis(results.energy?.source);
+  const figures = [
+    ["Training loss", loss(results.train_loss), "measured, last step"],
+    ["Validation loss", loss(results.valid_loss), results.valid_loss === null ? "none is held out" : "measured"],
+    ["Tokens a second", count(results.tokens_per_second), "measured"],
+    ["Time", duration(results.seconds), "measured"],
+    ["Energy", joules(results.energy?.joules), basis],
+    ["Peak memory", bytes(results.peak_memory_bytes), "measured"],
+  ];
+  const settings = [["Id", job.id], ...[...settingsOf(job)].filter(([, value]) => value !== null)];
+  return html`
+    ${
+      job.progress.step > 0 &&
+      html`
+        <div class="card"><${Figures} entries=${figures} /></div>
+        ${metrics.data ? html`<${Curves} job=${job} rows=${metrics.data.data} basis=${basis} />` : html`<${Pending} of=${metrics} />`}
+      `
+    }
+    <${Card} title="Log">
+      <${Log} job=${job} />
+      <${Fold} title="All settings"><${Table} label="Settings" columns=${SETTING_COLUMNS} rows=${settings} /><//>
+    <//>
+  `;
+}

@@ -1,0 +1,53 @@
+// Tells from a job's curves whether it has diverged or overfits, and what to do then.
+
+import { count, loss, percent } from "../lib/format.js";
+
+const LOSS_MARGIN = 0.02; // by which the validation loss must have risen
+const STRETCHES = 10; // the training loss is averaged over each, since one step's is noisy
+const LEAST_STEPS = 50; // before a smaller rise can be told from that noise
+
+const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+
+/** Tells whether the training loss itself has risen far. A model that overfits has a training loss that falls. */
+export function hasDiverged(job, rows) {
+  if (job.error?.code === "diverged") return true;
+  const losses = rows.map((row) => row.train_loss).filter((value) => value !== null);
+  if (losses.length < 2) return false;
+  const size = Math.ceil(losses.length / STRETCHES);
+  const recent = mean(losses.slice(-size));
+  if (recent > 2 * losses[0] + 1) return true;
+  if (losses.length < LEAST_STEPS) return false;
+  const stretches = Array.from({ length: Math.floor(losses.length / size) }, (_, place) =>
+    mean(losses.slice(place * size, (place + 1) * size)),
+  );
+  const { valid_loss: latest, best_valid_loss: best } = job.results;
+  return latest > best + LOSS_MARGIN && recent > 1.25 * Math.min(losses[0], ...stretches) + 0.5;
+}
+
+function byScore({ score, best_score: best, best_step: step }) {
+  if (!step) return "No step has beaten the base model. Try more rows for each answer, or another learning rate.";
+  if (score >= best) return null;
+  return (
+    `Step ${count(step)} scored higher, with ${percent(best)}. You can choose it under Use. ` +
+    "It was picked on these very rows, which flatters it a little."
+  );
+}
+
+function byLoss({ valid_loss: latest, best_valid_loss: best, best_step: step }) {
+  if (latest < best + LOSS_MARGIN) return null;
+  if (!step) return "The validation loss is above the base model's. Try a lower learning rate, or more data.";
+  return (
+    `The model overfits: its validation loss has risen from ${loss(best)} at step ${count(step)} to ${loss(latest)}. ` +
+    "Choose that step under Use, or train for fewer epochs."
+  );
+}
+
+/** Returns a warning, or null if all is well or the job's own error already says it. */
+export function verdictOn(job, rows) {
+  if (job.error?.code === "diverged") return null;
+  if (hasDiverged(job, rows)) {
+    return "Training has diverged: even its training loss has risen. Run it again with a tenth of the learning rate.";
+  }
+  if (!rows.some((row) => row.step && row.valid_loss !== null)) return null;
+  return job.results.score === null ? byLoss(job.results) : byScore(job.results);
+}

@@ -1,0 +1,36 @@
+// Puts the service's messages, which speak to programs too, into the page's words.
+
+import { quoted, shortId } from "./format.js";
+import { SETTINGS } from "./settings.js";
+
+const NAMES = new Map();
+for (const [name, { label }] of Object.entries(SETTINGS)) {
+  NAMES.set(name, label);
+  const ending = name.split(".").at(-1);
+  if (ending.includes("_")) NAMES.set(ending, label); // a plain word, such as "sheet", reads well as it is
+}
+NAMES.set("max_tokens", "Most tokens").set("temperature", "Temperature");
+
+const PHRASES = [
+  [/Set budget\.fit to true/g, "Give “Minutes you have” instead"],
+  [
+    /Set data\.text_column, or data\.prompt_column and data\.completion_column, or data\.label_column\./g,
+    "Choose the input column and the answer column.",
+  ],
+  [/\b([Ss]et task) to 'reply'/g, "$1 to “Free replies”"],
+  [/\b([Ss]et task) to 'json'/g, "$1 to “JSON objects”"],
+  [/^There is no file '[^']*'\./, "That upload has been deleted. Choose the file again."],
+  [/^There is no (job|sweep) '.*'\./, "There is no such $1. It may have been deleted."],
+  [/ GET \/v1\/models lists those that there are\.| Check the id against the list of \w+\./g, ""],
+  [/ \(--[a-z-]+\)/g, ""],
+];
+
+// Either a name in backticks, or one with a dot or an underscore. One in straight quotes is the user's own.
+const FIELD = /`([a-z_.]+)`|(?<!['\w./])([a-z]+(?:[._][a-z]+)+)(?![\w'])/g;
+const ID = /\b(?:ftjob|eval|file)-[0-9a-f]{24}\b/g;
+
+export function inPageWords(message) {
+  const plain = PHRASES.reduce((words, [phrase, replacement]) => words.replace(phrase, replacement), message);
+  const named = (whole, ticked, bare) => (NAMES.has(ticked ?? bare) ? quoted(NAMES.get(ticked ?? bare)) : whole);
+  return plain.replace(FIELD, named).replace(ID, shortId);
+}

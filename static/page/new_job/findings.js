@@ -1,0 +1,98 @@
+// What a preview has found: the task, its labels and its warnings, and some rows as the model will see them.
+
+import { bytes, count, counted, duration, joules, quoted } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { Bar, Card, Figures, Fold, Message, Notice, Text } from "../parts/blocks.js";
+import { Table } from "../parts/table.js";
+
+const LABELS_AT_FIRST = 12;
+const PLACE_COLUMNS = [
+  { title: "File", kind: "prose", cell: (place) => place.file },
+  { title: "Place", cell: (place) => place.location },
+  { title: "Why", kind: "prose", cell: (place) => html`<${Message} text=${place.reason} />` },
+];
+
+function taskInWords({ task, labels, label_column: label, completion_column: reply }) {
+  const column = label ?? reply;
+  const source = column ? `, as in ${quoted(column)}` : "";
+  return {
+    label: `The model will learn to choose one of ${count(labels?.length)} labels${source}.`,
+    reply: `The model will learn to write a reply${source}.`,
+    json: `The model will learn to fill in a JSON object${source}.`,
+    text: "The model will learn to continue text in this style.",
+  }[task];
+}
+
+function sizeInWords({ format, encoding, task, examples, tokens, validation }) {
+  const isText = task === "text";
+  const size = `${counted(examples, isText ? "document" : "row")} with ${count(tokens)} tokens`;
+  const heldOut = isText ? counted(validation.tokens, "token") : counted(validation.sequences, "row");
+  const check = validation.tokens ? `It is checked on ${heldOut} that it never trains on.` : "Nothing is held out.";
+  return `Read as ${[format, encoding].filter(Boolean).join(", ")}: ${size}. ${check}`;
+}
+
+function Labels({ labels }) {
+  const list = (some) => html`
+    <ul class="labels" aria-label="Labels">
+      ${some.map(
+        ({ label, count: rows }) =>
+          html`<li><span>${label}</span> <b>${count(rows)}</b> <${Bar} share=${rows / labels[0].count} /></li>`,
+      )}
+    </ul>
+  `;
+  const rest = labels.slice(LABELS_AT_FIRST);
+  return html`
+    ${list(labels.slice(0, LABELS_AT_FIRST))}
+    ${rest.length > 0 && html`<${Fold} title=${counted(rest.length, "rarer label")}>${list(rest)}<//>`}
+  `;
+}
+
+function Tally({ verb, tally: { count: total, places } }) {
+  if (!total) return null;
+  return html`
+    <${Fold} title="${count(total)} ${verb}" reveal=${total <= 5}>
+      <${Table} label="What was ${verb}" columns=${PLACE_COLUMNS} rows=${places} />
+      ${total > places.length && html`<p class="faint">And ${count(total - places.length)} more.</p>`}
+    <//>
+  `;
+}
+
+export function Findings({ preview: { data, warnings } }) {
+  return html`
+    <div>
+      <p class="lead">${taskInWords(data)}</p>
+      <p class="faint">${sizeInWords(data)}</p>
+    </div>
+    ${
+      warnings.length > 0 &&
+      html`<div id="warnings" class="stack tight" tabindex="-1">
+        ${warnings.map((warning) => html`<${Notice} text=${warning} />`)}
+      </div>`
+    }
+    ${data.labels && html`<${Labels} labels=${data.labels} />`}
+    ${data.notes.map((note) => html`<${Notice} tone="plain" text=${note} />`)}
+    <${Tally} verb="skipped" tally=${data.skipped} />
+    <${Tally} verb="trimmed" tally=${data.trimmed} />
+  `;
+}
+
+export function Cost({ preview: { estimate, examples }, children }) {
+  const figures = [
+    ["Time", duration(estimate.seconds), `estimated, for ${counted(estimate.steps, "step")}`],
+    ["Memory", bytes(estimate.peak_memory_bytes), "estimated"],
+    ["Disk", bytes(estimate.disk_bytes), "estimated"],
+    ["Energy", joules(estimate.joules), "estimated"],
+  ];
+  const segment = ({ text, trained }) => (trained ? html`<mark>${text}</mark>` : text);
+  const example = ({ segments, truncated }) => html`<${Text} value=${[segments.map(segment), truncated && " …"]} />`;
+  return html`
+    <${Card} title="What it will take">
+      <${Figures} entries=${figures} />
+      <${Fold} title="The data as the model will see it">
+        <p class="faint">It learns to write what is <mark>marked</mark>. The rest it only reads.</p>
+        ${examples.map(example)}
+      <//>
+      ${children}
+    <//>
+  `;
+}

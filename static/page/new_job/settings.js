@@ -1,0 +1,119 @@
+// The settings that most jobs need, and the others folded away below them.
+
+import { html } from "../lib/html.js";
+import { SETTINGS, labelOf } from "../lib/settings.js";
+import { Card, Fold } from "../parts/blocks.js";
+import { Check, FieldError, Input, Select, TextArea } from "../parts/controls.js";
+import { ModelPicker } from "../parts/model_picker.js";
+import { SWEPT } from "./draft.js";
+import { Setting } from "./setting.js";
+import { ValidationFile } from "./uploads.js";
+
+const METHODS = [
+  ["", "All weights"],
+  ["on", "LoRA adapters"],
+];
+const GROUPS = {
+  Training: [...Object.keys(SETTINGS).filter((name) => name.startsWith("hyperparameters.")), "seed", "eval_every"],
+  "Ending early": ["budget.seconds", "budget.joules", "budget.patience"],
+  "Reading the data": [
+    "data.encoding",
+    "data.delimiter",
+    "data.format",
+    "data.validation_fraction",
+    "data.max_examples",
+    "data.template",
+    "data.special_tokens",
+    "data.thinking",
+  ],
+  "Memory and arithmetic": ["lora.alpha", "lora.layers", "lora.quantization", "recompute", "backend", "npu.device"],
+};
+const FOLDED = [...Object.values(GROUPS).flat(), "other"];
+const EXAMPLES = {
+  "hyperparameters.learning_rate": "1e-4, 3e-4, 1e-3",
+  "hyperparameters.n_epochs": "2, 4",
+  "hyperparameters.batch_size": "8, 16",
+  "lora.rank": "4, 16",
+  seed: "0, 1, 2",
+  model: "gpt2, distilgpt2",
+};
+
+/** Returns the properties that tie a control to one of the draft's fields. */
+function bound(name, { draft, change, errorOf }) {
+  return { name, value: draft[name], error: errorOf(name), onChange: (value) => change({ [name]: value }) };
+}
+
+function MoreSettings({ form }) {
+  const isShown = (name) => form.draft.lora || !name.startsWith("lora.");
+  const changed = FOLDED.filter((name) => form.draft[name] && isShown(name)).length;
+  const group = ([title, names]) => html`
+    <fieldset>
+      <legend>${title}</legend>
+      <div class="fields">
+        ${names.filter(isShown).map((name) => html`<${Setting} key=${name} name=${name} form=${form} />`)}
+      </div>
+    </fieldset>
+  `;
+  return html`
+    <${Fold} title="More settings${changed ? ` (${changed} changed)` : ""}" reveal=${FOLDED.some(form.errorOf)}>
+      ${Object.entries(GROUPS).map(group)}
+      <${TextArea} label="Other settings" hint="Any other fields of the API, as JSON." ...${bound("other", form)} />
+    <//>
+  `;
+}
+
+function Grid({ form }) {
+  const names = SWEPT.map((name) => `grid.${name}`);
+  const field = (name) =>
+    html`<${Input}
+      label="${labelOf(name)} to try"
+      placeholder="such as ${EXAMPLES[name]}"
+      ...${bound(`grid.${name}`, form)}
+    />`;
+  const isWanted = form.draft.sweep || names.some((name) => form.draft[name]);
+  return html`
+    <${Fold} title="Try several settings, in a sweep" reveal=${Boolean(isWanted)}>
+      <p class="faint">List the values to try. One job runs for each combination, and the sweep ranks them.</p>
+      <div class="fields">${SWEPT.map(field)}</div>
+      <${FieldError} error=${form.errorOf("grid")} />
+      <${Check}
+        label="Stop the trailing jobs early, to save time"
+        value=${Boolean(form.draft.stops_early)}
+        onChange=${(isOn) => form.change({ stops_early: isOn ? "on" : "" })}
+      />
+    <//>
+  `;
+}
+
+export function SettingsCard({ form, models, validationUpload }) {
+  return html`
+    <${Card} title="Settings" basis="each has a default">
+      <div class="fields">
+        <${ModelPicker} label="Base model" models=${models} ...${bound("model", form)} />
+        <${Input}
+          label="Minutes you have"
+          inputmode="decimal"
+          hint="Training is planned to end then. Empty lets the data decide."
+          ...${bound("minutes", form)}
+        />
+        <div class="stack tight">
+          <${Select}
+            label="Train"
+            choices=${METHODS}
+            hint="LoRA takes less memory and disk."
+            ...${bound("lora", form)}
+          />
+          ${form.draft.lora && html`<${Setting} name="lora.rank" form=${form} />`}
+        </div>
+        <${Setting} name="suffix" form=${form} />
+      </div>
+      <div class="fields wide">
+        <${Setting} name="data.system" form=${form} />
+        <${Setting} name="data.prompt_template" form=${form} />
+        <${ValidationFile} form=${form} upload=${validationUpload} />
+      </div>
+      <${MoreSettings} form=${form} />
+      <${Grid} form=${form} />
+    <//>
+  `;
+}

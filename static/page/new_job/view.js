@@ -1,0 +1,90 @@
+// New job: choose data, see what will be trained and what it will take, and start.
+
+import { useAction } from "../lib/action.js";
+import { JOBS, SWEEPS, pathOf, post } from "../lib/api.js";
+import { html, useLayoutEffect, useMemo } from "../lib/html.js";
+import { useGet } from "../lib/resource.js";
+import { go, useQuery } from "../lib/route.js";
+import { Card, Heading, Pending } from "../parts/blocks.js";
+import { Code } from "../parts/code.js";
+import { Columns } from "./columns.js";
+import { DEFAULT_MODEL, draftOf, gridOf } from "./draft.js";
+import { Cost, Findings } from "./findings.js";
+import { fieldAtFault, usePreview } from "./preview.js";
+import { SettingsCard } from "./settings.js";
+import { StartBar } from "./start_bar.js";
+import { TrainingFile, useUpload } from "./uploads.js";
+
+const ABOUT_THE_DATA = ["training_file", "task", "input", "answer", "data.sheet"];
+
+/** Returns the request that Start sends, and how many `jobs` it makes if it is a sweep. */
+function requestOf(draft, job) {
+  const grid = gridOf(draft);
+  if (!Object.keys(grid).length) return { path: JOBS, screen: "jobs", body: job, jobs: 0, shown: 'reply["id"]' };
+  const body = { job, grid, ...(draft.stops_early && { early_stopping: {} }) };
+  const jobs = Object.values(grid).reduce((product, values) => product * values.length, 1);
+  return { path: SWEEPS, screen: "sweeps", body, jobs, shown: 'reply["id"]' };
+}
+
+/** Returns the action that sends a request. Sending the same one again, after a lost reply, makes nothing twice. */
+function useStart({ path, screen, body }) {
+  const text = JSON.stringify(body);
+  const key = useMemo(() => crypto.getRandomValues(new Uint32Array(4)).join("-"), [text]);
+  const starting = useAction(() => post(path, body, { key }), { onDone: ({ id }) => go(`${screen}/${id}`) });
+  useLayoutEffect(() => {
+    if (starting.error) starting.reset();
+  }, [text]);
+  return starting;
+}
+
+function NewJob({ initial, models }) {
+  const [draft, change] = useQuery(initial);
+  const training = useUpload("training_file", draft, change);
+  const validation = useUpload("validation_file", draft, change);
+  const preview = usePreview(draft);
+  const request = requestOf(draft, preview.body);
+  const starting = useStart(request);
+
+  const { error, retry } = preview.error ? preview : starting;
+  const field = fieldAtFault(error, draft, preview);
+  const found = ABOUT_THE_DATA.includes(field) ? null : preview.found;
+  const form = { draft, change, found, errorOf: (name) => (name === field ? error : null) };
+
+  let waitingFor = null;
+  if (training.isBusy || validation.isBusy) waitingFor = "Uploading…";
+  else if (!draft.training_file) waitingFor = "Choose a file first.";
+  else if (!draft.model) waitingFor = "Name a base model.";
+  return html`
+    <${Heading} title="New job" />
+    <${Card} title="Data">
+      <${TrainingFile} form=${form} upload=${training} onReplace=${validation.reset} />
+      ${found && html`<div class="stack" aria-busy=${!preview.data}><${Findings} preview=${found} /></div>`}
+      ${draft.training_file && html`<${Columns} form=${form} preview=${preview} />`}
+    <//>
+    <${SettingsCard} form=${form} models=${models} validationUpload=${validation} />
+    ${
+      found &&
+      !preview.error &&
+      html`<div aria-busy=${!preview.data}>
+        <${Cost} preview=${found}><${Code} request=${request} /><//>
+      </div>`
+    }
+    <${StartBar}
+      preview=${preview.data}
+      jobs=${request.jobs}
+      waitingFor=${waitingFor}
+      problem=${{ error, field, retry }}
+      starting=${starting}
+    />
+  `;
+}
+
+/** The query is the draft, or names the job whose request to start `from`. */
+export function NewJobView({ query: { from, ...query } }) {
+  const models = useGet("/models");
+  const earlier = useGet(from ? `${pathOf(JOBS, from)}/request` : null, { isCostly: true });
+  if (!models.earlier) return html`<${Pending} of=${models} />`;
+  if (from && !earlier.data) return html`<${Pending} of=${earlier} />`;
+  const initial = from ? draftOf(earlier.data) : { model: DEFAULT_MODEL, ...query };
+  return html`<${NewJob} initial=${initial} models=${models.earlier.data} />`;
+}

@@ -1,0 +1,84 @@
+// What lies behind a score: how each label or field did, the pairs that were confused, and the rows that were wrong.
+
+import { count, percent } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { Bar } from "./blocks.js";
+import { Table } from "./table.js";
+
+const ROWS_AT_FIRST = 10;
+
+const named = (title, field) => ({ title, kind: "prose", cell: (row) => row[field] });
+const ROWS = { title: "Rows", kind: "number", cell: (row) => count(row.rows), sortKey: (row) => row.rows };
+
+function shareColumn(title, share) {
+  const cell = (row) => html`<span class="row"><${Bar} share=${share(row) ?? 0} /> ${percent(share(row))}</span>`;
+  return { title, kind: "bars", cell, sortKey: share, lowFirst: true };
+}
+
+const LABEL_COLUMNS = [
+  named("Label", "label"),
+  ROWS,
+  shareColumn("Found", (row) => (row.rows ? row.recall : null)),
+  {
+    title: "Precision",
+    kind: "number",
+    cell: (row) => percent(row.precision),
+    sortKey: (row) => row.precision,
+    lowFirst: true,
+  },
+];
+const FIELD_COLUMNS = [named("Field", "field"), ROWS, shareColumn("Right", (row) => row.accuracy)];
+const PAIR_COLUMNS = [named("The file says", "expected"), named("The model said", "predicted"), ROWS];
+
+function Part({ title, note, ...table }) {
+  return html`
+    <div class="stack tight">
+      <h3>${title}</h3>
+      <${Table} label=${title} most=${ROWS_AT_FIRST} ...${table} />
+      ${note && html`<p class="faint">${note}</p>`}
+    </div>
+  `;
+}
+
+/** Shows the tables of a job's scores or of an evaluation, with the weakest label or field first. */
+export function Breakdown({ of: { labels, fields, confusions } }) {
+  const note = "Found is the share of a label's rows that got it. Precision is how often it was right when given.";
+  if (!labels && !fields) return null;
+  return html`
+    <div class="columns">
+      ${labels && html`<${Part} title="By label" columns=${LABEL_COLUMNS} rows=${labels} sortedBy="Found" note=${note} />`}
+      ${fields && html`<${Part} title="By field" columns=${FIELD_COLUMNS} rows=${fields} sortedBy="Right" />`}
+      ${confusions?.length > 0 && html`<${Part} title="Most confused" columns=${PAIR_COLUMNS} rows=${confusions} />`}
+    </div>
+  `;
+}
+
+function Answer({ prompt, expected, predicted, confidence }) {
+  return html`
+    <li>
+      <p class="prompt" tabindex=${prompt.length > 200 || prompt.includes("\n") ? 0 : null}>${prompt}</p>
+      <dl>
+        ${
+          expected !== null &&
+          html`
+            <div>
+              <dt>The file says</dt>
+              <dd>${expected || "a label that training never saw"}</dd>
+            </div>
+          `
+        }
+        <div>
+          <dt>The model said</dt>
+          <dd>${predicted} <span class="faint">${confidence !== null && `${percent(confidence)} sure`}</span></dd>
+        </div>
+      </dl>
+    </li>
+  `;
+}
+
+/** Lists rows with the model's answers. */
+export function Answers({ label, rows }) {
+  return html`<ul class="answers" aria-label=${label}>
+    ${rows.map((row) => html`<${Answer} ...${row} />`)}
+  </ul>`;
+}

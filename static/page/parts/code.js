@@ -1,0 +1,19 @@
+// The request that the page would send, as a program to copy.
+
+import { html, useState } from "../lib/html.js";
+import { pythonFor } from "../lib/python.js";
+import { useService } from "../lib/state.js";
+import { Fold, Text } from "./blocks.js";
+import { Button } from "./controls.js";
+
+export function Code({ request }) {
+  const [copied, setCopied] = useState(null);
+  const program = pythonFor(request, useService().system.needs_key);
+  const copy = () => navigator.clipboard.writeText(program).then(() => setCopied(program));
+  return html`
+    <${Fold} title="The same request in Python">
+      <div class="code"><${Text} value=${program} /></div>
+      ${navigator.clipboard && html`<${Button} label=${copied === program ? "Copied" : "Copy"} onClick=${copy} />`}
+    <//>
+  `;
+}

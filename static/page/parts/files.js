@@ -1,0 +1,48 @@
+// Ways to hand the page a file: by dropping it anywhere, or by choosing it. Both give a promise of its members.
+
+import { chosen, dropped } from "../lib/folder.js";
+import { useListener } from "../lib/hooks.js";
+import { html, useRef, useState } from "../lib/html.js";
+import { Button } from "./controls.js";
+
+export const holdsFiles = (event) => event.dataTransfer?.types.includes("Files");
+
+/** Takes files that are dropped anywhere on the page, and returns whether some are being dragged over it. */
+export function useDrop(onFiles) {
+  const [isOver, setOver] = useState(false);
+  useListener(document, "dragover", (event) => setOver(holdsFiles(event)));
+  useListener(document, "dragleave", (event) => event.relatedTarget || setOver(false));
+  useListener(document, "drop", (event) => {
+    setOver(false);
+    if (holdsFiles(event)) onFiles(dropped(event.dataTransfer));
+  });
+  return isOver;
+}
+
+export function FileButton({ onFiles, isFolder = false, ...button }) {
+  const input = useRef();
+  function take() {
+    if (input.current.files.length) onFiles(Promise.resolve(chosen(input.current.files)));
+    input.current.value = ""; // so that the same file can be chosen again
+  }
+  return html`
+    <${Button} onClick=${() => input.current.click()} ...${button} />
+    <input ref=${input} type="file" hidden multiple webkitdirectory=${isFolder} onChange=${take} />
+  `;
+}
+
+export function DropZone({ title, hint, isOver, isSmall = false, children }) {
+  return html`
+    <div class="drop ${isOver ? "over" : ""} ${isSmall ? "small" : ""}">
+      <div>
+        <p class="lead" role="status">${title}</p>
+        <p class="faint">${hint}</p>
+      </div>
+      <div class="row">${children}</div>
+    </div>
+  `;
+}
+
+export function hiddenFoldersInWords(folders) {
+  return `Skipped, since ${folders.length === 1 ? "it is a hidden folder" : "they are hidden"}: ${folders.join(", ")}`;
+}

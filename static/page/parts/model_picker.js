@@ -1,0 +1,61 @@
+// Chooses one of the service's models, or any other by its name.
+
+import { modelName } from "../lib/format.js";
+import { html, useState } from "../lib/html.js";
+import { Input, Select } from "./controls.js";
+
+const ANOTHER = " another"; // no model's name starts with a space
+
+function hintFor(model) {
+  const download = model?.downloaded === false && "Its first use downloads it.";
+  return [model?.description, download].filter(Boolean).join(" ");
+}
+
+/** A typed name counts once it is whole, since each name is looked up on the hub. Until then the value is empty. */
+export function ModelPicker({ label, name, models, value, onChange, error, none }) {
+  const [typed, setTyped] = useState(null);
+  const isTyping = typed !== null;
+  const chosen = models.find(({ id }) => id === value);
+  const ofKind = (wanted) => models.filter(({ kind }) => kind === wanted).map(({ id }) => [id, modelName(id)]);
+  const choices = [
+    (none || (!value && !isTyping)) && ["", none ?? "Choose…"],
+    value && !chosen && !isTyping && [value, modelName(value)],
+    ["Base models", ofKind("base")],
+    [ANOTHER, "Another, by its name…"],
+    ofKind("fine_tuned").length > 0 && ["Your models", ofKind("fine_tuned")],
+  ];
+  function choose(id) {
+    setTyped(id === ANOTHER ? "" : null);
+    onChange(id === ANOTHER ? "" : id);
+  }
+  function type(text) {
+    setTyped(text);
+    onChange("");
+  }
+  const blamed = { name, error };
+  return html`
+    <div class="stack tight">
+      <${Select}
+        label=${label}
+        value=${isTyping ? ANOTHER : value}
+        choices=${choices.filter(Boolean)}
+        hint=${hintFor(chosen)}
+        onChange=${choose}
+        ...${isTyping ? {} : blamed}
+      />
+      ${
+        isTyping &&
+        html`
+          <${Input}
+            label="Its name"
+            hint="A Hugging Face id or local:NAME. Press Enter when it is whole."
+            value=${typed}
+            onChange=${type}
+            onCommit=${(text) => onChange(text.trim())}
+            ...${blamed}
+          />
+        `
+      }
+    </div>
+  `;
+}

@@ -1,0 +1,59 @@
+// A table that scrolls sideways where it must, and sorts by any column that has a key.
+
+import { count } from "../lib/format.js";
+import { html, useState } from "../lib/html.js";
+import { Button } from "./controls.js";
+
+/** A row whose key is null comes last, in either direction. */
+function sorted(rows, { sortKey, lowFirst }, isReversed) {
+  const sign = Boolean(lowFirst) === isReversed ? -1 : 1;
+  const compare = (a, b) => (typeof a === "string" ? a.localeCompare(b) : a - b);
+  const known = rows.filter((row) => sortKey(row) !== null).sort((a, b) => sign * compare(sortKey(a), sortKey(b)));
+  return [...known, ...rows.filter((row) => sortKey(row) === null)];
+}
+
+function Header({ column, order, onSort }) {
+  const isSorted = order.title === column.title;
+  const direction = Boolean(column.lowFirst) === order.isReversed ? "descending" : "ascending";
+  const sort = () => onSort({ title: column.title, isReversed: isSorted && !order.isReversed });
+  return html`
+    <th scope="col" class=${column.kind} aria-sort=${isSorted ? direction : null}>
+      ${column.sortKey ? html`<button type="button" onClick=${sort}>${column.title}</button>` : column.title}
+    </th>
+  `;
+}
+
+/**
+ * Each column has a `title` and `cell(row)`, and may have `sortKey(row)`, `lowFirst` and a `kind`: "number", "prose",
+ * "bars", or "minor" for one that a narrow screen does without. A false column is left out. Rows past the `most` are
+ * shown when the user asks.
+ */
+export function Table({ label, columns: offered, rows, sortedBy = null, most = Infinity }) {
+  const [chosenOrder, setOrder] = useState(null);
+  const [showsAll, setShowsAll] = useState(false);
+  const order = chosenOrder ?? { title: sortedBy, isReversed: false };
+  const columns = offered.filter(Boolean);
+  const sorter = columns.find(({ title }) => title === order.title);
+  const shown = (sorter ? sorted(rows, sorter, order.isReversed) : rows).slice(0, showsAll ? Infinity : most);
+  const line = (row) => html`
+    <tr key=${row.id}>
+      ${columns.map((column) => html`<td class=${column.kind}>${column.cell(row)}</td>`)}
+    </tr>
+  `;
+  const more = showsAll ? "Show fewer" : `Show all ${count(rows.length)}`;
+  return html`
+    <div class="scroll" role="group" aria-label=${label} tabindex="0">
+      <table>
+        <thead>
+          <tr>
+            ${columns.map((column) => html`<${Header} column=${column} order=${order} onSort=${setOrder} />`)}
+          </tr>
+        </thead>
+        <tbody>
+          ${shown.map(line)}
+        </tbody>
+      </table>
+    </div>
+    ${rows.length > most && html`<${Button} kind="quiet" label=${more} onClick=${() => setShowsAll(!showsAll)} />`}
+  `;
+}

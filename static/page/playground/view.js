@@ -1,0 +1,110 @@
+// Playground: ask any model or checkpoint, by itself or beside another.
+
+import { JOBS, get, pathOf } from "../lib/api.js";
+import { count } from "../lib/format.js";
+import { html, useState } from "../lib/html.js";
+import { useGet, useResource } from "../lib/resource.js";
+import { useQuery } from "../lib/route.js";
+import { Fold, Heading, Pending } from "../parts/blocks.js";
+import { Input, Select, TextArea } from "../parts/controls.js";
+import { ModelPicker } from "../parts/model_picker.js";
+import { Chat } from "./chat.js";
+import { usualMode, usualTemperature } from "./request.js";
+
+const MODES = [
+  ["chat", "As a conversation"],
+  ["text", "To continue a text"],
+];
+const CHECKPOINT = /:ckpt-step-\d+$/;
+
+/** Returns a model, with its job and that job's checkpoints if it is a tuned one. */
+async function describe(name, signal) {
+  const model = await get(pathOf("/models", name), signal);
+  if (!model.job_id) return { model, job: null, checkpoints: [] };
+  const path = pathOf(JOBS, model.job_id);
+  const [job, checkpoints] = await Promise.all([get(path, signal), get(`${path}/checkpoints?limit=1000`, signal)]);
+  return { model, job, checkpoints: checkpoints.data };
+}
+
+function checkpointChoices({ job, checkpoints }) {
+  return checkpoints.map((saved, place) => [
+    (!place && job.fine_tuned_model) || saved.fine_tuned_model_checkpoint,
+    `Step ${count(saved.step_number)}${place ? "" : ", the latest"}${saved.best ? ", the best" : ""}`,
+  ]);
+}
+
+function Playground({ initial, models }) {
+  const [options, change] = useQuery(initial);
+  const [prompt, setPrompt] = useState("");
+  const bound = (name) => ({ value: options[name], onChange: (value) => change({ [name]: value }) });
+  const chosen = useResource(options.model || null, (signal) => describe(options.model, signal));
+
+  // While another checkpoint of the same job is looked up, its picker stays, and keeps the keyboard's focus.
+  const whole = options.model.replace(CHECKPOINT, "");
+  const known = chosen.earlier?.model.id.replace(CHECKPOINT, "") === whole ? chosen.earlier : null;
+  const mode = options.mode || (known ? usualMode(known.model) : "chat");
+  const asked = [options.model, options.beside].filter(Boolean);
+  return html`
+    <${Heading} title="Playground" />
+    <div class="card">
+      <div class="fields">
+        <${ModelPicker}
+          label="Model"
+          models=${models}
+          value=${models.some(({ id }) => id === whole) ? whole : options.model}
+          onChange=${(model) => change({ model, mode: "" })}
+        />
+        ${
+          known?.checkpoints.length > 1 &&
+          html`<${Select} label="Checkpoint" choices=${checkpointChoices(known)} ...${bound("model")} />`
+        }
+        <${ModelPicker} label="Beside it" none="No other model" models=${models} ...${bound("beside")} />
+        <${Select} label="Ask it" choices=${MODES} ...${bound("mode")} value=${mode} />
+      </div>
+      <${Fold} title="System message, seed and sampling" reveal=${Boolean(initial.system || initial.seed)}>
+        ${
+          mode === "chat" &&
+          html`<${TextArea}
+            label="System message"
+            placeholder=${known?.job?.data.system ?? ""}
+            ...${bound("system")}
+          />`
+        }
+        <div class="fields">
+          <${Input} label="Seed" inputmode="numeric" placeholder="a new one each time" ...${bound("seed")} />
+          <${Input}
+            label="Temperature"
+            inputmode="decimal"
+            placeholder=${usualTemperature(known?.job) ?? "as it was scored"}
+            ...${bound("temperature")}
+          />
+          <${Input}
+            label="Most tokens"
+            inputmode="numeric"
+            placeholder="the model's default"
+            ...${bound("max_tokens")}
+          />
+        </div>
+      <//>
+    </div>
+    ${options.model && !chosen.data && html`<${Pending} of=${chosen} />`}
+    ${
+      chosen.data &&
+      html`<${Chat}
+        key=${[...asked, mode].join()}
+        models=${asked}
+        job=${chosen.data.job}
+        ...${{ mode, options, prompt, setPrompt }}
+      />`
+    }
+  `;
+}
+
+/** Starts with the model that the query names, or else the newest tuned one, or else one that needs no download. */
+export function PlaygroundView({ query }) {
+  const list = useGet("/models", { everyMs: 10_000 });
+  const models = list.earlier?.data;
+  if (!models) return html`<${Pending} of=${list} />`;
+  const first = models.find(({ job_id: id }) => id) ?? models.find(({ downloaded }) => downloaded) ?? models[0];
+  return html`<${Playground} initial=${{ model: first.id, ...query }} models=${models} />`;
+}

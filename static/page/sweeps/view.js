@@ -1,0 +1,101 @@
+// A sweep: which of its jobs is the best and how surely, their ranking, and their curves in one chart.
+
+import { SCORE, STATUS, TIME, VALIDATION_LOSS, nameColumn } from "../compare/columns.js";
+import { Curves } from "../compare/curves.js";
+import { useRuns } from "../compare/runs.js";
+import { useAction } from "../lib/action.js";
+import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
+import { count, counted, date, interval, loss, modelName, percent, sweepName } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useGet } from "../lib/resource.js";
+import { go, href } from "../lib/route.js";
+import { labelOf, valueInWords } from "../lib/settings.js";
+import { hasEnded } from "../lib/state.js";
+import { Card, Failure, Heading, Message, Notice, Pending } from "../parts/blocks.js";
+import { Button } from "../parts/controls.js";
+import { Progress, Status } from "../parts/status.js";
+import { Table } from "../parts/table.js";
+
+const QUESTIONS = {
+  cancel: "Cancel this sweep's unfinished jobs? Those that have succeeded keep their models.",
+  delete: "Delete this sweep with all its jobs and their models, the best one too?",
+};
+const MAY_BE_CHANCE = "The best score is within the 95% interval of the next, so its lead may be chance.";
+
+function combinationInWords({ combination }) {
+  const pair = ([name, value]) => (name === "model" ? modelName(value) : `${labelOf(name)} ${valueInWords(value)}`);
+  return Object.entries(combination).map(pair).join(", ");
+}
+
+function Winner({ sweep }) {
+  const best = sweep.ranking.find(({ job }) => job === sweep.best_job);
+  if (!best) return html`<p class="lead"><${Message} text=${sweep.summary} /></p>`;
+  const figure =
+    best.score === null
+      ? `a validation loss of ${loss(best.valid_loss)}`
+      : `a score of ${percent(best.score)} (95% interval: ${interval(best.score_interval)})`;
+  return html`
+    <p class="lead">
+      The best${hasEnded(sweep) ? "" : " so far"} is
+      <a href=${href(`jobs/${best.job}`)}>${combinationInWords(best)}</a>, with ${figure}.
+      ${sweep.best_within_interval === false && "That is above the interval of the next."}
+    </p>
+    ${sweep.best_within_interval && html`<${Notice} text=${MAY_BE_CHANCE} />`}
+  `;
+}
+
+function Ranking({ sweep, runs }) {
+  const byId = new Map(runs.map((run) => [run.id, run]));
+  const ranked = sweep.ranking.filter(({ job }) => byId.has(job)).map((row) => ({ ...row, ...byId.get(row.job) }));
+  const columns = [
+    { title: "Rank", cell: (run) => count(run.rank) },
+    nameColumn("Settings", combinationInWords),
+    ranked.some((run) => run.score !== null) && SCORE,
+    VALIDATION_LOSS,
+    STATUS,
+    { title: "Steps", kind: "number", cell: (run) => `${count(run.step)} of ${count(run.total_steps)}` },
+    TIME,
+    ranked.some((run) => run.note) && {
+      title: "Note",
+      kind: "prose",
+      cell: (run) => run.note && html`<span class="faint"><${Message} text=${run.note} /></span>`,
+    },
+  ];
+  return html`
+    <${Card} title="Ranking" basis="measured on the held-out data">
+      <${Winner} sweep=${sweep} />
+      <${Table} label="Ranking" columns=${columns} rows=${ranked} />
+    <//>
+    <${Curves} runs=${ranked} nameOf=${combinationInWords} />
+  `;
+}
+
+function Sweep({ sweep }) {
+  const path = pathOf(SWEEPS, sweep.id);
+  const runs = useRuns(sweep.jobs);
+  const steer = (verb) => (verb === "delete" ? remove(path) : post(`${path}/cancel`));
+  const steering = useAction(steer, { onDone: ({ deleted }) => deleted && go("sweeps") });
+  const [label, verb] = hasEnded(sweep) ? ["Delete", "delete"] : ["Cancel", "cancel"];
+  const ended = sweep.ranking.filter(hasEnded).length;
+  return html`
+    <${Heading} title=${sweepName(sweep)} badge=${html`<${Status} of=${sweep} isLive />`}>
+      <${Button}
+        label=${label}
+        isOff=${steering.isBusy}
+        onClick=${() => confirm(QUESTIONS[verb]) && steering.run(verb)}
+      />
+    <//>
+    <p class="faint byline">
+      ${counted(sweep.jobs.length, "job")} · ${date(sweep.created_at)}
+      ${sweep.early_stopping && "· trailing jobs are stopped early"}
+    </p>
+    ${!hasEnded(sweep) && html`<${Progress} of=${sweep} unit="Jobs ended:" done=${ended} total=${sweep.jobs.length} />`}
+    <${Failure} of=${steering} />
+    ${runs.earlier ? html`<${Ranking} sweep=${sweep} runs=${runs.earlier} />` : html`<${Pending} of=${runs} />`}
+  `;
+}
+
+export function SweepView({ id }) {
+  const sweep = useGet(pathOf(SWEEPS, id), { everyMs: 2000 });
+  return sweep.data ? html`<${Sweep} sweep=${sweep.data} />` : html`<${Pending} of=${sweep} />`;
+}

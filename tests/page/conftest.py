@@ -1,0 +1,62 @@
+"""One Chromium, and one service with a few trained jobs, for all the page's tests."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests import tiny
+from tests.live import Service
+from tests.page.driving import labelled_csv
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    flags = ["--disable-background-networking", "--disable-gpu", *(["--no-sandbox"] * (os.geteuid() == 0))]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"), args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails on a script error, a breach of the content security policy, markup that was run, or a foreign request."""
+    context, faults = browser.new_context(viewport={"width": 1400, "height": 800}), []
+    context.set_default_timeout(60_000)
+    page = context.new_page()
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog.message))
+    page.on("request", lambda r: (r.url.endswith("/x") or "//127.0.0.1:" not in r.url) and faults.append(r.url))
+    yield page
+    context.close()
+    assert not faults
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """Shared: a test leaves no job running."""
+    with Service(tmp_path_factory.mktemp("data"), TILETUNE_THREADS="1") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def label_job(service):
+    file_id = service.upload(labelled_csv(200), "weather.csv")
+    h = {"max_steps": 40, "batch_size": 16, "sequence_length": 96, "word_dropout": 0}
+    return service.train(h, training_file=file_id, eval_every=10, checkpoint_every=30)
+
+
+@pytest.fixture(scope="session")
+def text_jobs(service):
+    """Returns a job that overfits and one that diverges. Each has its own upload of the same text."""
+    text = tiny.SAMPLE.read_bytes()
+
+    def train(name, rate):
+        files = {"training_file": service.upload(text[:300]), "validation_file": service.upload(text[-2000:])}
+        h = {"max_steps": 90, "learning_rate": rate}
+        return service.train(h, suffix=name, eval_every=5, sample_prompts=["Wind"], **files)
+
+    return train("overfit", 0.01), train("wild", 30)

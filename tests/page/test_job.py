@@ -1,0 +1,96 @@
+"""A job's screen: its verdict, its checkpoints and downloads, files to fill in, and its NPU."""
+
+import re
+
+from playwright.sync_api import expect
+
+from benchmarks.load import add_steps
+from tests import tiny
+from tests.evaluating import from_csv
+from tests.live import ENDLESS, JOBS
+from tests.page.driving import button, drop, field, link, main, status, visit, wait_for_updates
+
+
+def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
+    overfit, wild = text_jobs
+    visit(page, service, f"jobs/{overfit['id']}")
+    expect(main(page)).to_contain_text("The model overfits")
+    expect(main(page)).not_to_contain_text("diverged")
+    visit(page, service, f"jobs/{wild['id']}")
+    expect(main(page)).to_contain_text("Training has diverged")
+    expect(main(page)).not_to_contain_text("overfits")
+
+
+def test_a_live_job_obeys_its_buttons_and_keeps_the_chosen_checkpoint(page, service):
+    job_id = service.submit(ENDLESS, eval_every=100_000)
+    service.until(job_id, step=1)
+    visit(page, service, f"jobs/{job_id}/use")
+    expect(main(page)).to_contain_text("left (estimated)")
+    button(page, "Pause").click()
+    expect(status(page)).to_have_text("paused")
+    first = service.job(job_id)["progress"]["step"]
+    expect(page.locator(".progress")).to_have_text(f"Step {first:,} of 1,000,000.")
+    field(page, "Checkpoint").select_option(str(first))
+    button(page, "Resume").click()
+    service.until(job_id, step=first + 1)
+    button(page, "Cancel").click()
+    expect(status(page)).to_have_text("cancelled")
+    expect(field(page, "Checkpoint").get_by_role("option")).to_have_count(2)
+    expect(field(page, "Checkpoint")).to_have_value(str(first))
+    expect(main(page)).not_to_contain_text(re.compile("left|Waiting|Saving"))
+
+    (service.data_dir / f"jobs/{job_id}/checkpoints/step-{first}/model.safetensors").write_bytes(b"")
+    button(page, "Download the model").click()
+    expect(page.get_by_role("alert")).to_contain_text(f"The checkpoint of step {first} is damaged")
+
+    add_steps(service.data_dir, job_id, 20_000)
+    visit(page, service, f"jobs/{job_id}/training")
+    page.reload()
+    expect(page.get_by_role("group", name="Loss")).to_have_attribute("data-points", re.compile(r"^[45]\d\d$"))
+    button(page, "Delete").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("New job")
+    page.go_back()
+    expect(page.get_by_role("alert")).to_contain_text("There is no such job")
+
+
+def test_a_dropped_file_is_filled_in_once_its_column_is_chosen(page, service, label_job):
+    visit(page, service, f"jobs/{label_job['id']}")
+    expect(status(page)).to_have_text("succeeded")
+    drop(page, "inbox.csv", "left,right\n" + "".join(f"{n} the sun,{n} the rain\n" for n in range(12)))
+    field(page, "Input column").select_option("right")
+    button(page, "Read it again").click()
+    expect(main(page)).to_contain_text("12 rows filled in")
+    expect(page.get_by_role("list", name="Predictions").locator(".prompt").first).to_have_text("0 the rain")
+    expect(page.get_by_role("heading", name="inbox.csv")).to_have_count(1)
+    with page.expect_download() as download:
+        button(page, "Download with predictions").click()
+    assert from_csv(download.value.path().read_bytes())[0] == ["left", "right", "prediction", "confidence"]
+
+
+def test_the_npu_tab_opens_with_one_sentence_that_says_it_is_modelled(page, service, label_job):
+    visit(page, service, f"jobs/{label_job['id']}")
+    link(page, "NPU").click()
+    expect(page.locator(".tabs + p")).to_have_text(re.compile("^With an xdna1 NPU nothing would change.* modelled"))
+
+    tiny.write_model(service.data_dir / "models/wide", n_embd=256, n_head=4, n_layer=1)
+    job_id = service.train({"max_steps": 2, "sequence_length": 128}, model="local:wide")["id"]
+    visit(page, service, f"jobs/{job_id}/npu")
+    speedup = service.get(f"{JOBS}/{job_id}/offload")["projection"]["speedup"]
+    effect = f"{speedup:.1f} times as fast" if speedup > 1 else f"{1 / speedup:.1f} times as slowly"
+    effect = "about as fast" if effect.startswith("1.0 ") else effect
+    expect(page.locator(".tabs + p")).to_have_text(re.compile(f"^With an xdna1 NPU .* {effect}, .* modelled"))
+    expect(page.locator(".array .core")).to_have_count(16)
+    field(page, "Shape").select_option(index=1)
+    wait_for_updates(page, job_id)
+    expect(field(page, "Shape")).to_have_value("1")
+
+
+def test_an_event_source_stops_after_a_jobs_end(page, service, label_job):
+    page.goto(f"{service.url}/#/machines")
+    follow = """(url) => new Promise((resolve) => {
+        const source = new EventSource(url);
+        let opened = 0;
+        source.onopen = () => ++opened > 1 && resolve(opened);
+        source.onerror = () => source.readyState === EventSource.CLOSED && resolve(opened);
+    })"""
+    assert page.evaluate(follow, f"{JOBS}/{label_job['id']}/stream") == 1

@@ -1,0 +1,60 @@
+"""The list of jobs, and Storage."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+from sqlalchemy import delete
+
+from benchmarks.load import add_copies
+from tests.live import ENDLESS, JOBS
+from tests.page.driving import MARKUP, button, field, press, type_in, visit, wait_for_updates
+from tiletune.app.data_dir import DataDir
+from tiletune.app.store import tables
+from tiletune.app.store.database import Database
+
+
+@pytest.fixture
+def hundreds(service, label_job, text_jobs):
+    add_copies(service.data_dir, text_jobs[0]["id"], 300)
+    yield
+    with Database(DataDir(service.data_dir)).write() as db:
+        db.execute(delete(tables.jobs).where(tables.jobs.c.id.startswith("ftjob-000000000000")))
+
+
+def test_an_old_job_is_found_among_hundreds_and_the_list_keeps_its_place(page, service, label_job, hundreds):
+    visit(page, service, "machines")
+    jobs, scrolled = page.locator("aside .job"), page.locator("aside .found")
+    button(page, "Show more jobs").click()
+    expect(jobs).to_have_count(125)
+    jobs.nth(60).focus()
+    place = scrolled.evaluate("node => node.scrollTop")
+    service.http.delete(f"{JOBS}/ftjob-{180:024x}").raise_for_status()
+    wait_for_updates(page, f"{JOBS}?")
+    expect(jobs.nth(60)).to_be_focused()
+    assert scrolled.evaluate("node => node.scrollTop") == place > 0
+
+    field(page, "Sort by").select_option(label="Best score")
+    best = service.get(JOBS, sort="score")["data"][0]
+    expect(jobs.first).to_contain_text(f"{best['results']['score']:.1%}")
+    type_in(page, "Search the jobs", f"weather {label_job['id'][6:11]}")
+    expect(jobs).to_have_text([re.compile(r"weather\.csv.*succeeded\s+\d+ \w+, \d\d:\d\d · [\d.]+ [kM]B")])
+    press(page, jobs.first)
+    expect(page).to_have_url(re.compile(label_job["id"]))
+
+
+def test_storage_deletes_jobs_and_uploads_and_says_why_it_cannot(page, service):
+    file_id = service.upload(b"Wind and rain. " * 1000, f"{MARKUP}.txt")
+    job_id = service.submit(ENDLESS, training_file=file_id, suffix="unwanted")
+    service.post(f"{JOBS}/{job_id}/pause")
+    visit(page, service, "storage")
+    upload = page.get_by_role("group", name="Uploads").get_by_role("row").filter(has_text=f"{MARKUP}.txt")
+    expect(upload).to_contain_text(re.compile("1 job.*15 kB"))
+    press(page, upload.get_by_role("button"))
+    expect(upload.get_by_role("alert")).to_contain_text(f"The job {job_id[6:11]} still needs this file")
+    page.get_by_role("group", name="Jobs").get_by_role("button", name="Created").click()
+    page.get_by_role("button", name="Delete unwanted").click()
+    expect(upload).to_contain_text("0 jobs")
+    button(page, "Try again").click()
+    expect(upload).to_have_count(0)
+    assert service.http.get(f"/v1/files/{file_id}").status_code == 404

@@ -1,0 +1,155 @@
+"""New job: what is shown is what is trained, each guess can be changed, and each error stands beside its field."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.evaluating import as_csv
+from tests.files import workbook
+from tests.live import JOBS
+from tests.page.driving import (
+    MARKUP,
+    NEW_JOB,
+    button,
+    choose,
+    drop,
+    field,
+    held_back,
+    labelled_csv,
+    link,
+    main,
+    run_the_code,
+    status,
+    type_in,
+    until,
+    visit,
+)
+
+PAIRS = [[f"What is {n}?", f"It is {n}.", f"Qu'est {n}?"] for n in range(30)]
+
+
+def ready(page, name="Start training"):
+    expect(button(page, name)).to_be_enabled()
+    return button(page, name)
+
+
+def test_start_trains_the_file_that_is_shown_and_only_once(page, service):
+    before = len(service.get(JOBS, limit=1000)["data"])
+    visit(page, service, f"{NEW_JOB}&data.encoding=latin-1&data.delimiter=;")
+    choose(page, "first.csv", as_csv(PAIRS, ("question", "answer", "autre"), ";"))
+    ready(page)
+    with held_back(page, "**/previews") as previews:
+        with held_back(page, "**/v1/files") as uploads:
+            choose(page, "second.csv", labelled_csv(40))
+            until(page, lambda: uploads)
+            expect(main(page)).not_to_contain_text("first.csv")
+            button(page, "Start training").click(force=True)
+        until(page, lambda: previews)
+        expect(main(page)).to_contain_text("second.csv")
+        button(page, "Start training").click(force=True)
+    ready(page).dblclick()
+    expect(status(page)).to_have_text("succeeded")
+    jobs = service.get(JOBS, limit=1000)["data"]
+    assert (len(jobs), jobs[0]["training_filename"]) == (before + 1, "second.csv")
+    assert (jobs[0]["data"]["encoding"], jobs[0]["data"]["delimiter"]) == (None, None)
+
+
+def test_the_sheet_and_one_column_of_a_pair_can_be_changed(page, service):
+    visit(page, service, NEW_JOB)
+    sheets = {
+        "Help": [["question", "answer", MARKUP], *PAIRS],
+        "Other": [["left", "right"], *(row[:2] for row in PAIRS)],
+    }
+    choose(page, "book.xlsx", workbook(**sheets))
+    expect(field(page, "Sheet")).to_have_value("Help")
+    field(page, "Input column").select_option(MARKUP)
+    ready(page)
+    expect(field(page, "Answer column")).to_have_value("answer")
+    page.get_by_text("The data as the model will see it").click()
+    expect(page.locator("pre.text").first).to_contain_text("Qu'est")
+
+    field(page, "Sheet").select_option("Other")
+    expect(page.get_by_role("alert")).to_contain_text("Choose the input column and the answer column.")
+    field(page, "Answer column").select_option("left")
+    expect(main(page)).to_contain_text("learn to write a reply, as in “left”")
+    expect(field(page, "Input column")).to_have_value("right")
+
+
+def test_an_error_stands_beside_its_field_in_the_pages_words(page, service):
+    visit(page, service, f"{NEW_JOB}&training_file={service.upload()}&hyperparameters.learning_rate=fast")
+    page.set_viewport_size({"width": 400, "height": 700})
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+    button(page, "Show the field").click()
+    rate = field(page, "Learning rate")
+    expect(rate).to_be_focused()
+    expect(rate).to_be_in_viewport()
+    expect(rate).to_have_accessible_description(re.compile("^“Learning rate” is wrong.*'fast'"))
+
+    fault = {"message": "The preview process was killed.", "type": "server_error", "param": None, "code": "task_failed"}
+    page.route("**/previews", lambda route: route.fulfill(status=500, json={"error": fault}), times=1)
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.press("Delete")
+    expect(page.get_by_role("alert")).to_have_text(fault["message"])
+    button(page, "Try again").click()
+    ready(page)
+
+    drop(page, "a.pdf", "%PDF-1.4")
+    expect(page.locator(".card .field-error")).to_contain_text("a.pdf: the PDF is damaged")
+    expect(button(page, "Start training")).to_be_disabled()
+
+
+def test_a_folders_hidden_parts_are_listed_and_its_code_runs_anywhere(page, service, tmp_path):
+    for name in ("a.txt", "inner/é.md", ".hidden", ".git/config"):
+        (path := tmp_path / "notes" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"Text of {name}")
+    visit(page, service, f"{NEW_JOB}&suffix=copied&data.special_tokens=false")
+    page.locator("input[webkitdirectory]").set_input_files(tmp_path / "notes")
+    expect(main(page)).to_contain_text("Read as zip, utf-8: 2 documents")
+    expect(main(page)).to_contain_text("Skipped, since it is a hidden folder: notes/.git/")
+    expect(page.get_by_role("cell", name="notes.zip/.hidden")).to_be_visible()
+    job = service.cancel(run_the_code(page, cwd=tmp_path))
+    assert (job["suffix"], job["training_filename"]) == ("copied", "notes.zip")
+
+
+def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service):
+    visit(page, service, "new?model=local:gpt2")
+    field(page, "Base model").select_option(label="Another, by its name…")
+    type_in(page, "Its name", "local:llama")
+    type_in(page, "Minutes you have", "0.01")
+    field(page, "Train").select_option(label="LoRA adapters")
+    type_in(page, "LoRA rank", "2")
+    type_in(page, "System message", 'Be "brief".')
+    type_in(page, "Prompt template", "{autre} {question}")
+    page.get_by_text("More settings").click()
+    type_in(page, "Other settings", '{"sample_prompts": [], "hyperparameters": {"max_grad_norm": null}}')
+    header = ("question", "answer", "autre")
+    choose(page, "held.csv", as_csv(PAIRS[:4], header), "Choose a validation file")
+    choose(page, "pairs.csv", as_csv(PAIRS, header))
+    page.get_by_role("button", name=re.compile(r"\d warning")).click()
+    expect(page.get_by_text("4 of these 4 examples are also in the training data")).to_be_in_viewport()
+    ready(page).click()
+    expect(status(page)).to_have_text("succeeded")
+    first = service.get(JOBS)["data"][0]
+    request = service.get(f"{JOBS}/{first['id']}/request")
+    assert request == {
+        "model": "local:llama",
+        "training_file": first["training_file"],
+        "validation_file": first["validation_file"],
+        "lora": {"rank": 2},
+        "budget": {"seconds": 0.6, "fit": True},
+        "data": {"system": 'Be "brief".', "prompt_template": "{autre} {question}"},
+        "hyperparameters": {"max_grad_norm": None},
+        "sample_prompts": [],
+    }
+
+    link(page, "Run again").dblclick()
+    type_in(page, "LoRA rank", "4")
+    expect(page).to_have_url(re.compile("lora.rank=4"))
+    page.reload()
+    expect(main(page)).to_contain_text("held.csv")
+    ready(page).click()
+    expect(status(page)).to_be_visible()
+    second, before = service.get(JOBS)["data"][:2]
+    service.cancel(second["id"])
+    assert before["id"] == first["id"]
+    assert service.get(f"{JOBS}/{second['id']}/request") == request | {"lora": {"rank": 4}}
