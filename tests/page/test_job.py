@@ -1,14 +1,15 @@
 """A job's screen: its verdict, its checkpoints and downloads, files to fill in, and its NPU."""
 
+import json
 import re
 
 from playwright.sync_api import expect
 
 from benchmarks.load import add_steps
-from tests import tiny
+from tests import evaluating, tiny
 from tests.evaluating import from_csv
 from tests.live import ENDLESS, JOBS
-from tests.page.driving import button, drop, field, link, main, status, visit, wait_for_updates
+from tests.page.driving import MARKUP, button, drop, field, labelled_csv, link, main, status, visit, wait_for_updates
 
 
 def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
@@ -65,6 +66,27 @@ def test_a_dropped_file_is_filled_in_once_its_column_is_chosen(page, service, la
     with page.expect_download() as download:
         button(page, "Download with predictions").click()
     assert from_csv(download.value.path().read_bytes())[0] == ["left", "right", "prediction", "confidence"]
+
+
+def test_a_long_file_shows_its_progress_and_can_be_stopped(page, service, label_job):
+    evaluation = evaluating.submit(service, label_job["fine_tuned_model"], labelled_csv(3000), "long.csv")
+    evaluating.catch(service, evaluation)
+    visit(page, service, f"jobs/{label_job['id']}/use")
+    expect(page.locator(".progress")).to_contain_text(re.compile(r"Row [1-9][\d,]* of 3,000"))
+    button(page, "Stop").click()
+    expect(button(page, "Download the rows so far")).to_be_visible()
+    expect(button(page, "Go on")).to_be_visible()
+    button(page, "Delete this result").first.click()
+    expect(main(page)).not_to_contain_text("long.csv")
+
+
+def test_a_json_job_is_scored_by_field(page, service):
+    rows = [{"prompt": f"{n} sun", "completion": json.dumps({MARKUP: n % 2 == 0})} for n in range(20)]
+    file_id = service.upload(json.dumps(rows).encode(), "objects.json")
+    job = service.train({"max_steps": 1, "sequence_length": 96}, training_file=file_id)
+    visit(page, service, f"jobs/{job['id']}")
+    expect(page.locator(".lead")).to_contain_text(f"exactly right on {job['results']['score']:.1%} of 2 held-out rows")
+    expect(page.get_by_role("group", name="By field")).to_contain_text(MARKUP)
 
 
 def test_the_npu_tab_opens_with_one_sentence_that_says_it_is_modelled(page, service, label_job):

@@ -75,16 +75,18 @@ function Export({ job, step }) {
   const formats = FORMATS.filter(([name]) => name !== "adapter" || job.lora);
   const dtypes = format === "gguf" ? GGUF_DTYPES : DTYPES;
   const dtype = dtypes.some(([name]) => name === wanted) ? wanted : "float32";
-  const path = withQuery(`${pathOf(JOBS, job.id)}/download`, {
-    format,
-    checkpoint: step,
-    dtype: dtype !== "float32" && dtype,
-  });
+  const path = withQuery(`${pathOf(JOBS, job.id)}/download`, { format, dtype, checkpoint: step });
   return html`
     <${Card} title="Take the model with you">
       <div class="fields wide">
         <${Select} label="Format" value=${format} choices=${formats} onChange=${setFormat} />
-        <${Select} label="Precision" value=${dtype} choices=${dtypes} onChange=${setDtype} />
+        <${Select}
+          label="Precision"
+          value=${dtype}
+          choices=${dtypes}
+          hint=${dtype.startsWith("q") && "Fewer bits can change its answers."}
+          onChange=${setDtype}
+        />
       </div>
       <${Download} label="Download the model" path=${path} />
     <//>
