@@ -20,11 +20,12 @@ TOLERANCES = {
     "npu": {"logits": 0.012, "loss": 0.003, "gradients": 0.04, "step_losses": 0.01, "trained_logits": 0.015},
 }
 BACKENDS = [("cpu", None)] + [("npu", kernel) for kernel in kernel_names()]
+ON_ONE_KERNEL = ("llama3", "qwen3")  # they ask nothing of the kernels that Llama and Gemma do not
+RUNS = [(case, *each) for case in cases.CONFIGS for each in (BACKENDS[:2] if case in ON_ONE_KERNEL else BACKENDS)]
 
 pytestmark = [
-    pytest.mark.parametrize("case", cases.CONFIGS),
+    pytest.mark.parametrize(("case", "backend", "kernel"), RUNS),
     pytest.mark.parametrize("method", cases.METHODS),
-    pytest.mark.parametrize(("backend", "kernel"), BACKENDS),
 ]
 
 
