@@ -9,7 +9,7 @@ run: .venv/run.installed
 	$(BIN)/tiletune serve $(ARGS)
 
 test: .venv/test.installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 # These two need Linux, with user namespaces.
 test-faults: .venv/test.installed

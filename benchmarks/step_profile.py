@@ -76,7 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"| {name} | {1e3 * own:.1f} | {own / total:.1%} |")
     if backend.threads == 1:
         serial = seconds[SERIAL] / total
-        print(f"\nBy Amdahl's law, the serial share allows 8 threads {1 / (serial + (1 - serial) / 8):.1f} times one.")
+        print(f"\nModelled by Amdahl's law, 8 threads give at most {1 / (serial + (1 - serial) / 8):.1f} times one.")
     print("\n| M × K × N | Calls | ms | GFLOP/s |\n|---|---|---|---|")
     for shape, fused in shapes[-1]:
         own = [call for call in calls if (call[:3], call.fused) == (shape, fused)]

@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--model", default=SMOL)
     parser.add_argument("--target", type=float, default=0.7, help="the accuracy to reach; 0.9 for Banking77")
     parser.add_argument("--epochs", type=float, nargs="+", default=[1, 2, 3, 4])
-    parser.add_argument("--compile", action="store_true", help="compile the peer's model")
+    parser.add_argument("--compile", action="store_true", help="compile the peer, which repays only a long run")
     options = parser.parse_args()
     hub.fetch(options.model)
     rows = len(read(options.train))

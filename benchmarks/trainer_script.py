@@ -1,12 +1,13 @@
 """The peer of benchmarks.time_to_result: a transformers `Trainer` script that teaches a model to label texts.
 
 It has tiletune's prompt and rate, fused AdamW and rows grouped by length. It prints a line once the model is trained,
-and then its accuracy on the test rows.
+and then its accuracy on the test rows, with its answers held to the labels.
 """
 
 import argparse
 import csv
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -54,13 +55,22 @@ def main() -> None:
         model.save_pretrained(folder)
     print("trained", flush=True)
 
+    following: dict[tuple[int, ...], set[int]] = {}  # the tokens that go on to some label, as in tiletune's scores
+    for answer in {tuple(token for token in each["labels"] if token >= 0) for each in examples}:
+        for length, token in enumerate(answer):
+            following.setdefault(answer[:length], set()).add(token)
+
+    def allowed(prompt_length: int, _row: int, ids: torch.Tensor) -> list[int]:
+        return list(following.get(tuple(ids[prompt_length:].tolist()), [tokenizer.eos_token_id]))
+
     rows, right = sorted(read(options.test), key=lambda row: len(row[0])), 0
     for first in range(0, len(rows), 64):
         prompts, labels = zip(*rows[first : first + 64], strict=True)
         inputs = tokenizer(list(prompts), padding=True, padding_side="left", return_tensors="pt")
+        length = inputs.input_ids.shape[1]
         with torch.autocast("cpu", torch.bfloat16, enabled=options.bfloat16):
-            written = model.generate(**inputs, max_new_tokens=24, do_sample=False)[:, inputs.input_ids.shape[1] :]
-        answers = tokenizer.batch_decode(written, skip_special_tokens=True)
+            written = model.generate(**inputs, max_new_tokens=32, prefix_allowed_tokens_fn=partial(allowed, length))
+        answers = tokenizer.batch_decode(written[:, length:], skip_special_tokens=True)
         right += sum(answer.strip() == label for answer, label in zip(answers, labels, strict=True))
     print(right / len(rows))
 

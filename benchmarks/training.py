@@ -103,8 +103,8 @@ def against_torch(case: Case, text: Path, folder: Path, rounds: int) -> list[str
     ]
 
 
-def seconds_to_first_step(text: Path, folder: Path, fields: dict[str, Any]) -> float:
-    with Service(folder, HF_HUB_OFFLINE="0") as service:
+def seconds_to_first_step(text: Path, folder: Path, kernel: str, fields: dict[str, Any]) -> float:
+    with Service(folder, TILETUNE_KERNEL=kernel, HF_HUB_OFFLINE="0") as service:
         body = {"model": "gpt2", "training_file": service.upload(text.read_bytes()), **fields}
         start = time.perf_counter()
         job_id = service.post(JOBS, body)["id"]
@@ -118,7 +118,7 @@ def seconds_to_first_step(text: Path, folder: Path, fields: dict[str, Any]) -> f
 
 @contextmanager
 def one_core_loaded() -> Iterator[None]:
-    """Keeps another program busy on one core, which is then as good as a slow one."""
+    """Keeps another program busy on one core, which is then as good as a slow one. This needs Linux."""
     with psutil.Popen([sys.executable, "-c", "while True: pass"]) as load:
         try:
             load.cpu_affinity(load.cpu_affinity()[-1:])
@@ -166,7 +166,7 @@ def main() -> None:
         if options.only in ("", "threads"):
             print("", *thread_lines(as_asked(Case(steps=4)), text, folder, options.rounds), sep="\n", flush=True)
         for name, fields in FIRST_STEPS.items() if options.only in ("", "start") else ():
-            waited = median(seconds_to_first_step(text, folder, fields) for _ in range(options.rounds))
+            waited = median(seconds_to_first_step(text, folder, kernel, fields) for _ in range(options.rounds))
             print(f"- From submit to the end of step 1, {name}: {waited:.1f} s.", flush=True)
     if options.only in ("", "profile"):
         step_profile.main(["--kernel", kernel, "--threads", "1"])
