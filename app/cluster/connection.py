@@ -2,16 +2,14 @@
 
 import logging
 import os
+import socket
+from urllib.parse import urlsplit
 
 from tiletune.app.child.channel import Channel
 from tiletune.app.settings import Settings
 from tiletune.engine.errors import SettingError, TemporaryError
 
-_QUICK_TO_FAIL = {
-    "RAY_gcs_server_port_wait_time_s": "1",
-    "RAY_py_gcs_connect_timeout_s": "5",
-    "RAY_gcs_server_request_timeout_seconds": "10",
-}
+_CONNECT_SECONDS = 5
 
 
 def ray_variables(settings: Settings) -> dict[str, str]:
@@ -24,6 +22,8 @@ def ray_variables(settings: Settings) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call with no connection would start a cluster of its own
         "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which prints a stack when the service is asked to stop
+        "RAY_gcs_server_port_wait_time_s": "1",  # one try, where Ray would go on for a quarter of an hour
+        "RAY_py_gcs_connect_timeout_s": str(2 * _CONNECT_SECONDS),
     }
 
 
@@ -36,6 +36,9 @@ def connect(settings: Settings) -> None:
         message = "--ray needs Ray 2.61 or later. In tiletune's folder, run: pip install '.[ray]'"
         raise SettingError(message) from error
     try:
+        if settings.ray != "auto":  # Ray is slow to notice a head that is away, and fills the log meanwhile
+            head = urlsplit(f"//{settings.ray}")
+            socket.create_connection((head.hostname, head.port or 0), _CONNECT_SECONDS).close()
         ray.init(settings.ray, logging_level=logging.ERROR, log_to_driver=False)
     except AuthenticationError as error:
         raise SettingError(_refusal(settings), code="cluster_refused") from error
@@ -63,5 +66,6 @@ def _refusal(settings: Settings) -> str:
 
 if __name__ == "__main__":
     own_channel = Channel()
-    os.environ.update(_QUICK_TO_FAIL | ray_variables(own_channel.settings))
+    os.environ.update(ray_variables(own_channel.settings))
+    os.environ.update(RAY_gcs_server_request_timeout_seconds="10")  # for which Ray looks for a node on this machine
     own_channel.serve(lambda _: connect(own_channel.settings))

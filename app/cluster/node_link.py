@@ -14,7 +14,7 @@ from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayActorError
 
 from tiletune.app.child.messages import Failure
 from tiletune.app.child.process import ChildCrashedError, ChildFailedError
-from tiletune.app.cluster.node_watch import on_nodes
+from tiletune.app.cluster.node_watch import live_nodes, on_nodes
 from tiletune.app.cluster.node_worker import NodeWorker
 from tiletune.app.cluster.shipment import PIECE_BYTES, Stamp
 from tiletune.app.schemas.common import Node
@@ -30,6 +30,10 @@ _RETRY_SECONDS = 0.5
 _ACTOR: Any = ray.remote(NodeWorker)
 
 log = logging.getLogger("tiletune")
+
+
+class NodeLostError(InterruptionError):
+    """The actor's node has died, or has been cut off."""
 
 
 class NodeLink:
@@ -69,13 +73,13 @@ class NodeLink:
         try:
             answer: Result = ray.get(self._actor.call.remote(method, *arguments), timeout=self._lease_seconds)
         except GetTimeoutError as error:
-            raise InterruptionError(f"The node {name} has stopped answering.") from error
+            raise NodeLostError(f"The node {name} has stopped answering.") from error
         except RayTaskError as error:
             raise self._crash(error, f"failed on the node {name} with {type(error.cause).__name__}") from error
         except RayError as error:
             if self._has_died_alone():
                 raise self._crash(error, f"died on the node {name}, perhaps for lack of memory") from error
-            raise InterruptionError(f"The node {name} was lost.") from error
+            raise NodeLostError(f"The node {name} was lost.") from error
         if isinstance(answer, Failure):
             failed = ChildFailedError(answer)
             failed.message = f"On the node {name}: {failed.message}" if failed.can_pass else failed.message
@@ -119,7 +123,7 @@ class NodeLink:
             except GetTimeoutError:
                 break
             except RayError:
-                return any(entry["NodeID"] == self._node.id and entry["Alive"] for entry in ray.nodes())  # type: ignore[no-untyped-call]
+                return any(entry["NodeID"] == self._node.id for entry in live_nodes())
         return False
 
     def _crash(self, error: RayError, cause: str) -> ChildCrashedError:

@@ -21,7 +21,7 @@ from tiletune.app.settings import Settings
 from tiletune.app.stopwatch import Stopwatch
 from tiletune.engine.errors import EngineError, TemporaryError
 
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 1.0
 _RECONNECT_SECONDS = 2.0
 _RECHECK_SECONDS = 60.0  # after which a refused node, or a refused cluster, may have been put right
 
@@ -31,6 +31,11 @@ log = logging.getLogger("tiletune")
 def on_nodes(node_ids: list[str]) -> dict[str, str]:
     """Returns the label selector by which Ray places a task or an actor on one of these nodes."""
     return {"ray.io/node-id": f"in({','.join(node_ids)})"}
+
+
+def live_nodes() -> list[dict[str, Any]]:
+    """Asks the head for its entry of each node that is alive."""
+    return [entry for entry in ray.nodes() if entry["Alive"]]  # type: ignore[no-untyped-call]
 
 
 class NodeWatch:
@@ -45,7 +50,7 @@ class NodeWatch:
         self._facts: dict[str, dict[str, Any]] = {}  # by the node's id, as are the next two
         self._checks: dict[str, Any] = {}
         self._next_checks: dict[str, float] = {}
-        self._report = ClusterReport()
+        self._report, self._changing = ClusterReport(), threading.Lock()
         self._looks, self._silence = 0, Stopwatch()
         self._check = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_standalone_check())
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -62,8 +67,12 @@ class NodeWatch:
 
     def check_again(self, node_id: str) -> None:
         """Takes a node out of use until it has passed a new check."""
-        self._facts.pop(node_id, None)
-        self._next_checks.pop(node_id, None)
+        with self._changing:
+            self._facts.pop(node_id, None)
+            self._next_checks.pop(node_id, None)
+            self.nodes = [
+                node.model_copy(update={"version": None}) if node.id == node_id else node for node in self.nodes
+            ]
 
     def _run(self) -> None:
         try:
@@ -71,7 +80,12 @@ class NodeWatch:
             own_id = ray.get_runtime_context().get_node_id()
             while True:
                 self._looks += 1
-                self.nodes = [self._describe(entry) for entry in ray.nodes() if entry["Alive"]]  # type: ignore[no-untyped-call]
+                entries = live_nodes()
+                for entry in entries:
+                    if entry["Resources"].get("CPU", 0) >= 1:
+                        self._follow_check(entry["NodeID"], _name_of(entry))
+                with self._changing:
+                    self.nodes = list(map(self._describe, entries))
                 if all(node.id != own_id for node in self.nodes):
                     return
                 self._publish(ClusterReport(nodes=tuple(self.nodes), warnings=tuple(self._warnings())))
@@ -91,15 +105,12 @@ class NodeWatch:
                 time.sleep(_RECONNECT_SECONDS)
 
     def _describe(self, entry: dict[str, Any]) -> Node:
-        node_id, address, resources = entry["NodeID"], entry["NodeManagerAddress"], entry["Resources"]
-        name = entry["NodeManagerHostname"] if entry["NodeName"] == address else entry["NodeName"]
-        if cores := int(resources.get("CPU", 0)):
-            self._follow_check(node_id, name)
+        node_id, resources = entry["NodeID"], entry["Resources"]
         return Node(
             id=node_id,
-            name=name,
-            address=address,
-            cores=cores,
+            name=_name_of(entry),
+            address=entry["NodeManagerAddress"],
+            cores=int(resources.get("CPU", 0)),
             memory_bytes=int(resources.get("memory", 0)),
             running=tuple(work_id for place, work_id in list(self.placements.values()) if place == node_id),
             **self._facts.get(node_id, {}),
@@ -122,9 +133,11 @@ class NodeWatch:
                 )
         except GetTimeoutError:
             return
-        except RayError as error:
-            cause = " ".join(str(error.cause if isinstance(error, RayTaskError) else error).split())[:300]
+        except RayTaskError as error:
+            cause = " ".join(str(error.cause).split())[:300]
             facts = {"refusal": f"The node {name} cannot run tiletune {self.version}: {cause}"}
+        except RayError as error:
+            facts = {"refusal": f"The node {name} could not be checked ({type(error).__name__}). See Ray's logs there."}
         del self._checks[node_id]
         self._facts[node_id] = facts
         self._next_checks[node_id] = time.monotonic() + _RECHECK_SECONDS if "refusal" in facts else math.inf
@@ -143,6 +156,12 @@ class NodeWatch:
                         log.warning(warning)
                 self._report = latest
         self.has_reported.set()
+
+
+def _name_of(entry: dict[str, Any]) -> str:
+    """Returns a node's --node-name, or else its host's name."""
+    is_unnamed = entry["NodeName"] == entry["NodeManagerAddress"]
+    return str(entry["NodeManagerHostname" if is_unnamed else "NodeName"])
 
 
 def _standalone_check() -> Callable[[str, str | None], dict[str, Any]]:

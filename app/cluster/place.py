@@ -1,6 +1,7 @@
 """A Ray cluster as the place where a worker's jobs and evaluations run."""
 
 import threading
+from collections import defaultdict
 
 from tiletune.app.child.process import ChildProcess
 from tiletune.app.cluster.node_watch import NodeWatch
@@ -20,7 +21,7 @@ class Cluster:
         self.lock = threading.Lock()  # held while a child passes between an attempt and the idle ones
         self.watch = NodeWatch(settings, database.data, worker_id)
         self._processes: dict[ClusterProcess, Claim] = {}
-        self._idle_children: dict[str, ChildProcess] = {}  # by their modules
+        self._idle_children: defaultdict[str, list[ChildProcess]] = defaultdict(list)  # by their modules
         self.watch.has_reported.wait(settings.lease_seconds)  # a job is validated against the largest node
 
     def claim_next(self) -> Claim | None:
@@ -41,7 +42,8 @@ class Cluster:
     def rest(self) -> None:
         with self.lock:
             while self._idle_children:
-                self._idle_children.popitem()[1].end()
+                for child in self._idle_children.popitem()[1]:
+                    child.end()
 
     def is_lost(self) -> bool:
         return self.watch.is_lost()
@@ -69,13 +71,15 @@ class Cluster:
         )
 
     def take_child(self, module: str, name: str) -> ChildProcess:
-        """Returns a child that prepares work. One is kept between attempts, since its start is most of their cost."""
-        child = self._idle_children.pop(module, None)
-        return child if child and child.alive else ChildProcess(module, name, self.settings)
+        """Returns a child that prepares work. Children are used again, since their start is most of their cost."""
+        while self._idle_children[module]:
+            if (child := self._idle_children[module].pop()).alive:
+                return child
+            child.end()
+        return ChildProcess(module, name, self.settings)
 
     def keep_child(self, module: str, child: ChildProcess) -> None:
-        if self._idle_children.setdefault(module, child) is not child:
-            child.end()
+        self._idle_children[module].append(child)
 
     def forget(self, process: ClusterProcess) -> None:
         self._processes.pop(process, None)

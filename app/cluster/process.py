@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tiletune.app.child.messages import Done
 from tiletune.app.child.process import ChildProcess
 from tiletune.app.cluster import journal
-from tiletune.app.cluster.node_link import NodeLink
+from tiletune.app.cluster.node_link import NodeLink, NodeLostError
 from tiletune.app.cluster.node_worker import NodeWorker
 from tiletune.app.cluster.shipment import Shipment, moved_under
 from tiletune.app.schemas.common import Node
@@ -77,6 +77,15 @@ class ClusterProcess:
         link, node = yield from self._place(shipment.memory_bytes)
         self._cluster.watch.placements[self] = node.id, self._claim.work_id
         yield Placed(node.name)
+        try:
+            yield from self._carry_out(shipment, link, node)
+        except NodeLostError:
+            if not self._is_ended:  # Ray may take a minute to give the node up, and would send it work meanwhile
+                self._cluster.watch.check_again(node.id)
+            raise
+
+    def _carry_out(self, shipment: Shipment, link: NodeLink, node: Node) -> Iterator[object]:
+        """Sends the files and the order, and yields each event once the changes before it have been made here."""
         move = partial(moved_under, link.call(NodeWorker.open))
         for path, stamp in shipment.files.items():
             link.send(path, stamp, move(path))

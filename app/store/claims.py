@@ -11,6 +11,7 @@ machine has one turn. A cluster's turns are counted apart from it.
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -95,33 +96,16 @@ def claim_next(
 
     Evaluations go first because they are short, and so that one need not wait for a whole queue of jobs.
     """
-    job, evaluation = tables.jobs.alias().c, tables.evaluations.alias().c
-
-    def turns_taken(claim: ColumnElement[str]) -> ColumnElement[int]:
-        is_here = claim.contains(f"{_ON_CLUSTER}-") == turns.on_cluster
-        return select(func.count()).where(_has_turn(claim), is_here).scalar_subquery()
-
-    turn_is_free = turns_taken(job.claim) + turns_taken(evaluation.claim) < turns.at_once
-
-    def claim_oldest(table: Table, purpose: str) -> Claim | None:
-        other = table.alias()
-        ready = [other.c.status.in_(WAITING), or_(other.c.claim.is_(None), ~_has_turn(other.c.claim))]
-        if table is tables.jobs:
-            ready.append(sweeps.lets_start(other))
-        oldest = select(func.min(other.c.number)).where(*ready).scalar_subquery()
-        prefix = f"{worker}.{purpose}{_ON_CLUSTER if turns.on_cluster else ''}"
-        return _claim(database, table, prefix, table.c.number == oldest, turn_is_free)
-
-    claim = claim_oldest(tables.evaluations, "evaluate")
-    return claim if claim or only_evaluations else claim_oldest(tables.jobs, "train")
+    place = _ON_CLUSTER if turns.on_cluster else ""
+    claim = _claim(database, tables.evaluations, f"{worker}.evaluate{place}", _is_next(tables.evaluations, turns))
+    if claim or only_evaluations:
+        return claim
+    return _claim(database, tables.jobs, f"{worker}.train{place}", _is_next(tables.jobs, turns))
 
 
 def claim_validation(database: Database, worker: str) -> Claim | None:
     """Claims a job that waits behind other work, so that a fault in its files shows now and not in an hour."""
-    other = tables.jobs.alias()
-    unchecked = other.c.status == "validating_files", other.c.claim.is_(None), sweeps.lets_start(other)
-    oldest = select(func.min(other.c.number)).where(*unchecked).scalar_subquery()
-    return _claim(database, tables.jobs, f"{worker}.check", tables.jobs.c.number == oldest)
+    return _claim(database, tables.jobs, f"{worker}.check", _is_next_to_validate())
 
 
 @contextmanager
@@ -205,6 +189,30 @@ def _count_crash(record: WorkRecord, noun: str, fault: Fault) -> Fault | None:
     return Fault.of(EngineError(message, code="crashed"))
 
 
+@cache  # a busy worker asks three times a second, and building a condition takes far longer than testing it
+def _is_next(table: Table, turns: Turns) -> ColumnElement[bool]:
+    """Returns the condition that a row is its table's oldest that waits for a turn, and that a turn is free."""
+
+    def turns_taken(claim: ColumnElement[str]) -> ColumnElement[int]:
+        is_here = claim.contains(f"{_ON_CLUSTER}-") == turns.on_cluster
+        return select(func.count()).where(_has_turn(claim), is_here).scalar_subquery()
+
+    taken = turns_taken(tables.jobs.alias().c.claim) + turns_taken(tables.evaluations.alias().c.claim)
+    other = table.alias()
+    ready = [other.c.status.in_(WAITING), or_(other.c.claim.is_(None), ~_has_turn(other.c.claim))]
+    if table is tables.jobs:
+        ready.append(sweeps.lets_start(other))
+    oldest = select(func.min(other.c.number)).where(*ready).scalar_subquery()
+    return and_(table.c.number == oldest, taken < turns.at_once)
+
+
+@cache
+def _is_next_to_validate() -> ColumnElement[bool]:
+    other = tables.jobs.alias()
+    unchecked = other.c.status == "validating_files", other.c.claim.is_(None), sweeps.lets_start(other)
+    return tables.jobs.c.number == select(func.min(other.c.number)).where(*unchecked).scalar_subquery()
+
+
 def _has_turn(claim: ColumnElement[str]) -> ColumnElement[bool]:
     return and_(claim > "", claim.not_like("%.check-%"))
 
@@ -216,8 +224,8 @@ def _claimed(db: Connection, claim: Claim, kind: type[Work]) -> Work:
     return record
 
 
-def _claim(database: Database, table: Table, prefix: str, *conditions: ColumnElement[bool]) -> Claim | None:
-    token, free = f"{prefix}-{secrets.token_hex(8)}", (table.c.claim.is_(None), *conditions)
+def _claim(database: Database, table: Table, prefix: str, condition: ColumnElement[bool]) -> Claim | None:
+    token, free = f"{prefix}-{secrets.token_hex(8)}", (table.c.claim.is_(None), condition)
     with database.read() as db:  # so that an idle worker never takes the write lock
         if not db.scalar(select(table.c.id).where(*free)):
             return None
