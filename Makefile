@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 KERNELS := $(wildcard engine/kernels/c/*)
 
-.PHONY: run test test-faults test-page test-peers soak lint bench
+.PHONY: run test test-faults test-cluster test-page test-peers soak lint bench
 
 run: .venv/run.installed
 	$(BIN)/tiletune serve $(ARGS)
@@ -17,6 +17,10 @@ test-faults: .venv/test.installed
 
 soak: .venv/test.installed
 	$(BIN)/python -m tests.faults.soak $(ARGS)
+
+# Needs iproute2 too. It starts Ray only in network namespaces of its own, with no route out.
+test-cluster: .venv/ray.installed
+	$(BIN)/pytest tests/cluster $(ARGS)
 
 # Needs chromium-headless-shell and npm on PATH. .ci/run installs them.
 test-page: .venv/page.installed tests/page/node_modules

@@ -7,6 +7,7 @@ where no route leads out. Each machine has its own name, address, processes and 
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,9 +26,10 @@ _API_PORT, _HEAD_PORT = 8000, 6379
 
 def _hold(command, script, *arguments):
     """Runs a script in new namespaces, which last until the process's input is closed."""
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": {"PATH": _PATH}}
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    options["env"] = {"PATH": _PATH}
     holder = psutil.Popen([*command, "sh", "-c", f"{script} && {_HOLD}", "sh", *map(str, arguments)], **options)
-    assert holder.stdout.readline() == b"ready\n", "this needs user namespaces, and iproute2"
+    assert holder.stdout.readline() == b"ready\n", f"this needs user namespaces and iproute2: {holder.stderr.read()}"
     return holder
 
 
@@ -61,7 +63,7 @@ class Machine:
 
     def __init__(self, network, name, address, variables):
         self.name, self.address, self.folder = name, address, network.folder / name
-        self.core = None
+        self.core = self.ray = None
         self._network, self._boots, self._holder = network, 0, None
         self.variables = {
             "PATH": _PATH,
@@ -74,7 +76,8 @@ class Machine:
             "RAY_USAGE_STATS_ENABLED": "0",
             "TILETUNE_DATA_DIR": str(DISK / "data"),
         } | variables
-        (self.folder / ".ray").mkdir(parents=True)
+        (self.folder / ".ray").mkdir(mode=0o700, parents=True)
+        (self.folder / ".ray/auth_token").touch(mode=0o600)
         (self.folder / ".ray/auth_token").write_text(TOKEN)
         self.power_on()
 
@@ -82,14 +85,15 @@ class Machine:
         """Starts the machine with its disk as it was left, and plugs it in."""
         network = self._network
         self._boots += 1
-        self._port = f"port{network.machines.index(self) if self._boots > 1 else len(network.machines)}-{self._boots}"
+        number = int(self.address.rpartition(".")[2])
+        self._port = f"port{number}-{self._boots}"
         namespaces = ["--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
         script = f'mount --bind "$1/$2" {DISK} && mount -t tmpfs none "$1" && hostname "$2"'
         self._holder = _hold([*network.enter, "unshare", *namespaces], script, network.folder, self.name)
         (self._init,) = self._holder.children()
         enter = ["--user", "--net", "--mount", "--uts", "--pid", "--preserve-credentials"]
         self.enter = ["nsenter", "--target", str(self._init.pid), *enter]
-        mac = f"02:00:00:00:00:{int(self.address.rpartition('.')[2]):02x}"
+        mac = f"02:00:00:00:00:{number:02x}"
         network.ip(f"link add name {self._port} type veth peer name eth0 address {mac} netns {self._init.pid}")
         network.ip(f"link set {self._port} master switch up")
         script = f"ip address add {self.address}/24 dev eth0 && ip link set eth0 up && ip link set lo up && ip route"
@@ -101,7 +105,11 @@ class Machine:
         if self._holder:
             self._init.kill()
             self._holder.communicate()
-            self._holder = None
+            self._holder = self.ray = None
+
+    def restart(self):
+        self.power_off()
+        self.power_on()
 
     def unplug(self):
         """Takes the machine off the switch. Its own link stays up, so its packets vanish with no error."""
@@ -153,6 +161,7 @@ class Machine:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         wait_for(lambda: all(map(is_gone, processes)))
+        self.ray = None
 
     def processes(self):
         """Lists the processes in the machine's process namespace."""
@@ -161,6 +170,11 @@ class Machine:
             with suppress(OSError):
                 if Path(f"/proc/{process.pid}/ns/pid").readlink() == namespace and not is_gone(process):
                     found.append(process)
+        return found
+
+    def process(self, name):
+        """Returns the one process that has this in its program's name."""
+        (found,) = (process for process in self.processes() if name in " ".join(process.cmdline()[:1]))
         return found
 
     def kept_files(self):
@@ -180,6 +194,8 @@ class Machine:
 class ServiceOnMachine(Service):
     """The service on one of the machines. The test reaches it through a relay, at a Unix socket."""
 
+    pause_seconds = 0.8
+
     def __init__(self, machine, *flags, **variables):
         super().__init__(machine.folder / "data", *flags, command=machine.command(*TILETUNE))
         self.environment, self._machine = machine.environment(**variables), machine
@@ -197,6 +213,11 @@ class ServiceOnMachine(Service):
         transport = httpx.HTTPTransport(uds=f"{self._machine.inside}/api.socket")
         self.http = httpx.Client(base_url=self.url, transport=transport, timeout=120, trust_env=False)
         self.http.get("/health").raise_for_status()
+
+    def get(self, path, **query):
+        """Pauses first. Most waits here are long, and asking as often as elsewhere would take much of the CPU."""
+        time.sleep(self.pause_seconds)
+        return super().get(path, **query)
 
     def nodes(self):
         return {node["name"]: node for node in self.get("/v1/system")["nodes"]}

@@ -1,0 +1,61 @@
+"""Jobs and evaluations on a real cluster give what they give locally."""
+
+import pytest
+
+from tests import evaluating
+from tests.cluster.conftest import NODE_WATTS
+from tests.live import ENDLESS, JOBS, wait_for
+from tiletune.app.cluster.shipment import PIECE_BYTES
+
+
+def test_each_node_takes_a_job_and_keeps_it_only_while_it_runs(cluster, hub_model):
+    service, machines = cluster.service, cluster.with_nodes(2)
+    first, second = service.submit(ENDLESS, model=hub_model), service.submit(ENDLESS, model=hub_model)
+    third = service.submit(ENDLESS, budget={"joules": 100})
+    places = {service.until(job_id, "running", step=1)["node"]: (job_id,) for job_id in (first, second)}
+    wait_for(lambda: {name: tuple(node["running"]) for name, node in service.nodes().items()} == places | {"head": ()})
+    assert service.until(third, "queued")["node"] is None
+    assert all(any(path.name == "train.tokens" for path in machine.kept_files()) for machine in machines)
+    linked = [machine.name for machine in machines if any(path.is_symlink() for path in machine.kept_files())]
+    assert linked == ["north"]
+    assert not any(machine.run("ls", cluster.head.folder).returncode == 0 for machine in machines)
+
+    cancelled = service.cancel(first)
+    assert service.get(f"{JOBS}/{first}/checkpoints")["data"][0]["step_number"] == cancelled["progress"]["step"]
+    service.cancel(second)
+    ended = service.until(third, "succeeded")["results"]
+    assert ended["end_reason"] == "budget_joules"
+    if ended["energy"]["source"] == "estimated":
+        assert ended["energy"]["joules"] / ended["seconds"] == pytest.approx(NODE_WATTS, rel=0.02)
+    wait_for(lambda: not any(machine.kept_files() for machine in machines))
+
+
+def test_a_model_goes_from_job_to_job_and_to_an_evaluation(cluster, local):
+    def chain(service):
+        file_id = service.upload(evaluating.as_csv(evaluating.tickets(60)), "train.csv")
+        first = service.train({"max_steps": 2}, model="local:wide", training_file=file_id)
+        second = service.train({"max_steps": 2}, model=first["fine_tuned_model"], training_file=file_id, lora={})
+        rows = evaluating.as_csv(evaluating.tickets(70, seed=1, first=100))
+        evaluation = evaluating.until(service, evaluating.submit(service, second["fine_tuned_model"], rows))
+        answers = [(row["predicted"], row["confidence"]) for row in evaluating.rows_of(service, evaluation)]
+        outcomes = [service.outcome(job["id"]) for job in (first, second)]
+        return [work["node"] for work in (first, second, evaluation)], (outcomes, evaluation["scores"], answers)
+
+    cluster.with_nodes(2)
+    assert (local.data_dir / "models/wide/model.safetensors").stat().st_size > PIECE_BYTES
+    nodes, results = chain(cluster.service)
+    assert set(nodes) <= {"north", "south"}
+    assert results == chain(local)[1]
+
+
+def test_a_paused_job_goes_on_from_the_step_at_which_it_paused(cluster, long_job):
+    service, machines = cluster.service, cluster.with_nodes(2)
+    job_id = long_job.submit(service)
+    cluster.wait_for_checkpoint(job_id, 20)
+    service.post(f"{JOBS}/{job_id}/pause")
+    step = service.until(job_id, "paused")["progress"]["step"]
+    wait_for(lambda: not any(machine.kept_files() for machine in machines))
+    service.post(f"{JOBS}/{job_id}/resume")
+    service.until(job_id, "succeeded")
+    assert any(message.startswith(f"Going on from step {step},") for message in service.messages(job_id))
+    assert long_job.outcome_of(service, job_id) == long_job.outcome
