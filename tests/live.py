@@ -15,6 +15,7 @@ from tests import tiny
 
 JOBS = "/v1/fine_tuning/jobs"
 TILETUNE = [sys.executable, "-m", "tiletune.app.cli"]
+POLL_SECONDS = 0.03
 ENDLESS = {"max_steps": 1_000_000}
 
 
@@ -22,7 +23,7 @@ def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.03)
+        time.sleep(POLL_SECONDS)
     return value
 
 

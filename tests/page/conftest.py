@@ -6,11 +6,19 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests import tiny
+from tests import live, tiny
 from tests.live import Service
 from tests.page.driving import labelled_csv
 
 expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _asking_seldom():
+    """These tests wait long, and asking the service 30 times a second would cost as much as the work itself."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(live, "POLL_SECONDS", 0.25)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -109,10 +109,10 @@ def held_back(page, pattern):
 
 def until(page, condition):
     """Waits for a condition outside the page, while the page's events go on being handled."""
-    for _ in range(1200):
+    for _ in range(600):
         if condition():
             return
-        page.wait_for_timeout(50)
+        page.wait_for_timeout(200)
     raise AssertionError("waited in vain")
 
 

@@ -24,7 +24,6 @@ def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
 
 def test_a_live_job_obeys_its_buttons_and_keeps_the_chosen_checkpoint(page, service):
     job_id = service.submit(ENDLESS, eval_every=100_000)
-    service.until(job_id, step=1)
     visit(page, service, f"jobs/{job_id}/use")
     expect(main(page)).to_contain_text("left (estimated)")
     button(page, "Pause").click()
@@ -44,7 +43,7 @@ def test_a_live_job_obeys_its_buttons_and_keeps_the_chosen_checkpoint(page, serv
     button(page, "Download the model").click()
     expect(page.get_by_role("alert")).to_contain_text(f"The checkpoint of step {first} is damaged")
 
-    add_steps(service.data_dir, job_id, 20_000)
+    add_steps(service.data_dir, job_id, 5000)
     visit(page, service, f"jobs/{job_id}/training")
     page.reload()
     expect(page.get_by_role("group", name="Loss")).to_have_attribute("data-points", re.compile(r"^[45]\d\d$"))

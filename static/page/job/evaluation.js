@@ -78,34 +78,48 @@ function Mend({ evaluation: { id, model, file, data, error } }) {
   `;
 }
 
-export function Evaluation({ evaluation, isLatest }) {
-  const { id, status, progress, error, data } = evaluation;
-  const path = pathOf(EVALUATIONS, id);
-  const file = useGet(pathOf("/files", evaluation.file));
+function Trouble({ evaluation }) {
+  const { error, data } = evaluation;
+  if (!error) return null;
+  const canBeMended = data && error.param?.startsWith("data.") && error.param in SETTINGS;
+  return canBeMended
+    ? html`<${Mend} evaluation=${evaluation} />`
+    : html`<${Notice} tone="bad" text=${error.message} />`;
+}
+
+function Actions({ evaluation, path }) {
+  const { status, progress, data, task } = evaluation;
   const steering = useAction((verb) => (verb === "delete" ? remove(path) : post(`${path}/${verb}`)));
-  const button = (label, onClick) => html`<${Button} kind="quiet" ...${{ label, onClick }} isOff=${steering.isBusy} />`;
-  const canBeMended = data && error?.param?.startsWith("data.") && error.param in SETTINGS;
-  const hasRows = hasEnded(evaluation) && data && progress.rows > 0 && evaluation.task !== "text";
+  function button(label, verb) {
+    const click = () => (verb !== "delete" || confirm("Delete this result?")) && steering.run(verb);
+    return html`<${Button} kind="quiet" label=${label} isOff=${steering.isBusy} onClick=${click} />`;
+  }
+  const hasRows = hasEnded(evaluation) && data && progress.rows > 0 && task !== "text";
   const download = status === "succeeded" ? "Download with predictions" : "Download the rows so far";
   return html`
-    <${Card}
-      title=${file.data?.filename ?? (file.error ? "A deleted file" : "File")}
-      basis=${html`${modelName(evaluation.model)} · ${date(evaluation.created_at)} <${Status} of=${evaluation} isLive />`}
-    >
-      ${
-        !hasEnded(evaluation) &&
-        html`<${Progress} of=${evaluation} unit="Row" done=${progress.rows} total=${progress.total_rows} />`
-      }
-      ${error && (canBeMended ? html`<${Mend} evaluation=${evaluation} />` : html`<${Notice} tone="bad" text=${error.message} />`)}
+    <div class="row">
+      ${hasRows && html`<${Download} kind="primary" label=${download} path="${path}/rows?format=csv" />`}
+      ${evaluation.resumable && button("Go on", "resume")}
+      ${hasEnded(evaluation) ? button("Delete this result", "delete") : button("Stop", "cancel")}
+    </div>
+    <${Failure} of=${steering} />
+  `;
+}
+
+export function Evaluation({ evaluation, isLatest }) {
+  const { id, model, status, progress, created_at: created } = evaluation;
+  const path = pathOf(EVALUATIONS, id);
+  const file = useGet(pathOf("/files", evaluation.file));
+  const name = file.data?.filename ?? (file.error ? "A deleted file" : "File");
+  const byline = html`${modelName(model)} · ${date(created)} <${Status} of=${evaluation} isLive />`;
+  const rows = { unit: "Row", done: progress.rows, total: progress.total_rows };
+  return html`
+    <${Card} title=${name} basis=${byline}>
+      ${!hasEnded(evaluation) && html`<${Progress} of=${evaluation} ...${rows} />`}
+      <${Trouble} evaluation=${evaluation} />
       ${evaluation.warnings.map((warning) => html`<${Notice} text=${warning} />`)}
       ${status === "succeeded" && html`<p class="lead">${resultInWords(evaluation)}</p>`}
-      <div class="row">
-        ${hasRows && html`<${Download} kind="primary" label=${download} path="${path}/rows?format=csv" />`}
-        ${!hasEnded(evaluation) && button("Stop", () => steering.run("cancel"))}
-        ${evaluation.resumable && button("Go on", () => steering.run("resume"))}
-        ${hasEnded(evaluation) && button("Delete this result", () => confirm("Delete this result?") && steering.run("delete"))}
-      </div>
-      <${Failure} of=${steering} />
+      <${Actions} evaluation=${evaluation} path=${path} />
       ${status === "succeeded" && html`<${Details} evaluation=${evaluation} path=${path} isLatest=${isLatest} />`}
     <//>
   `;

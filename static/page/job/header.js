@@ -4,7 +4,7 @@ import { useAction } from "../lib/action.js";
 import { JOBS, pathOf, post, remove } from "../lib/api.js";
 import { counted, date, duration, jobName, modelName } from "../lib/format.js";
 import { html, useEffect } from "../lib/html.js";
-import { go, href } from "../lib/route.js";
+import { href, leave } from "../lib/route.js";
 import { hasEnded, isActive } from "../lib/state.js";
 import { Failure, Heading, Notice } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
@@ -44,8 +44,11 @@ function Trouble({ job }) {
 
 export function Header({ job, model }) {
   const path = pathOf(JOBS, job.id);
-  const steer = (verb) => (verb === "delete" ? remove(path) : post(`${path}/${verb}`));
-  const steering = useAction(steer, { onDone: ({ deleted }) => deleted && go("new") });
+  const steering = useAction(async (verb) => {
+    if (verb !== "delete") return post(`${path}/${verb}`);
+    await remove(path);
+    leave(`jobs/${job.id}`, "new"); // an update may have found the job gone first, and removed this view
+  });
   useEffect(() => {
     if (steering.error) steering.reset();
   }, [job.status]);

@@ -16,7 +16,7 @@ const total = (stages) => Object.values(stages).reduce((sum, seconds) => sum + s
 
 function effectInWords({ device, totals, projection }) {
   if (!totals.offloaded_calls_per_step) {
-    return `With an ${device} NPU nothing would change, since this job's matmuls are too small for it: that is modelled.`;
+    return `With an ${device} NPU nothing would change, since the matmuls are too small for it: that is modelled.`;
   }
   const { speedup, step_seconds: seconds } = projection;
   let effect = speedup > 1 ? `${speedup.toFixed(1)} times as fast` : `${(1 / speedup).toFixed(1)} times as slowly`;

@@ -31,7 +31,7 @@ function lossInWords({ initial_valid_loss: before, valid_loss: now }, step) {
   if (before === null) return "Nothing is held out, so there is only the training loss. Lower is better.";
   if (!step) return `Before training, the loss on the held-out data is ${loss(before)}. Lower is better.`;
   const moved = now <= before ? "fallen" : "risen";
-  return `On data that it never trained on, its loss has ${moved} from ${loss(before)} to ${loss(now)}. Lower is better.`;
+  return `On the held-out data, the loss has ${moved} from ${loss(before)} to ${loss(now)}. Lower is better.`;
 }
 
 function Score({ job, rows, step, children }) {

@@ -31,7 +31,9 @@ function Log({ job }) {
   </ul>`;
 }
 
-function Curves({ job, rows, basis }) {
+function Curves({ job, metrics, basis }) {
+  if (!metrics.data) return html`<${Pending} of=${metrics} />`;
+  const rows = metrics.data.data;
   const steps = rows.filter((row) => row.step);
   const line = (label, hue, value) => [{ label, hue, points: steps.map((row) => [row.step, value(row)]) }];
   const speed = line("Tokens a second", 2, (row) => row.tokens / row.seconds);
@@ -60,15 +62,11 @@ export function TrainingTab({ job, metrics }) {
     ["Energy", joules(results.energy?.joules), basis],
     ["Peak memory", bytes(results.peak_memory_bytes), "measured"],
   ];
+  const hasTrained = job.progress.step > 0;
   const settings = [["Id", job.id], ...[...settingsOf(job)].filter(([, value]) => value !== null)];
   return html`
-    ${
-      job.progress.step > 0 &&
-      html`
-        <div class="card"><${Figures} entries=${figures} /></div>
-        ${metrics.data ? html`<${Curves} job=${job} rows=${metrics.data.data} basis=${basis} />` : html`<${Pending} of=${metrics} />`}
-      `
-    }
+    ${hasTrained && html`<div class="card"><${Figures} entries=${figures} /></div>`}
+    ${hasTrained && html`<${Curves} job=${job} metrics=${metrics} basis=${basis} />`}
     <${Card} title="Log">
       <${Log} job=${job} />
       <${Fold} title="All settings"><${Table} label="Settings" columns=${SETTING_COLUMNS} rows=${settings} /><//>

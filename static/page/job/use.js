@@ -10,7 +10,7 @@ import { hasEnded, useService } from "../lib/state.js";
 import { Card, Failure, Notice, Pending } from "../parts/blocks.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
-import { DropZone, FileButton, hiddenFoldersInWords } from "../parts/files.js";
+import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
 import { Evaluation } from "./evaluation.js";
 
 const EVALUATIONS_AT_ONCE = 5;
@@ -53,7 +53,7 @@ function CheckpointPicker({ weights: { all, chosen, choose, prunedStep } }) {
         onChange=${(step) => choose(Number(step))}
       />
     </div>
-    ${prunedStep && html`<${Notice} text="The job no longer keeps step ${count(prunedStep)}, so this is its latest." />`}
+    ${prunedStep && html`<${Notice} text="Step ${count(prunedStep)} is no longer kept, so this is the latest." />`}
   `;
 }
 
@@ -113,7 +113,7 @@ export function UseTab({ job, weights, evaluating, isOver }) {
         <${FileButton} label="Choose a file" onFiles=${run} />
       <//>
       <${Failure} of=${evaluating} />
-      ${!isBusy && hiddenFolders.length > 0 && html`<${Notice} tone="plain" text=${hiddenFoldersInWords(hiddenFolders)} />`}
+      ${!isBusy && html`<${HiddenFolders} folders=${hiddenFolders} />`}
       <${CheckpointPicker} weights=${weights} />
     <//>
     <${Evaluations} job=${job} />

@@ -14,6 +14,11 @@ function readHash() {
 export const href = (path, query = {}) => withQuery(`#/${path}`, query);
 export const go = (path) => (location.hash = href(path));
 
+/** Leaves the screen of something that has been deleted, unless the user has left it already. */
+export function leave(path, to) {
+  if (readHash().path.startsWith(path)) go(to);
+}
+
 /** Returns the path's parts, and a number that rises with each navigation. */
 export function useRoute() {
   const [route, setRoute] = useState({ ...readHash(), visit: 0 });

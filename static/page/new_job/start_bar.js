@@ -21,10 +21,11 @@ function Problem({ error, field, retry }) {
 }
 
 function Ready({ preview: { estimate, warnings }, jobs }) {
+  const label = counted(warnings.length, "warning");
   const show = () => reveal(document.getElementById("warnings"));
   return html`
     <p role="status">About ${duration(estimate.seconds)}${jobs ? " for each job" : ""} (estimated).</p>
-    ${warnings.length > 0 && html`<${Button} kind="warn" label=${counted(warnings.length, "warning")} onClick=${show} />`}
+    ${warnings.length > 0 && html`<${Button} kind="warn" label=${label} onClick=${show} />`}
   `;
 }
 

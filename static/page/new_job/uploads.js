@@ -7,9 +7,9 @@ import { bytes } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { useService } from "../lib/state.js";
-import { Failure, Notice } from "../parts/blocks.js";
+import { Failure } from "../parts/blocks.js";
 import { Button, FieldError } from "../parts/controls.js";
-import { DropZone, FileButton, hiddenFoldersInWords, useDrop } from "../parts/files.js";
+import { DropZone, FileButton, HiddenFolders, useDrop } from "../parts/files.js";
 import { NO_FILE } from "./draft.js";
 
 const FORMATS = "A spreadsheet of examples, or documents: CSV, xlsx, JSONL, Parquet, text, Word, PDF, HTML or a zip.";
@@ -62,7 +62,7 @@ export function TrainingFile({ form, upload, onReplace }) {
     <//>
     <${Failure} of=${upload} />
     <${FieldError} error=${form.errorOf("training_file")} />
-    ${upload.hiddenFolders.length > 0 && html`<${Notice} tone="plain" text=${hiddenFoldersInWords(upload.hiddenFolders)} />`}
+    <${HiddenFolders} folders=${upload.hiddenFolders} />
   `;
 }
 

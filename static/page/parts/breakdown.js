@@ -15,20 +15,28 @@ function shareColumn(title, share) {
   return { title, kind: "bars", cell, sortKey: share, lowFirst: true };
 }
 
-const LABEL_COLUMNS = [
-  named("Label", "label"),
-  ROWS,
-  shareColumn("Found", (row) => (row.rows ? row.recall : null)),
-  {
-    title: "Precision",
-    kind: "number",
-    cell: (row) => percent(row.precision),
-    sortKey: (row) => row.precision,
-    lowFirst: true,
-  },
-];
-const FIELD_COLUMNS = [named("Field", "field"), ROWS, shareColumn("Right", (row) => row.accuracy)];
-const PAIR_COLUMNS = [named("The file says", "expected"), named("The model said", "predicted"), ROWS];
+const PRECISION = {
+  title: "Precision",
+  kind: "number",
+  cell: (row) => percent(row.precision),
+  sortKey: (row) => row.precision,
+  lowFirst: true,
+};
+const BY_LABEL = {
+  title: "By label",
+  columns: [named("Label", "label"), ROWS, shareColumn("Found", (row) => (row.rows ? row.recall : null)), PRECISION],
+  sortedBy: "Found",
+  note: "Found is the share of a label's rows that got it. Precision is how often it was right when given.",
+};
+const BY_FIELD = {
+  title: "By field",
+  columns: [named("Field", "field"), ROWS, shareColumn("Right", (row) => row.accuracy)],
+  sortedBy: "Right",
+};
+const CONFUSED = {
+  title: "Most confused",
+  columns: [named("The file says", "expected"), named("The model said", "predicted"), ROWS],
+};
 
 function Part({ title, note, ...table }) {
   return html`
@@ -42,13 +50,12 @@ function Part({ title, note, ...table }) {
 
 /** Shows the tables of a job's scores or of an evaluation, with the weakest label or field first. */
 export function Breakdown({ of: { labels, fields, confusions } }) {
-  const note = "Found is the share of a label's rows that got it. Precision is how often it was right when given.";
   if (!labels && !fields) return null;
   return html`
     <div class="columns">
-      ${labels && html`<${Part} title="By label" columns=${LABEL_COLUMNS} rows=${labels} sortedBy="Found" note=${note} />`}
-      ${fields && html`<${Part} title="By field" columns=${FIELD_COLUMNS} rows=${fields} sortedBy="Right" />`}
-      ${confusions?.length > 0 && html`<${Part} title="Most confused" columns=${PAIR_COLUMNS} rows=${confusions} />`}
+      ${labels && html`<${Part} ...${BY_LABEL} rows=${labels} />`}
+      ${fields && html`<${Part} ...${BY_FIELD} rows=${fields} />`}
+      ${confusions?.length > 0 && html`<${Part} ...${CONFUSED} rows=${confusions} />`}
     </div>
   `;
 }

@@ -43,6 +43,8 @@ export function DropZone({ title, hint, isOver, isSmall = false, children }) {
   `;
 }
 
-export function hiddenFoldersInWords(folders) {
-  return `Skipped, since ${folders.length === 1 ? "it is a hidden folder" : "they are hidden"}: ${folders.join(", ")}`;
+export function HiddenFolders({ folders }) {
+  if (!folders.length) return null;
+  const reason = folders.length === 1 ? "it is a hidden folder" : "they are hidden folders";
+  return html`<p class="notice plain">Skipped, since ${reason}: ${folders.join(", ")}</p>`;
 }

@@ -8,7 +8,7 @@ import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
 import { count, counted, date, interval, loss, modelName, percent, sweepName } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
-import { go, href } from "../lib/route.js";
+import { href, leave } from "../lib/route.js";
 import { labelOf, valueInWords } from "../lib/settings.js";
 import { hasEnded } from "../lib/state.js";
 import { Card, Failure, Heading, Message, Notice, Pending } from "../parts/blocks.js";
@@ -73,8 +73,11 @@ function Ranking({ sweep, runs }) {
 function Sweep({ sweep }) {
   const path = pathOf(SWEEPS, sweep.id);
   const runs = useRuns(sweep.jobs);
-  const steer = (verb) => (verb === "delete" ? remove(path) : post(`${path}/cancel`));
-  const steering = useAction(steer, { onDone: ({ deleted }) => deleted && go("sweeps") });
+  const steering = useAction(async (verb) => {
+    if (verb === "cancel") return post(`${path}/cancel`);
+    await remove(path);
+    leave(`sweeps/${sweep.id}`, "sweeps");
+  });
   const [label, verb] = hasEnded(sweep) ? ["Delete", "delete"] : ["Cancel", "cancel"];
   const ended = sweep.ranking.filter(hasEnded).length;
   return html`
