@@ -40,7 +40,7 @@ def drop_moments(database: Database, job_id: str) -> None:
 
 
 def drop_all_moments(database: Database) -> None:
-    """Does `drop_moments` for each cancelled job that a crash or an earlier release left with them."""
+    """Does `drop_moments` for each cancelled job that a sweep, a crash or an earlier release left with them."""
     table = tables.jobs
     has_moments = type_coerce(table.c.checkpoints, Text).contains('"resumable": true')
     with database.read() as db:

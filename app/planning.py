@@ -1,7 +1,7 @@
 """A job's settings go one way, in two stages: from the request to what is stored, and with the data to the spec."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tiletune.app.schemas.job_request import MAX_PROMPT_CHARS, JobRequest
 from tiletune.app.store import files
@@ -17,6 +17,9 @@ from tiletune.engine.text.rules import CURRENT_RULES, RulesVersion
 from tiletune.engine.training import defaults, memory, schedule
 from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
+
+if TYPE_CHECKING:
+    from tiletune.engine.data.reading import Source
 
 
 def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | None = None) -> StoredSettings:
@@ -67,17 +70,12 @@ def prepare_data(
 ) -> Dataset:
     """Returns the dataset for a job's files, from the cache if it is there."""
     from tiletune.engine.data.prepare import prepare
-    from tiletune.engine.data.reading import Source
 
-    with database.read() as db:
-        sources = {
-            field: Source(database.data.files / file_id, files.get(db, file_id, field).filename)
-            for field, file_id in settings.file_ids.items()
-        }
+    training, validation = _sources(database, settings)
     length = settings.hyperparameters.sequence_length
     dataset = prepare(
-        sources["training_file"],
-        sources.get("validation_file"),
+        training,
+        validation,
         model_folder,
         settings.data,
         None if length == "auto" else length,
@@ -89,6 +87,25 @@ def prepare_data(
     )
     dataset.folder.touch()  # housekeeping keeps the one that was used last
     return dataset
+
+
+def check_files(database: Database, settings: JobSettings) -> None:
+    """Raises DataError if a job's files cannot be read as its settings say. It makes no tokens."""
+    from tiletune.engine.data.prepare import check_readable
+
+    check_readable(*_sources(database, settings), settings.data, settings.task)
+
+
+def _sources(database: Database, settings: JobSettings) -> tuple["Source", "Source | None"]:
+    """Returns a job's training file and its validation file."""
+    from tiletune.engine.data.reading import Source
+
+    with database.read() as db:
+        sources = {
+            field: Source(database.data.files / file_id, files.get(db, file_id, field).filename)
+            for field, file_id in settings.file_ids.items()
+        }
+    return sources["training_file"], sources.get("validation_file")
 
 
 def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: Path, host: Host) -> StoredSettings:

@@ -21,7 +21,8 @@ def host_for_work(settings: Settings) -> Host:
         holder=f"each of the {settings.jobs_at_once} jobs that may run at once",
         cure="For a larger share, start the service with a lower --jobs-at-once.",
     )
-    return settings.machine.model_copy(update={"threads": threads, "memory": memory})
+    energy = settings.machine.energy.model_copy(update={"shared": True})
+    return settings.machine.model_copy(update={"threads": threads, "memory": memory, "energy": energy})
 
 
 def _largest_node(data: DataDir) -> MemoryShare:

@@ -13,6 +13,8 @@ from tiletune.engine.errors import SettingError
 
 Json = dict[str, Any]
 
+_APPLIED_AFTER_READING = {"system", "max_examples", "validation_fraction", "max_held_out", "split_by", "shuffle"}
+
 
 def combinations_of(grid: dict[str, list[Any]]) -> list[Json]:
     """Checks a grid, and returns each combination of its values. The last field changes fastest."""
@@ -73,6 +75,12 @@ def _source_of_tokens(request: JobRequest) -> tuple[object, ...]:
     sample_seed = request.seed if request.data.max_examples else None
     length = request.given_hyperparameters().get("sequence_length")
     return request.model, request.task, length, sample_seed, request.data.model_dump(exclude={"shuffle"})
+
+
+def reading_of(settings: StoredSettings) -> tuple[str | None, ...]:
+    """Returns all the settings that decide which examples a job finds in its files."""
+    options = settings.data.model_dump_json(exclude=_APPLIED_AFTER_READING)
+    return settings.training_file, settings.validation_file, settings.task, options
 
 
 def with_rungs(settings: StoredSettings, early_stopping: EarlyStopping) -> StoredSettings:

@@ -1,8 +1,9 @@
 """What the routes share: the settings, the database, and the processes that work for them."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -27,6 +28,7 @@ class Service:
         self.stream_reads = asyncio.Semaphore(1)  # streams take turns, so that many of them slow no other request
         self.closing = False
         self._previews = asyncio.Semaphore(2)
+        self._file_checks = threading.Semaphore(2)
         self._downloads = asyncio.Semaphore(LIMITS.downloads_at_once)
 
     @asynccontextmanager
@@ -39,6 +41,15 @@ class Service:
             finally:
                 process.end()
                 self.caretaker.previews -= 1
+
+    @contextmanager
+    def file_check_process(self) -> Iterator[ChildProcess]:
+        with self._file_checks:
+            process = ChildProcess("tiletune.app.tasks.file_check", "file check's", self.settings)
+            try:
+                yield process
+            finally:
+                process.end()
 
     @asynccontextmanager
     async def download_process(self) -> AsyncIterator[ChildProcess]:

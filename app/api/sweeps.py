@@ -38,6 +38,7 @@ def create_sweep(body: SweepRequest, service: ServiceOf, idempotency_key: Idempo
         sweep = work.repeated(db, SweepRecord, idempotency_key, request_hash)
     if not sweep:
         planned = _plan(settings, service)
+        _check_files(planned, service)
         with named_by_the_body():
             sweep = sweeps.create(service.database, settings, planned, idempotency_key or None, request_hash)
     return get_sweep(sweep.id, service)
@@ -97,6 +98,17 @@ def _plan(sweep: SweepSettings, service: Service) -> list[sweeps.PlannedJob]:
     return planned
 
 
+def _check_files(planned: list[sweeps.PlannedJob], service: Service) -> None:
+    """Tries each different way in which the jobs read their files."""
+    checked = set()
+    with service.file_check_process() as process:
+        for job in planned:
+            if (reading := sweep_grid.reading_of(job.settings)) not in checked:
+                checked.add(reading)
+                with _blaming(job.combination), named_by_the_body():
+                    process.ask(job.settings)
+
+
 def _request_of(body: Json) -> JobRequest:
     try:
         return JobRequest.model_validate(body)
@@ -115,4 +127,6 @@ def _blaming(combination: Json) -> Iterator[None]:
         varied = [field for field in combination if param.startswith(f"{field}.") or field.startswith(param)]
         place = f"grid.{varied[0]}" if varied else ".".join(filter(None, ["job", error.param]))
         message = f"With {sweep_grid.in_words(combination)}: {error.message}"
-        raise ApiError(status_of(error), error.code, message, place) from error
+        blamed = ApiError(status_of(error), error.code, message, place)
+        blamed.choices = error.choices
+        raise blamed from error

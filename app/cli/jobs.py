@@ -146,11 +146,12 @@ def report(job: Json, as_json: bool, folder: Path | None = None) -> None:
     if as_json:
         print(json.dumps(job | ({"output": str(folder)} if folder else {})))
     elif job["status"] != "succeeded":
-        cause = job["error"]["message"] if job["error"] else ""
+        cause = job["error"]["message"] if job["error"] else job["stop_reason"] or ""
         print(printable(f"The job {job['id']} is {job['status']}. {cause}"), file=sys.stderr)
     else:
         joules, source = results["energy"]["joules"], results["energy"]["source"]
         basis = "estimated" if source == "estimated" else f"measured by {source}"
+        basis += ", on a machine shared with other jobs" * results["energy"]["shared"]
         work = f"{job['progress']['step']:,} steps in {duration(results['seconds'])}"
         print(f"{job['fine_tuned_model']}: {work}, {joules:,.0f} J {basis}")
         if results["score"] is not None:

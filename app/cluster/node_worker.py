@@ -89,7 +89,9 @@ class NodeWorker:
     def begin(self, order: Order, cores: int, offered_cores: int, kernel: str | None) -> None:
         """Takes the order. Ray counts hardware threads as cores, so the work gets that share of the physical ones."""
         threads = max(1, min(cores, machine.usable_cores() * cores // offered_cores))
-        host = self._settings.machine.model_copy(update={"threads": threads, "kernel": kernel or self._settings.kernel})
+        host = self._settings.machine
+        energy = host.energy.model_copy(update={"shared": cores < offered_cores})
+        host = host.model_copy(update={"threads": threads, "kernel": kernel or host.kernel, "energy": energy})
         self._workspace = JournalWorkspace(self._scratch.path / ".workspace")
         self._workspace.path.mkdir()
 

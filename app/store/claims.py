@@ -19,7 +19,7 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault
-from tiletune.app.store import evaluations, history, sweeps, tables, work
+from tiletune.app.store import evaluations, history, sweep_halving, sweeps, tables, work
 from tiletune.app.store.database import Database
 from tiletune.app.store.jobs import WORKSPACE_PREFIX, discard_workspaces, release, waiting_status
 from tiletune.app.store.records import WAITING, Activity, EvaluationRecord, JobRecord, StopRequest, WorkRecord
@@ -143,7 +143,10 @@ def settle(database: Database, claim: Claim, outcome: Outcome) -> None:
             if claim.purpose == "evaluate":
                 _settle_evaluation(db, _claimed(db, claim, EvaluationRecord), outcome)
             else:
-                _settle_job(db, database.data, _claimed(db, claim, JobRecord), outcome)
+                job = _claimed(db, claim, JobRecord)
+                _settle_job(db, database.data, job, outcome)
+                if job.sweep_id:
+                    sweep_halving.review(db, database.data, job.sweep_id)
 
     database.insist(attempt)
 

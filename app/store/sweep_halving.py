@@ -33,22 +33,27 @@ def after_step(db: Connection, data: DataDir, job: JobRecord, row: MetricsRow) -
     if reached > len(rungs):
         job.rungs = rungs + (Rung(step=row.step, score=row.valid_score, loss=row.valid_loss),) * (reached - len(rungs))
     if _is_undecided(job):
-        _review(db, data, rule, [job if each.id == job.id else each for each in sweeps.jobs_of(db, job.sweep_id)])
+        _decide(db, data, rule, [job if each.id == job.id else each for each in sweeps.jobs_of(db, job.sweep_id)])
+
+
+def review(db: Connection, data: DataDir, sweep_id: str) -> None:
+    """Decides for a sweep's jobs that wait for another which has meanwhile failed, ended or been taken away."""
+    members = sweeps.jobs_of(db, sweep_id)
+    if any(map(_is_undecided, members)) and (rule := sweeps.get(db, sweep_id).early_stopping):
+        _decide(db, data, rule, members)
 
 
 def review_all(database: Database) -> None:
-    """Decides for the jobs that wait for another which has meanwhile failed, ended early or been taken away."""
+    """Reviews every sweep that has a job waiting at a rung."""
     with database.read() as db:
         waiting = select(tables.jobs.c.sweep_id).filter_by(status="queued", waits_at_rung=True)
         sweep_ids = db.scalars(waiting.distinct()).all()
     for sweep_id in sweep_ids:
         with database.write() as db:
-            members = sweeps.jobs_of(db, sweep_id)
-            if members and (rule := sweeps.get(db, sweep_id).early_stopping):
-                _review(db, database.data, rule, members)
+            review(db, database.data, sweep_id)
 
 
-def _review(db: Connection, data: DataDir, rule: EarlyStopping, members: list[JobRecord]) -> None:
+def _decide(db: Connection, data: DataDir, rule: EarlyStopping, members: list[JobRecord]) -> None:
     """Lets each job at a rung go on, stops it, or has it wait. Jobs that cannot be compared are halved apart."""
     heats: defaultdict[Basis, list[JobRecord]] = defaultdict(list)
     for job in members:

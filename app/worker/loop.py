@@ -111,6 +111,8 @@ class Worker:
             housekeeping.drop_moments(self._database, attempt.claim.work_id)
             hub.remove_cut_downloads()
         claims.settle(self._database, attempt.claim, outcome)
+        with suppress(TemporaryError, OSError):  # a sweep may have stopped jobs as they waited
+            housekeeping.drop_all_moments(self._database)
         self._database.data.remove_partials()
 
 

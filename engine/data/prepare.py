@@ -162,6 +162,25 @@ def prepare(
     return Dataset(folder)
 
 
+def check_readable(
+    training: Source, validation: Source | None, options: DataOptions, task: TaskName | Literal["auto"] = "auto"
+) -> None:
+    """Raises the DataError that `prepare` would raise before its first token, such as for a column that is not there.
+
+    It needs no model. It finds the training file's task and columns, and reads each file's first example.
+    """
+    with _blaming("training_file"):
+        plan = survey(training, options, None if task == "auto" else task)
+    readings = {"training_file": (training, plan.options)}
+    if validation:
+        readings["validation_file"] = validation, _validation_options(validation, options, plan, Findings())
+    for param, (source, own_options) in readings.items():
+        findings = Findings()
+        with _blaming(param):
+            if next(_examples(source, own_options, plan, findings), None) is None:
+                raise _nothing_left(source, findings, param)
+
+
 @contextmanager
 def _blaming(param: str) -> Iterator[None]:
     """Gives `param` as its field to an error that names no field of the job."""
@@ -194,12 +213,18 @@ def _check_task(corpus: Corpus, asked: TaskName | None, task: TaskName | None, f
 
 
 def _read_validation(corpus: Corpus, source: Source, options: DataOptions, plan: Survey, encoder: Encoder) -> None:
-    """Adds a validation file's examples to a corpus. Columns that were guessed for training are looked for anew."""
+    """Adds a validation file's examples to a corpus."""
     findings = Findings(skipped=plan.findings.skipped, notes=plan.findings.notes, warnings=plan.findings.warnings)
-    if plan.options != options and plan.task:
-        with _blaming("validation_file"):
-            options = matched(source, plan.options, Task(name=plan.task, labels=plan.labels), findings)
+    options = _validation_options(source, options, plan, findings)
     _read(corpus, source, _examples(source, options, plan, findings), encoder, findings, "validation_file")
+
+
+def _validation_options(source: Source, options: DataOptions, plan: Survey, findings: Findings) -> DataOptions:
+    """Returns the options that read a validation file. Columns that were guessed for training are looked for anew."""
+    if plan.options == options or not plan.task:
+        return options
+    with _blaming("validation_file"):
+        return matched(source, plan.options, Task(name=plan.task, labels=plan.labels), findings)
 
 
 def _warn_of_validation(validation: Corpus, training: Corpus, file: Where, findings: Findings) -> None:

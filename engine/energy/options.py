@@ -16,3 +16,4 @@ class EnergyOptions(Record):
     watts_per_core: float = Field(default=5.0, gt=0, le=1000, description="The power that each busy core draws.")
     base_watts: float = Field(default=5.0, ge=0, le=10_000, description="The power that is drawn at any load.")
     sysfs_root: Path = Path("/sys")
+    shared: bool = Field(default=False, description="Whether other jobs may run on the machine at the same time.")

@@ -13,6 +13,8 @@ COVERAGE: dict[EnergySource, str] = {
     "battery": "Measured at the battery. It covers the whole laptop, the screen and other programs included.",
     "estimated": "Estimated from CPU time and assumed watts, for all or part of the job.",
 }
+_SHARED_MEASURED = "Other jobs may have run at the same time. Their energy is in it too, so do not add the jobs up."
+_SHARED_ESTIMATED = "Other jobs may have run at the same time. Each counts all base watts, so do not add the jobs up."
 
 
 class EnergyReport(Record):
@@ -23,6 +25,9 @@ class EnergyReport(Record):
 
     joules: float
     source: EnergySource
+    shared: bool = Field(
+        default=False, description="Whether other jobs may have run on the machine, and count some of the same energy."
+    )
     note: str = Field(description="Says how the figures were obtained, and what they cover.")
     joules_per_step: float | None
     joules_per_1000_tokens: float | None
@@ -30,12 +35,14 @@ class EnergyReport(Record):
 
 
 def summarise(
-    *, joules: float, source: EnergySource, steps: int, tokens: int, joules_to_best: float | None
+    *, joules: float, source: EnergySource, shared: bool, steps: int, tokens: int, joules_to_best: float | None
 ) -> EnergyReport:
+    caveat = _SHARED_ESTIMATED if source == "estimated" else _SHARED_MEASURED
     return EnergyReport(
         joules=joules,
         source=source,
-        note=COVERAGE[source],
+        shared=shared,
+        note=f"{COVERAGE[source]} {caveat}" if shared else COVERAGE[source],
         joules_per_step=joules / steps if steps else None,
         joules_per_1000_tokens=1000 * joules / tokens if tokens else None,
         joules_to_best=joules_to_best,

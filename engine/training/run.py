@@ -295,6 +295,7 @@ class _Run:
         energy = summarise(
             joules=reading.joules + (earlier.energy.joules if earlier.energy else 0),
             source=joint_source(earlier.energy.source, source) if earlier.energy else source,
+            shared=self._host.energy.shared or bool(earlier.energy and earlier.energy.shared),
             steps=state.row.step,
             tokens=state.computed_tokens,
             joules_to_best=state.joules_to_best,

@@ -103,9 +103,8 @@ def test_three_crashes_and_a_pruned_checkpoint_fail_with_their_causes(own_servic
     (checkpoint,) = service.get(f"{JOBS}/{job_id}/checkpoints", limit=1)["data"]
     evaluation = submit(service, checkpoint["fine_tuned_model_checkpoint"], b"Wind and rain.", "a.txt")
     path = f"{EVALUATIONS}/{evaluation['id']}"
-    for starts in (1, 2, 3):
-        wait_for(lambda starts=starts: service.get(path)["progress"]["starts"] == starts)
-        wait_for(lambda: service.process(PROCESS)).kill()
+    for _ in range(3):
+        service.kill(wait_for(lambda: service.process(PROCESS)))
     assert "crashed 3 times" in until(service, evaluation, "failed")["error"]["message"]
     service.post(f"{JOBS}/{job_id}/resume")
     service.until(job_id, "running")

@@ -17,7 +17,9 @@ def test_jobs_share_the_threads_and_the_memory(tmp_path):
             assert any(message.endswith("on 2 threads.") for message in service.messages(job_id))
         assert service.until(third, "queued")["progress"]["starts"] == 0
         service.cancel(first)
-        service.until(third, "succeeded")
+        energy = service.until(third, "succeeded")["results"]["energy"]
+        assert energy["shared"]
+        assert "do not add" in energy["note"]
         assert service.job(second)["status"] == "running"
 
 

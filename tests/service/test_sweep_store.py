@@ -13,7 +13,7 @@ from alembic.config import Config
 from tiletune.app import sweep_grid
 from tiletune.app.cli.sweep import grid_of
 from tiletune.app.data_dir import DataDir
-from tiletune.app.errors import ApiError
+from tiletune.app.errors import ApiError, Fault
 from tiletune.app.planning import resolve_at_once
 from tiletune.app.schemas.job_request import JobRequest
 from tiletune.app.schemas.sweeps import Sweep
@@ -22,6 +22,7 @@ from tiletune.app.store.database import Database
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.records import Base, EarlyStopping, SweepSettings
 from tiletune.engine.data.summary import DataSummary, SplitSize, Tally
+from tiletune.engine.errors import EngineError
 from tiletune.engine.evaluation.scores import wilson_interval
 from tiletune.engine.models.registry import parse_config
 from tiletune.engine.training.events import MetricsRow, Results
@@ -112,6 +113,15 @@ def test_a_job_at_a_rung_is_not_claimed_until_the_rival_that_it_waits_for_is_gon
     jobs.stop(race.database, race.jobs[1], "cancelled")
     sweep_halving.review_all(race.database)
     assert claims.claim_next(race.database, "worker").work_id == race.jobs[0]
+
+
+def test_the_failure_of_a_rival_itself_lets_a_waiting_job_go_on(tmp_path):
+    race = Race(tmp_path, 2)
+    race.validate()
+    race.advance(0, 1.0)
+    rival = claims.claim_next(race.database, "worker")
+    claims.settle(race.database, rival, claims.Outcome("failed", Fault.of(EngineError("It diverged."))))
+    assert (rival.work_id, race.ready()) == (race.jobs[1], [0])
 
 
 def test_a_stopped_job_stops_no_other_once_the_leader_has_failed(tmp_path):

@@ -4,16 +4,9 @@ import subprocess
 import pytest
 
 from tests import tiny
-from tests.live import ENDLESS, JOBS, TILETUNE, environment, refusal, wait_for
-
-SWEEPS = "/v1/fine_tuning/sweeps"
-RATE = "hyperparameters.learning_rate"
-
-
-def ended(service, sweep):
-    path = f"{SWEEPS}/{sweep['id']}"
-    wait_for(lambda: service.get(path)["finished_at"], 600)
-    return service.get(path)
+from tests.evaluating import as_csv, tickets
+from tests.live import ENDLESS, JOBS, TILETUNE, environment, refusal
+from tests.sweeping import RATE, SWEEPS, ended
 
 
 def everything(service):
@@ -47,35 +40,17 @@ def test_one_wrong_combination_makes_no_job(service, grid, changes, param, words
     assert everything(service) == before
 
 
-def test_halving_survives_a_kill_and_leaves_the_best_job_as_it_would_be_alone(own_service):
-    """The jobs run one at a time until the kill, and all at once after it."""
-    service = own_service
-    job = service.body({"max_steps": 16})
-    sweep = service.post(SWEEPS, {"job": job, "grid": {RATE: [1e-6, 1e-4, 3e-3]}, "early_stopping": {}})
-    worst, middle, best = sweep["jobs"]
-    waiting = service.until(worst, "queued", step=4)
-    assert waiting["sweep"] == sweep["id"]
-    service.kill(service.server)
-    service.environment["TILETUNE_JOBS_AT_ONCE"] = "3"
-    service.start()
-
-    sweep = ended(service, sweep)
-    assert (sweep["status"], sweep["best_job"], sweep["ranked_by"]) == ("succeeded", best, "valid_loss")
-    assert sweep["best_within_interval"] is None
-    assert sweep["summary"].startswith(f"The best is {RATE}=0.003, with validation loss")
-    rows = [(row["job"], row["rank"], row["status"], row["stopped_early"]) for row in sweep["ranking"]]
-    assert rows == [(best, 1, "succeeded", False), (middle, None, "cancelled", True), (worst, None, "cancelled", True)]
-    reason = service.job(worst)["stop_reason"]
-    assert reason.startswith("Stopped early at step 4 of 16")
-    assert reason.endswith("trailed 2 other jobs of the sweep, and only the best 2 go on.")
-    assert reason == sweep["ranking"][2]["note"]
-    assert reason in service.messages(worst)
-    assert service.job(middle)["stop_reason"].startswith("Stopped early at step 8 of 16")
-    assert len(list(service.data_dir.glob("datasets/*/*"))) == 1
-    wait_for(lambda: not any(service.data_dir.glob(f"jobs/{worst}/**/optimizer*")))
-
-    alone = service.train({"max_steps": 16}, training_file=job["training_file"], eval_every=4)
-    assert service.outcome(alone["id"]) == service.outcome(best)
+def test_a_column_that_one_file_lacks_makes_no_job(service):
+    tables = as_csv(tickets(30)), as_csv(tickets(9), ("text", "team"))
+    train, other = (service.upload(table, "a.csv") for table in tables)
+    before, job = everything(service), service.body(training_file=train)
+    body = {"job": job, "grid": {"seed": [0, 1], "data.label_column": ["category", "team"]}}
+    error = refusal(service.http.post(SWEEPS, json=body), 400)
+    assert (error["param"], error["choices"]) == ("grid.data.label_column", ["text", "category"])
+    assert error["message"].startswith('With seed=0, data.label_column="team": a.csv')
+    body = {"job": job | {"data": {"label_column": "category"}}, "grid": {"validation_file": [None, other]}}
+    assert f'With validation_file="{other}"' in refusal(service.http.post(SWEEPS, json=body), 400)["message"]
+    assert everything(service) == before
 
 
 def test_the_command_ranks_two_tokenizers_by_their_scores_on_the_same_rows(service):
