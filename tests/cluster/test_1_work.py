@@ -5,6 +5,7 @@ import pytest
 from tests import evaluating
 from tests.cluster.conftest import NODE_WATTS
 from tests.live import ENDLESS, JOBS, wait_for
+from tests.sweeping import RATE, SWEEPS, ended
 from tiletune.app.cluster.shipment import PIECE_BYTES
 
 
@@ -23,10 +24,11 @@ def test_each_node_takes_a_job_and_keeps_it_only_while_it_runs(cluster, hub_mode
     cancelled = service.cancel(first)
     assert service.get(f"{JOBS}/{first}/checkpoints")["data"][0]["step_number"] == cancelled["progress"]["step"]
     service.cancel(second)
-    ended = service.until(third, "succeeded")["results"]
-    assert ended["end_reason"] == "budget_joules"
-    if ended["energy"]["source"] == "estimated":
-        assert ended["energy"]["joules"] / ended["seconds"] == pytest.approx(NODE_WATTS, rel=0.02)
+    results = service.until(third, "succeeded")["results"]
+    assert results["end_reason"] == "budget_joules"
+    assert not results["energy"]["shared"]
+    if results["energy"]["source"] == "estimated":
+        assert results["energy"]["joules"] / results["seconds"] == pytest.approx(NODE_WATTS, rel=0.02)
     wait_for(lambda: not any(machine.kept_files() for machine in machines))
 
 
@@ -59,3 +61,15 @@ def test_a_paused_job_goes_on_from_the_step_at_which_it_paused(cluster, long_job
     service.until(job_id, "succeeded")
     assert any(message.startswith(f"Going on from step {step},") for message in service.messages(job_id))
     assert long_job.outcome_of(service, job_id) == long_job.outcome
+
+
+def test_a_sweep_stops_its_trailing_jobs_and_its_best_equals_a_local_job(cluster, local):
+    service, machines = cluster.service, cluster.with_nodes(2)
+    body = {"job": service.body({"max_steps": 16}), "grid": {RATE: [3e-3, 1e-6, 1e-4]}, "early_stopping": {}}
+    sweep = ended(service, service.post(SWEEPS, body))
+    best, worst, middle = sweep["jobs"]
+    rows = [(row["job"], row["step"], row["stopped_early"]) for row in sweep["ranking"]]
+    assert rows == [(best, 16, False), (middle, 8, True), (worst, 4, True)]
+    assert "model.safetensors" in service.download(worst).namelist()
+    assert service.outcome(best) == local.outcome(local.train({"max_steps": 16}, eval_every=4)["id"])
+    wait_for(lambda: not any(machine.kept_files() for machine in machines))

@@ -2,6 +2,7 @@
 
 import re
 
+from tests import evaluating
 from tests.live import JOBS, wait_for
 
 
@@ -35,6 +36,21 @@ def test_a_node_that_was_cut_off_and_comes_back_writes_nothing(cluster, long_job
     wait_for(lambda: not machine.kept_files())
     assert ({path: path.stat().st_mtime_ns for path in folder.rglob("*")}, service.job(job["id"])) == before
     machine.restart()
+
+
+def test_an_evaluation_outlives_its_node(cluster, local):
+    service, content = cluster.service, evaluating.as_csv(evaluating.tickets(2500))
+    cluster.with_nodes(2)
+    evaluation = evaluating.submit(service, "local:gpt2", content)
+    path = f"{evaluating.EVALUATIONS}/{evaluation['id']}"
+    wait_for(lambda: service.http.get(path).json()["progress"]["rows"])
+    machine = cluster.nodes[service.http.get(path).json()["node"]]
+    machine.restart()
+    ended = evaluating.until(service, evaluation)
+    assert ended["node"] != machine.name
+    expected = evaluating.until(local, evaluating.submit(local, "local:gpt2", content))
+    assert ended["scores"] == expected["scores"]
+    assert evaluating.rows_of(service, ended) == evaluating.rows_of(local, expected)
 
 
 def test_a_job_outlives_its_process_and_its_node(cluster, long_job):
