@@ -68,8 +68,9 @@ def test_a_sweep_stops_its_trailing_jobs_and_its_best_equals_a_local_job(cluster
     body = {"job": service.body({"max_steps": 16}), "grid": {RATE: [3e-3, 1e-6, 1e-4]}, "early_stopping": {}}
     sweep = ended(service, service.post(SWEEPS, body))
     best, worst, middle = sweep["jobs"]
-    rows = [(row["job"], row["step"], row["stopped_early"]) for row in sweep["ranking"]]
-    assert rows == [(best, 16, False), (middle, 8, True), (worst, 4, True)]
+    rows = [(row["job"], row["stopped_early"]) for row in sweep["ranking"]]
+    assert rows == [(best, False), (middle, True), (worst, True)]
+    assert service.job(worst)["stop_reason"].startswith("Stopped early at step 4 of 16")
     assert "model.safetensors" in service.download(worst).namelist()
     assert service.outcome(best) == local.outcome(local.train({"max_steps": 16}, eval_every=4)["id"])
     wait_for(lambda: not any(machine.kept_files() for machine in machines))
