@@ -17,7 +17,8 @@ COOKIE = "tiletune"
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; img-src 'self'"
+    "frame-src 'self'; frame-ancestors 'self'; "  # the page reads a download's refusal in a frame
+    "base-uri 'none'; form-action 'none'; img-src 'self'"
 )
 _HEADERS = {
     "x-content-type-options": "nosniff",

@@ -3,6 +3,7 @@
 export const JOBS = "/fine_tuning/jobs";
 export const SWEEPS = "/fine_tuning/sweeps";
 export const EVALUATIONS = "/evaluations";
+export const NO_ANSWER = { message: "The service is not answering.", code: "offline" };
 
 /** Tells of "online", "offline", "locked" (the key was refused) and "changed" (this page has changed something). */
 export const service = new EventTarget();
@@ -23,7 +24,7 @@ async function overTheNetwork(part) {
   } catch (error) {
     if (error.name === "AbortError") throw error;
     announce("offline");
-    throw new ApiError({ message: "The service is not answering.", code: "offline" }, 0);
+    throw new ApiError(NO_ANSWER, 0);
   }
 }
 
@@ -86,14 +87,4 @@ export async function* postForEvents(path, body, signal) {
       yield data;
     }
   }
-}
-
-/**
- * Has the browser save a download, or throws the service's refusal, which a link alone would swallow.
- * The first request is dropped once it is accepted, since a model is too large to hold in the page.
- */
-export async function download(path) {
-  const trial = await send(path);
-  await trial.body.cancel();
-  Object.assign(document.createElement("a"), { href: `/v1${path}`, download: "" }).click();
 }
