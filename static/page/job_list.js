@@ -18,7 +18,7 @@ export function JobList({ current }) {
   const item = (job) => html`
     <a class="job" href=${href(`jobs/${job.id}`)} aria-current=${job.id === current ? "page" : null}>
       <span class="name">${jobName(job)}</span>
-      <b title="Measured on the held-out rows">${headline(job)}</b>
+      <b>${headline(job)}</b>
       <span class="faint">${modelName(job.model)}</span>
       <${Status} of=${job} />
       <span class="faint">${date(job.created_at)} · ${bytes(job.disk_bytes)}</span>

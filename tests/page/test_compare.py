@@ -34,6 +34,15 @@ def test_compare_has_true_labels_and_a_chart_that_a_diverged_run_leaves_readable
     expect(chart).to_contain_text(re.compile("Log scale.*Zoomed to 45–90"))
 
 
+def test_a_bookmark_keeps_the_curve_and_its_axis(page, service, label_job):
+    visit(page, service, f"compare?jobs={label_job['id']}&by=time")  # as release 0.1.0 wrote it
+    expect(field(page, "Against").locator(":checked")).to_have_text("Seconds")
+    expect(page.locator(".picker")).to_contain_text("measured")
+    field(page, "Show").select_option(label="Training loss")
+    field(page, "Against").select_option(label="Joules")
+    expect(page).to_have_url(re.compile("by=joules.*show=train_loss"))
+
+
 def test_compare_lists_new_jobs_and_outlasts_a_deleted_one(page, service, label_job, text_jobs):
     visit(page, service, f"compare?jobs={text_jobs[0]['id']},{label_job['id']}")
     rows = page.get_by_role("group", name="Results").locator("tbody tr")
@@ -57,6 +66,7 @@ def test_a_sweep_is_made_and_read(page, service, label_job):
     type_in(page, "Learning rate to try", "1e-9, 1e-9")
     page.get_by_label("Stop the trailing jobs early").check()
     expect(button(page, "Start 2 jobs")).to_be_enabled()
+    expect(page.locator(".start-bar")).to_contain_text("for one job with the settings above (estimated)")
     button(page, "Start 2 jobs").click()
     expect(field(page, "Learning rate to try")).to_have_accessible_description(re.compile("“Learning rate”.* twice"))
     type_in(page, "Learning rate to try", "1e-9, 0.003")

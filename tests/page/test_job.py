@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 
 from playwright.sync_api import expect
 
@@ -20,6 +21,26 @@ def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
     visit(page, service, f"jobs/{wild['id']}")
     expect(main(page)).to_contain_text("Training has diverged")
     expect(main(page)).not_to_contain_text("overfits")
+
+
+def test_one_hard_batch_is_not_called_diverging_while_the_model_improves(page, service, label_job):
+    assert label_job["results"]["valid_loss"] < label_job["results"]["initial_valid_loss"]
+    metrics = service.get(f"{JOBS}/{label_job['id']}/metrics")
+    metrics["data"] = [metrics["data"][1] | {"train_loss": 0.1}, metrics["data"][-1] | {"train_loss": 1.5}]
+    page.route("**/metrics?*", lambda route: route.fulfill(json=metrics))
+    visit(page, service, f"jobs/{label_job['id']}")
+    expect(main(page)).to_contain_text("The trained model is right")
+    expect(main(page)).not_to_contain_text("diverged")
+
+
+def test_a_download_makes_its_export_once(page, service, label_job):
+    asked = []
+    page.on("request", lambda request: "/download?" in request.url and asked.append(request.resource_type))
+    visit(page, service, f"jobs/{label_job['id']}/use")
+    with page.expect_download() as download:
+        button(page, "Download the model").click()
+    assert zipfile.ZipFile(download.value.path()).testzip() is None
+    assert asked == ["document"]
 
 
 def test_a_live_job_obeys_its_buttons_and_keeps_the_chosen_checkpoint(page, service):

@@ -119,6 +119,7 @@ def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service
     field(page, "Train").select_option(label="LoRA adapters")
     type_in(page, "LoRA rank", "2")
     type_in(page, "System message", 'Be "brief".')
+    type_in(page, "Name", "auto")  # in other settings, this word stands for the default
     type_in(page, "Prompt template", "{autre} {question}")
     page.get_by_text("More settings").click()
     type_in(page, "Other settings", '{"sample_prompts": [], "hyperparameters": {"max_grad_norm": null}}')
@@ -135,6 +136,7 @@ def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service
         "model": "local:llama",
         "training_file": first["training_file"],
         "validation_file": first["validation_file"],
+        "suffix": "auto",
         "lora": {"rank": 2},
         "budget": {"seconds": 0.6, "fit": True},
         "data": {"system": 'Be "brief".', "prompt_template": "{autre} {question}"},
@@ -153,3 +155,10 @@ def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service
     service.cancel(second["id"])
     assert before["id"] == first["id"]
     assert service.get(f"{JOBS}/{second['id']}/request") == request | {"lora": {"rank": 4}}
+
+
+def test_a_bookmark_of_the_released_page_opens_and_wrong_minutes_are_named(page, service):
+    visit(page, service, f"new?model=local:gpt2&file={service.upload()}&lora=1&minutes=1,5")
+    expect(main(page)).to_contain_text("sample.txt")
+    expect(field(page, "Train").locator(":checked")).to_have_text("LoRA adapters")
+    expect(field(page, "Minutes you have")).to_have_accessible_description(re.compile("^Give a number of minutes"))

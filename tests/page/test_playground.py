@@ -44,6 +44,20 @@ def test_a_checkpoint_answers_beside_its_base(page, service, label_job):
     expect(page.locator(".reply").last.locator(".written")).not_to_be_empty()
 
 
+def test_a_label_model_beside_another_is_asked_as_it_was_scored(page, service, label_job):
+    model, bodies = label_job["fine_tuned_model"], []
+    page.route("**/completions", lambda route: bodies.append(route.request.post_data_json))
+    visit(page, service, f"playground?model=local:gpt2&beside={model}&seed=1")
+    send(page, "3: the sun")
+    until(page, lambda: len(bodies) == 2)
+    assert {
+        "model": model,
+        "messages": [{"role": "user", "content": "3: the sun"}],
+        "seed": 1,
+        "stream": True,
+    } in bodies
+
+
 def test_stop_reaches_a_model_that_reads_a_long_prompt_and_the_reply_stays_in_sight(page, service):
     tiny.write_model(service.data_dir / "models/long", "llama", max_position_embeddings=400_000)
     visit(page, service, "playground?model=local:long&max_tokens=3")

@@ -5,7 +5,7 @@ import { useRef } from "../lib/html.js";
 import { useResource } from "../lib/resource.js";
 
 /** The resource's data has a run for each job that exists: its `id`, `job`, metrics as `rows`, and `hue`. */
-export function useRuns(ids) {
+export function useRuns(ids, { isLive = true } = {}) {
   const known = useRef(new Map());
 
   async function loadRun(id, hue, signal) {
@@ -23,5 +23,5 @@ export function useRuns(ids) {
     }
   }
   const load = async (signal) => (await Promise.all(ids.map((id, hue) => loadRun(id, hue, signal)))).flat();
-  return useResource(ids.join(), load, { everyMs: 2000 });
+  return useResource(ids.join(), load, { everyMs: isLive ? 2000 : null });
 }

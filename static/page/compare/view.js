@@ -17,7 +17,7 @@ import { useRuns } from "./runs.js";
 
 const nameOf = (run) => jobName(run.job);
 
-function Comparison({ runs }) {
+function Comparison({ runs, query, change }) {
   const jobs = runs.map(({ job }) => job);
   const hasScores = jobs.some((job) => job.results.score !== null);
   const columns = [nameColumn("Job", nameOf), hasScores && SCORE, VALIDATION_LOSS, STATUS, TRAINING_LOSS, TIME, ENERGY];
@@ -27,14 +27,14 @@ function Comparison({ runs }) {
       ${obstacle && html`<${Notice} text=${obstacle} />`}
       <${Table} label="Results" columns=${columns} rows=${runs} sortedBy=${hasScores ? "Score" : "Validation loss"} />
     <//>
-    <${Curves} runs=${runs} nameOf=${nameOf} />
+    <${Curves} runs=${runs} nameOf=${nameOf} query=${query} change=${change} />
     ${jobs.length > 1 && html`<${Differences} jobs=${jobs} />`}
   `;
 }
 
 function Compare({ initial }) {
-  const [{ jobs }, change] = useQuery({ jobs: initial });
-  const ids = [...new Set(jobs.split(",").filter(Boolean))];
+  const [query, change] = useQuery(initial);
+  const ids = [...new Set(query.jobs.split(",").filter(Boolean))];
   const choose = (chosen) => change({ jobs: chosen.join() });
   const resource = useRuns(ids);
   const runs = (resource.data ?? resource.earlier)?.filter(({ id }) => ids.includes(id));
@@ -59,7 +59,7 @@ function Compare({ initial }) {
       <//>`
     }
     ${(!runs || (resource.error && !resource.data)) && html`<${Pending} of=${resource} />`}
-    ${runs?.length > 0 && html`<${Comparison} runs=${runs} />`}
+    ${runs?.length > 0 && html`<${Comparison} runs=${runs} query=${query} change=${change} />`}
   `;
 }
 
@@ -67,5 +67,6 @@ function Compare({ initial }) {
 export function CompareView({ query }) {
   const latest = useGet(query.jobs ? null : `${JOBS}?limit=2`);
   if (!query.jobs && !latest.earlier) return html`<${Pending} of=${latest} />`;
-  return html`<${Compare} initial=${query.jobs || latest.earlier.data.map(({ id }) => id).join()} />`;
+  const jobs = query.jobs || latest.earlier.data.map(({ id }) => id).join();
+  return html`<${Compare} initial=${{ ...query, jobs }} />`;
 }

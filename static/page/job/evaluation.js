@@ -110,7 +110,7 @@ export function Evaluation({ evaluation, isLatest }) {
   const { id, model, status, progress, created_at: created } = evaluation;
   const path = pathOf(EVALUATIONS, id);
   const file = useGet(pathOf("/files", evaluation.file));
-  const name = file.data?.filename ?? (file.error ? "A deleted file" : "File");
+  const name = file.data?.filename ?? (file.error?.status === 404 ? "A deleted file" : "File");
   const byline = html`${modelName(model)} · ${date(created)} <${Status} of=${evaluation} isLive />`;
   const rows = { unit: "Row", done: progress.rows, total: progress.total_rows };
   return html`

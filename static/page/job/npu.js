@@ -11,7 +11,7 @@ import { useReport } from "./report.js";
 const STAGE_HUES = { copy: 1, transpose: 3, sync: 4, reconfigure: 6, kernel: 0 };
 const HOST_HUE = 2;
 
-const sides = (values) => values.join(" × ");
+const dimensions = (values) => values.join(" × ");
 const total = (stages) => Object.values(stages).reduce((sum, seconds) => sum + seconds, 0);
 
 function effectInWords({ device, totals, projection }) {
@@ -56,7 +56,7 @@ function SideBySide({ report: { totals, projection, counts, device, steps }, bas
 
 function planInWords({ padded, tiling }) {
   return (
-    `Padded to ${sides(padded)}, and cut into ${tiling.row_blocks} × ${tiling.column_blocks} blocks. Each core makes ` +
+    `Padded to ${dimensions(padded)}, and cut into ${tiling.row_blocks} × ${tiling.column_blocks} blocks. Each core makes ` +
     `${count(tiling.tiles_per_core)} tiles of C from ${count(tiling.k_tiles)} products each. ` +
     `Dispatches: ${tiling.dispatches}.`
   );
@@ -67,7 +67,7 @@ function TilePlan({ report: { array, tile, shapes } }) {
   const [m, k, n] = tile;
   const planned = shapes.filter((shape) => shape.tiling);
   const line = (kind, label) => Array.from({ length: array.columns }, () => html`<div class=${kind}>${label}</div>`);
-  const choices = planned.map(({ shape }, index) => [index, sides(shape)]);
+  const choices = planned.map(({ shape }, index) => [index, dimensions(shape)]);
   return html`
     <${Card} title="The array" basis=${array.description}>
       <div class="columns">
@@ -109,7 +109,7 @@ function Shapes({ report: { shapes, totals } }) {
   `;
   const modelled = (shape) => (shape.reason ? "stays on the host" : shortTime(total(shape.modelled_seconds)));
   const columns = [
-    { title: "M × K × N", cell: (shape) => sides(shape.shape) },
+    { title: "M × K × N", cell: (shape) => dimensions(shape.shape) },
     { title: "Calls", kind: "number", cell: (shape) => rough(shape.calls_per_step) },
     { title: "Here, measured", kind: "number", cell: (shape) => shortTime(shape.host_seconds) },
     { title: "NPU, modelled", kind: "number", cell: modelled },

@@ -47,7 +47,7 @@ function CheckpointPicker({ weights: { all, chosen, choose, prunedStep } }) {
     <div class="fields wide">
       <${Select}
         label="Checkpoint"
-        hint="For files, for the download and for “Try it”."
+        hint="For files, for the download and for “Try it”. Its figure is measured."
         value=${chosen.step_number}
         choices=${all.map((saved, place) => [saved.step_number, words(saved, place)])}
         onChange=${(step) => choose(Number(step))}

@@ -15,12 +15,13 @@ export function hasDiverged(job, rows) {
   if (losses.length < 2) return false;
   const size = Math.ceil(losses.length / STRETCHES);
   const recent = mean(losses.slice(-size));
-  if (recent > 2 * losses[0] + 1) return true;
+  const { initial_valid_loss: initial, valid_loss: latest, best_valid_loss: best } = job.results;
+  const isBetterThanAtFirst = latest < initial; // then the first batch was merely an easy one
+  if (recent > 2 * losses[0] + 1 && !isBetterThanAtFirst) return true;
   if (losses.length < LEAST_STEPS) return false;
   const stretches = Array.from({ length: Math.floor(losses.length / size) }, (_, place) =>
     mean(losses.slice(place * size, (place + 1) * size)),
   );
-  const { valid_loss: latest, best_valid_loss: best } = job.results;
   return latest > best + LOSS_MARGIN && recent > 1.25 * Math.min(losses[0], ...stretches) + 0.5;
 }
 

@@ -1,6 +1,6 @@
 // A job's settings: the API's name for each, the page's words for it, and the kind of value that it takes.
 
-const text = (label, hint) => ({ label, hint });
+const text = (label, hint) => ({ label, hint, isText: true });
 const number = (label, hint) => ({ label, hint, isNumber: true });
 const choice = (label, choices, hint) => ({ label, hint, choices });
 

@@ -4,7 +4,7 @@
 import { ApiError } from "../lib/api.js";
 import { SETTINGS, asNumber, flattened, nested } from "../lib/settings.js";
 
-export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 export const INPUT_COLUMNS = ["data.text_column", "data.prompt_column"];
 export const ANSWER_COLUMNS = ["data.label_column", "data.completion_column"];
 export const SWEPT = [
@@ -44,21 +44,24 @@ function otherSettings(text) {
   return flattened(fields);
 }
 
+function secondsIn(minutes) {
+  const seconds = 60 * Number(minutes);
+  if (seconds > 0 && Number.isFinite(seconds)) return seconds;
+  throw new ApiError({ message: "Give a number of minutes above 0, such as 5 or 1.5.", param: "budget.seconds" });
+}
+
 function isInUse(name, draft) {
   if (name.startsWith("lora.")) return Boolean(draft.lora);
   return !(INPUT_COLUMNS.includes(name) && draft["data.prompt_template"]);
 }
 
-/** Returns the body of a job. Throws an ApiError if the other settings are not JSON. */
+/** Returns the body of a job. Throws an ApiError if the minutes or the other settings cannot be read. */
 export function jobBody(draft) {
   const names = Object.keys(SETTINGS).filter((name) => draft[name] && isInUse(name, draft));
   const pairs = names.map((name) => [name, typed(name, draft[name])]);
   if (draft.lora) pairs.unshift(["lora", {}]);
   if (draft.other?.trim()) pairs.unshift(...otherSettings(draft.other));
-  if (draft.minutes) {
-    const minutes = asNumber(draft.minutes);
-    pairs.push(["budget.seconds", minutes > 0 ? 60 * minutes : minutes], ["budget.fit", true]);
-  }
+  if (draft.minutes?.trim()) pairs.push(["budget.seconds", secondsIn(draft.minutes)], ["budget.fit", true]);
   return nested(pairs);
 }
 
@@ -67,6 +70,17 @@ export function gridOf(draft) {
   const texts = (name) => (draft[`grid.${name}`] ?? "").split(/[\s,;]+/).filter(Boolean);
   const varied = SWEPT.filter((name) => texts(name).length);
   return Object.fromEntries(varied.map((name) => [name, texts(name).map((text) => typed(name, text))]));
+}
+
+/** Returns the draft that a URL's query holds. Release 0.1.0 wrote the training file as `file`, and `lora=1`. */
+export function draftInQuery({ file, lora, ...query }) {
+  return { model: DEFAULT_MODEL, training_file: file, lora: lora ? "on" : "", ...query };
+}
+
+/** Tells whether a value leaves the choice to the service. A name or a column can really be "auto". */
+function isDefault(name, value) {
+  if (value === null) return !NULL_HAS_A_MEANING.includes(name);
+  return value === "auto" && !SETTINGS[name]?.isText;
 }
 
 /** Returns the draft that gives this body again. */
@@ -82,7 +96,7 @@ export function draftOf({ lora, ...body }) {
   if (given.has("hyperparameters.learning_rate")) given.delete("hyperparameters.learning_rate_multiplier");
   const others = [];
   for (const [name, value] of given) {
-    if (value === "auto" || (value === null && !NULL_HAS_A_MEANING.includes(name))) continue;
+    if (isDefault(name, value)) continue;
     if (name in SETTINGS && value !== "") draft[name] = String(value);
     else others.push([name, value]);
   }

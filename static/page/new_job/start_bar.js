@@ -24,7 +24,9 @@ function Ready({ preview: { estimate, warnings }, jobs }) {
   const label = counted(warnings.length, "warning");
   const show = () => reveal(document.getElementById("warnings"));
   return html`
-    <p role="status">About ${duration(estimate.seconds)}${jobs ? " for each job" : ""} (estimated).</p>
+    <p role="status">
+      About ${duration(estimate.seconds)}${jobs ? " for one job with the settings above" : ""} (estimated).
+    </p>
     ${warnings.length > 0 && html`<${Button} kind="warn" label=${label} onClick=${show} />`}
   `;
 }

@@ -8,7 +8,7 @@ import { go, useQuery } from "../lib/route.js";
 import { Card, Heading, Pending } from "../parts/blocks.js";
 import { Code } from "../parts/code.js";
 import { Columns } from "./columns.js";
-import { DEFAULT_MODEL, draftOf, gridOf } from "./draft.js";
+import { draftInQuery, draftOf, gridOf } from "./draft.js";
 import { Cost, Findings } from "./findings.js";
 import { fieldAtFault, usePreview } from "./preview.js";
 import { SettingsCard } from "./settings.js";
@@ -85,6 +85,6 @@ export function NewJobView({ query: { from, ...query } }) {
   const earlier = useGet(from ? `${pathOf(JOBS, from)}/request` : null, { isCostly: true });
   if (!models.earlier) return html`<${Pending} of=${models} />`;
   if (from && !earlier.data) return html`<${Pending} of=${earlier} />`;
-  const initial = from ? draftOf(earlier.data) : { model: DEFAULT_MODEL, ...query };
+  const initial = from ? draftOf(earlier.data) : draftInQuery(query);
   return html`<${NewJob} initial=${initial} models=${models.earlier.data} />`;
 }

@@ -35,13 +35,13 @@ function Reply({ reply: { request, text, isOpen, ending, probabilities, error },
   `;
 }
 
-function hintFor(mode, job) {
+function hintFor({ mode, job }) {
   if (answersRows(job)) return "Write one input, as in the training file. Each is answered by itself.";
   return mode === "chat" ? "The model reads the earlier turns too." : "Begin a text, and the model continues it.";
 }
 
-/** Asks each of `models`. The `prompt` is kept above this, so that it outlasts a change of model. */
-export function Chat({ models, mode, job, options, prompt, setPrompt }) {
+/** Asks the model of each of `lanes`. The `prompt` is kept above this, so that it outlasts a change of model. */
+export function Chat({ lanes, options, prompt, setPrompt }) {
   const { turns, ask, stop, clear, isWriting } = useConversation();
   const [seed, setSeed] = useState(randomSeed);
   const form = useRef();
@@ -50,7 +50,7 @@ export function Chat({ models, mode, job, options, prompt, setPrompt }) {
   }, [turns.at(-1)?.id, isWriting]);
 
   const requestsFor = (text, before) =>
-    models.map((model, lane) =>
+    lanes.map(({ model, mode, job }, lane) =>
       requestFor(model, text, { options, mode, job, seed, history: historyOf(before, lane) }),
     );
   function send(text, before) {
@@ -86,7 +86,7 @@ export function Chat({ models, mode, job, options, prompt, setPrompt }) {
         <${TextArea}
           label="Prompt"
           rows="3"
-          hint="${hintFor(mode, job)} Enter sends, and Shift+Enter starts a new line."
+          hint="${hintFor(lanes[0])} Enter sends, Shift+Enter starts a new line, and Escape stops."
           value=${prompt}
           onChange=${setPrompt}
           onKeyDown=${onKeyDown}

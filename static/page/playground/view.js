@@ -33,17 +33,26 @@ function checkpointChoices({ job, checkpoints }) {
   ]);
 }
 
+/** Returns each `model` to ask, with its `mode` and `job`. A base model beside another is asked as that one is. */
+function lanesOf(options, chosen, beside) {
+  const lane = (name, { model, job }) => ({ model: name, job, mode: options.mode || usualMode(model) });
+  const first = lane(options.model, chosen);
+  return beside ? [first, lane(options.beside, beside.job ? beside : chosen)] : [first];
+}
+
 function Playground({ initial, models }) {
   const [options, change] = useQuery(initial);
   const [prompt, setPrompt] = useState("");
   const bound = (name) => ({ value: options[name], onChange: (value) => change({ [name]: value }) });
   const chosen = useResource(options.model || null, (signal) => describe(options.model, signal));
+  const beside = useResource(options.beside || null, (signal) => describe(options.beside, signal));
 
   // While another checkpoint of the same job is looked up, its picker stays, and keeps the keyboard's focus.
   const whole = options.model.replace(CHECKPOINT, "");
   const known = chosen.earlier?.model.id.replace(CHECKPOINT, "") === whole ? chosen.earlier : null;
   const mode = options.mode || (known ? usualMode(known.model) : "chat");
-  const asked = [options.model, options.beside].filter(Boolean);
+  const pending = [options.model && chosen, options.beside && beside].find((resource) => resource && !resource.data);
+  const lanes = options.model && !pending && lanesOf(options, chosen.data, beside.data);
   return html`
     <${Heading} title="Playground" />
     <div class="card">
@@ -87,14 +96,12 @@ function Playground({ initial, models }) {
         </div>
       <//>
     </div>
-    ${options.model && !chosen.data && html`<${Pending} of=${chosen} />`}
+    ${pending && html`<${Pending} of=${pending} />`}
     ${
-      chosen.data &&
+      lanes &&
       html`<${Chat}
-        key=${[...asked, mode].join()}
-        models=${asked}
-        job=${chosen.data.job}
-        ...${{ mode, options, prompt, setPrompt }}
+        key=${lanes.map((lane) => [lane.model, lane.mode]).join()}
+        ...${{ lanes, options, prompt, setPrompt }}
       />`
     }
   `;

@@ -6,7 +6,7 @@ import { useRuns } from "../compare/runs.js";
 import { useAction } from "../lib/action.js";
 import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
 import { count, counted, date, interval, loss, modelName, percent, sweepName } from "../lib/format.js";
-import { html } from "../lib/html.js";
+import { html, useState } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { href, leave } from "../lib/route.js";
 import { labelOf, valueInWords } from "../lib/settings.js";
@@ -45,6 +45,8 @@ function Winner({ sweep }) {
 }
 
 function Ranking({ sweep, runs }) {
+  const [query, setQuery] = useState({});
+  const change = (changes) => setQuery({ ...query, ...changes });
   const byId = new Map(runs.map((run) => [run.id, run]));
   const ranked = sweep.ranking.filter(({ job }) => byId.has(job)).map((row) => ({ ...row, ...byId.get(row.job) }));
   const columns = [
@@ -66,13 +68,13 @@ function Ranking({ sweep, runs }) {
       <${Winner} sweep=${sweep} />
       <${Table} label="Ranking" columns=${columns} rows=${ranked} />
     <//>
-    <${Curves} runs=${ranked} nameOf=${combinationInWords} />
+    <${Curves} runs=${ranked} nameOf=${combinationInWords} query=${query} change=${change} />
   `;
 }
 
 function Sweep({ sweep }) {
   const path = pathOf(SWEEPS, sweep.id);
-  const runs = useRuns(sweep.jobs);
+  const runs = useRuns(sweep.jobs, { isLive: !hasEnded(sweep) });
   const steering = useAction(async (verb) => {
     if (verb === "cancel") return post(`${path}/cancel`);
     await remove(path);
