@@ -33,7 +33,7 @@ def test_one_hard_batch_is_not_called_diverging_while_the_model_improves(page, s
     expect(main(page)).not_to_contain_text("diverged")
 
 
-def test_a_download_makes_its_export_once(page, service, label_job):
+def test_a_download_makes_its_export_once_and_says_if_the_service_is_away(page, service, label_job):
     asked = []
     page.on("request", lambda request: "/download?" in request.url and asked.append(request.resource_type))
     visit(page, service, f"jobs/{label_job['id']}/use")
@@ -41,6 +41,10 @@ def test_a_download_makes_its_export_once(page, service, label_job):
         button(page, "Download the model").click()
     assert zipfile.ZipFile(download.value.path()).testzip() is None
     assert asked == ["document"]
+
+    page.context.set_offline(True)
+    button(page, "Download the model").click()
+    expect(main(page).get_by_role("alert")).to_contain_text("The service is not answering")
 
 
 def test_a_live_job_obeys_its_buttons_and_keeps_the_chosen_checkpoint(page, service):

@@ -33,7 +33,7 @@ export function JobSearch({ label, item, none }) {
       />
       <${Select} label="Sort by" value=${query.sort} choices=${ORDERS} onChange=${(sort) => change({ sort })} />
     </div>
-    ${found?.items.length > 0 && html`<p class="faint">Figures are measured, scores on held-out data.</p>`}
+    ${found?.items.length > 0 && html`<p class="faint">All these figures are measured.</p>`}
     <div class="found" aria-busy=${!jobs.data}>
       ${!found && html`<${Pending} of=${jobs} />`}
       ${jobs.data?.items.length === 0 && html`<p class="faint">${asked.search ? "No job has these words." : none}</p>`}
