@@ -33,8 +33,8 @@ def keyed(tmp_path_factory, hub):
 
 
 @contextmanager
-def worker_of(service):
-    worker = service.launch("worker")
+def worker_of(service, *flags):
+    worker = service.launch("worker", *flags)
     try:
         yield worker
     finally:
@@ -131,7 +131,7 @@ def test_a_first_download_shows_its_progress_and_energy_names_its_sensor(page, k
     type_in(page, "Its name", "us/small")
     button(page, "Use the sample").click()
     energy = page.locator(".figures > div", has_text="Energy")
-    with worker_of(keyed):
+    with worker_of(keyed, "--jobs-at-once", "2"):
         expect(button(page, "Start training")).to_be_enabled()
         assert not list(hub.cache.rglob("*.safetensors"))
         button(page, "Start training").click()
@@ -140,7 +140,7 @@ def test_a_first_download_shows_its_progress_and_energy_names_its_sensor(page, k
         expect(status(page)).to_have_text("succeeded")
         expect(main(page)).not_to_contain_text("Downloading")
         link(page, "Training").click()
-        expect(energy).to_contain_text("measured, whole laptop")
+        expect(energy).to_contain_text("measured, whole laptop, shared with other jobs")
 
         link(page, "Run again").click()
         with rapl_in(sensors):

@@ -41,5 +41,5 @@ export const ENERGY = figure(
   "Energy",
   ({ job }) => job.results.energy?.joules ?? null,
   joules,
-  ({ results }) => energyBasis(results.energy.source),
+  ({ results }) => energyBasis(results.energy.source, results.energy.shared),
 );

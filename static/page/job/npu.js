@@ -137,7 +137,7 @@ export function NpuTab({ job }) {
   }
   return html`
     <p class="lead">${effectInWords(report)}</p>
-    <${SideBySide} report=${report} basis=${energyBasis(job.results.energy?.source)} />
+    <${SideBySide} report=${report} basis=${energyBasis(job.results.energy?.source, job.results.energy?.shared)} />
     <${TilePlan} report=${report} />
     <${Shapes} report=${report} />
     ${report.notes.map((note) => html`<${Notice} tone="plain" text=${note} />`)}

@@ -53,7 +53,7 @@ function Curves({ job, metrics, basis }) {
 
 export function TrainingTab({ job, metrics }) {
   const { results } = job;
-  const basis = energyBasis(results.energy?.source);
+  const basis = energyBasis(results.energy?.source, results.energy?.shared);
   const figures = [
     ["Training loss", loss(results.train_loss), "measured, last step"],
     ["Validation loss", loss(results.valid_loss), results.valid_loss === null ? "none is held out" : "measured"],

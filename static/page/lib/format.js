@@ -34,7 +34,8 @@ export function date(seconds) {
 }
 
 const ENERGY_BASES = { rapl: "measured, whole processor", battery: "measured, whole laptop" };
-export const energyBasis = (source) => ENERGY_BASES[source] ?? "estimated";
+export const energyBasis = (source, shared = false) =>
+  (ENERGY_BASES[source] ?? "estimated") + (shared ? ", shared with other jobs" : "");
 
 const SCORE_NAMES = {
   accuracy: "Accuracy",
