@@ -54,6 +54,9 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	@touch $@
 
+# Installs an extra's packages by their names. Installing `.[extra]` would compile the kernels again.
 .venv/%.installed: .venv/run.installed
-	$(INSTALL) --editable '.[test,$*]'
+	$(BIN)/python -c "import tomllib; extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+		print(*extras['test'], *extras['$*'], sep='\n')" > .venv/$*.txt
+	$(INSTALL) --requirement .venv/$*.txt
 	@touch $@

@@ -41,10 +41,6 @@ def kernels_of(variables):
     return names
 
 
-def test_the_kernels_compile_without_warnings(tmp_path):
-    assert kernels_of(build_kernels(tmp_path, "-O3")) == kernel_names()
-
-
 def test_the_kernels_pass_under_sanitizers(tmp_path):
     variables = build_kernels(tmp_path, "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DUNROLL=")
     variables |= {"LD_PRELOAD": run("gcc", "-print-file-name=libasan.so").strip(), "ASAN_OPTIONS": "detect_leaks=0"}
@@ -89,8 +85,9 @@ def checkout(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(checkout, tmp_path_factory):
+    """Its build fails if the compiler gives a warning."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, checkout)
+    run(sys.executable, "-m", "build", "--outdir", folder, checkout, env=os.environ | {"CFLAGS": "-Werror"})
     (built,) = folder.glob("*-cp311-abi3-*.whl")
     return built
 
@@ -109,7 +106,7 @@ def lowest_versions():
 
 
 @pytest.mark.parametrize("versions", ["pinned", "plain", "lowest"])
-def test_an_install_runs_a_job_of_each_family(checkout, wheel, tmp_path, versions):
+def test_an_install_runs_a_job_with_each_kind_of_tokenizer(checkout, wheel, tmp_path, versions):
     packages = {
         "pinned": ["--constraint", checkout / "constraints.txt", f"git+file://{checkout}"],
         "plain": [wheel],
@@ -121,7 +118,7 @@ def test_an_install_runs_a_job_of_each_family(checkout, wheel, tmp_path, version
     command = [tmp_path / "venv/bin/tiletune"]
     with MockHub(tmp_path) as hub, Service(tmp_path / "data", command=command, **hub.variables) as service:
         file_id = service.upload(tiny.SUPPORT.read_bytes(), "support.jsonl")
-        for family in tiny.CONFIGS:
+        for family in ("gpt2", "llama", "gemma3"):
             tiny.write_model(hub.root / family, family)
             job = service.train(model=f"us/{family}", training_file=file_id, sample_prompts=["Hi"])
             assert "model.gguf" in service.download(job["id"], format="gguf").namelist()
