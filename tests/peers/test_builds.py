@@ -120,7 +120,9 @@ def test_an_install_runs_a_job_with_each_kind_of_tokenizer(checkout, wheel, tmp_
         file_id = service.upload(tiny.SUPPORT.read_bytes(), "support.jsonl")
         for family in ("gpt2", "llama", "gemma3"):
             tiny.write_model(hub.root / family, family)
-            job = service.train(model=f"us/{family}", training_file=file_id, sample_prompts=["Hi"])
+            job = service.train(
+                {"sequence_length": 64}, model=f"us/{family}", training_file=file_id, sample_prompts=["Hi"]
+            )
             assert "model.gguf" in service.download(job["id"], format="gguf").namelist()
             request = {"model": job["fine_tuned_model"], "prompt": "Hi", "max_tokens": 1}
             assert service.post("/v1/completions", request)["usage"]["completion_tokens"] == 1
