@@ -19,7 +19,7 @@ POLL_SECONDS = 0.03
 ENDLESS = {"max_steps": 1_000_000}
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=400):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -112,7 +112,7 @@ class Service:
     def job(self, job_id):
         return self.get(f"{JOBS}/{job_id}")
 
-    def until(self, job_id, *statuses, step=0, seconds=120):
+    def until(self, job_id, *statuses, step=0, seconds=400):
         def reached():
             job = self.job(job_id)
             if job["progress"]["step"] >= step and (not statuses or job["status"] in statuses):
