@@ -112,6 +112,7 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         )
         checks = "not_a_server_error,response_schema_conformance,status_code_conformance"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json", "--checks", checks]
+        command += ["--request-timeout", "120"]  # a download starts a process, which takes long on a loaded machine
         options = [
             "--seed",
             "0",
