@@ -1,9 +1,9 @@
 /* tiletune.engine.kernels._native: checks shapes, then calls a kernel without the GIL. See _native.pyi. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
-#include <pthread.h>
 #include <string.h>
 
+#include "platform.h"
 #include "pool.h"
 
 #include "arguments.h"
@@ -11,7 +11,7 @@
 
 static const Kernels *runnable[MAX_KERNELS];
 static int runnable_count;
-static pthread_mutex_t one_call = PTHREAD_MUTEX_INITIALIZER;
+static Lock one_call = NEW_LOCK;
 
 /* What every call starts with: (a kernel's place in `names`, threads). */
 typedef struct {
@@ -31,13 +31,13 @@ static int call_on(PyObject *object, void *to) {
 
 static const Kernels *enter(Call *call) {
     call->python = PyEval_SaveThread();
-    pthread_mutex_lock(&one_call);
+    lock(&one_call);
     use_threads((int)smaller(call->threads, MAX_THREADS));
     return call->kernels;
 }
 
 static PyObject *leave(Call *call, bool had_memory) {
-    pthread_mutex_unlock(&one_call);
+    unlock(&one_call);
     PyEval_RestoreThread(call->python);
     return had_memory ? Py_BuildValue("") : PyErr_NoMemory();
 }

@@ -2,11 +2,9 @@
 #define _DARWIN_C_SOURCE
 #include "pool.h"
 
-#include <pthread.h>
+#include "platform.h"
+
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <time.h>
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -38,14 +36,8 @@ static _Alignas(128) atomic_uint generation;
 static _Alignas(128) atomic_bool is_open;
 static atomic_int inside, asleep;
 static atomic_bool caller_is_asleep;
-static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wake = PTHREAD_COND_INITIALIZER, all_left = PTHREAD_COND_INITIALIZER;
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
+static Lock sleep_lock = NEW_LOCK;
+static Condition wake = NEW_CONDITION, all_left = NEW_CONDITION;
 
 /* Pauses for a moment, and tells whether to go on spinning. `deadline` starts as 0. */
 static bool spin_on(int64_t *deadline) {
@@ -58,10 +50,10 @@ static bool spin_on(int64_t *deadline) {
     return nanoseconds() < *deadline;
 }
 
-static void wake_all(pthread_cond_t *condition) {
-    pthread_mutex_lock(&sleep_lock);
-    pthread_cond_broadcast(condition);
-    pthread_mutex_unlock(&sleep_lock);
+static void wake_all(Condition *condition) {
+    lock(&sleep_lock);
+    broadcast(condition);
+    unlock(&sleep_lock);
 }
 
 static void work(int thread) {
@@ -81,32 +73,31 @@ static void work(int thread) {
 #endif
 }
 
-static void *help(void *argument) {
+static ThreadResult help(void *argument) {
     int thread = (int)(intptr_t)argument;
     bool needed = true;
     for (unsigned seen = 0;;) {
         for (int64_t deadline = 0; needed && generation == seen && spin_on(&deadline);) continue;
         if (generation == seen) {
-            pthread_mutex_lock(&sleep_lock);
+            lock(&sleep_lock);
             asleep++;
-            while (generation == seen) pthread_cond_wait(&wake, &sleep_lock);
+            while (generation == seen) wait_on(&wake, &sleep_lock);
             asleep--;
-            pthread_mutex_unlock(&sleep_lock);
+            unlock(&sleep_lock);
         }
         seen = generation;
         inside++;
         if (is_open && (needed = thread < current_threads)) work(thread);
         if (--inside == 0 && caller_is_asleep) wake_all(&all_left);
     }
-    return NULL;
+    return 0;
 }
 
 void use_threads(int count) { wanted = count; }
 
 int thread_count(void) {
-    for (pthread_t id; started < wanted; started++) {
-        if (pthread_create(&id, NULL, help, (void *)(intptr_t)started) != 0) return wanted = started;
-        pthread_detach(id);
+    for (; started < wanted; started++) {
+        if (!start_thread(help, (void *)(intptr_t)started)) return wanted = started;
     }
     return wanted;
 }
@@ -128,11 +119,11 @@ void run_tasks(Task *task, const void *job, Index count) {
     is_open = false;
     for (int64_t deadline = 0; inside && spin_on(&deadline);) continue;
     if (inside) { /* a helper may have lost its core to another program, and can have this one meanwhile */
-        pthread_mutex_lock(&sleep_lock);
+        lock(&sleep_lock);
         caller_is_asleep = true;
-        while (inside) pthread_cond_wait(&all_left, &sleep_lock);
+        while (inside) wait_on(&all_left, &sleep_lock);
         caller_is_asleep = false;
-        pthread_mutex_unlock(&sleep_lock);
+        unlock(&sleep_lock);
     }
 }
 
@@ -141,13 +132,9 @@ void *workspace(size_t bytes) {
     static size_t capacity;
     if (bytes > capacity || !memory) {
         ASAN_UNPOISON_MEMORY_REGION(memory, memory ? capacity : 0);
-        if (memory) munmap(memory, capacity);
+        if (memory) unmap_pages(memory, capacity);
         capacity = (bytes / HUGE_PAGE_BYTES + 1) * HUGE_PAGE_BYTES;
-        memory = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (memory == MAP_FAILED) return memory = NULL;
-#ifdef MADV_HUGEPAGE
-        madvise(memory, capacity, MADV_HUGEPAGE);
-#endif
+        if (!(memory = map_pages(capacity))) return NULL;
     }
     ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
     ASAN_POISON_MEMORY_REGION((char *)memory + bytes, capacity - bytes);

@@ -9,8 +9,8 @@
 
 #define EMULATED
 #define UNROLL
-#define __builtin_cpu_supports(extension) 1
-#define __get_cpuid_count(leaf, subleaf, a, b, c, d) (*(a) = *(b) = *(c) = *(d) = ~0u)
+#define __builtin_ia32_xgetbv(number) ~0u
+#define __get_cpuid_count(leaf, subleaf, a, b, c, d) ((void)(leaf), (void)(subleaf), *(a) = *(b) = *(c) = *(d) = ~0u)
 
 typedef union {
     __m512 floats;
