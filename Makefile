@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 KERNELS := $(wildcard engine/kernels/c/*)
 
-.PHONY: run test test-faults test-cluster test-page test-peers soak lint bench
+.PHONY: run test test-faults test-cluster test-page test-peers soak lint bench wheels
 
 run: .venv/run.installed
 	$(BIN)/tiletune serve $(ARGS)
@@ -40,6 +40,10 @@ lint: .venv/lint.installed
 bench: .venv/peers.installed .venv/bench.installed
 	$(BIN)/python -m benchmarks.training $(ARGS)
 	$(BIN)/python -m benchmarks.time_to_result $(LABELLED)
+
+# Needs x86-64 Linux, with gcc and micromamba on PATH.
+wheels: .venv/platforms.installed
+	$(BIN)/python scripts/build_wheels.py
 
 tests/page/node_modules: tests/page/package.json
 	npm install --prefix tests/page --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel error
