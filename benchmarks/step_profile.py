@@ -78,7 +78,7 @@ def main(arguments: list[str] | None = None) -> None:
         serial = seconds[SERIAL] / total
         print(f"\nModelled by Amdahl's law, 8 threads give at most {1 / (serial + (1 - serial) / 8):.1f} times one.")
     print("\n| M × K × N | Calls | ms | GFLOP/s |\n|---|---|---|---|")
-    for shape, fused in shapes[-1]:
+    for shape, fused in (each for each in shapes[-1] if all(each in step for step in shapes[1:])):
         own = [call for call in calls if (call[:3], call.fused) == (shape, fused)]
         took = median(each[shape, fused] for each in shapes[1:])
         name, rate = " × ".join(map(str, shape)) + ", with AdamW" * fused, sum(call.flops for call in own) / took

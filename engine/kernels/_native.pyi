@@ -19,7 +19,7 @@ def matmul(
     second_b: Array | None,
     bias: Array | None,
     add: Array | None,
-    upper_only: bool,
+    is_gram: bool,
     decoding: bool,
     /,
 ) -> None: ...

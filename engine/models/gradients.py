@@ -6,11 +6,27 @@ It is multiplied out when a step has several passes, or when that is the cheaper
 does so at once in those cases, since the factors are activations that it means to let go of.
 """
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.backends.weight import Weight
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints
+from tiletune.engine.kernels.reference import Ops
+
+
+class _LastGram:
+    """Keeps the latest Gram matrix, since layers that follow each other often have the same input."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Array, Floats] | None = None
+
+    def of(self, factor: Array, ops: Ops) -> Floats:
+        if self._last is None or self._last[0] is not factor:
+            self._last = factor, ops.upper_gram(factor)
+        return self._last[1]
 
 
 class Parameter:
@@ -65,13 +81,13 @@ class Parameter:
         if self._factors is not None and not self._norm_is_from_factors():
             self.dense_gradient()
 
-    def squared_norm(self) -> float:
+    def squared_norm(self, last_gram: _LastGram | None = None) -> float:
         """Returns the gradient's squared Euclidean norm, from its factors where that is cheaper."""
         factors, ops = self._factors, self._backend.ops
         if factors is None or not self._norm_is_from_factors():
             return ops.inner_product(self.dense_gradient(), self.dense_gradient())
         # |aᵀb|² is the dot product of the two Gram matrices, which are symmetric and only tokens × tokens.
-        left, right = map(ops.upper_gram, factors)
+        left, right = ops.upper_gram(factors[0]), (last_gram or _LastGram()).of(factors[1], ops)
         total = 2 * ops.inner_product(left, right) - float(left.diagonal() @ right.diagonal())
         if self._rows is not None:
             rows, sums = self._rows
@@ -105,6 +121,12 @@ class Parameter:
         out = self._backend.ops.empty((len(rows), b.shape[1]))
         self._backend.ops.matmul(a.take(rows, axis=1).T, Factor(b), out)
         return out
+
+
+def gradient_norm(parameters: Iterable[Parameter]) -> float:
+    """Returns the Euclidean norm of all the parameters' gradients together."""
+    last_gram = _LastGram()
+    return math.sqrt(sum(parameter.squared_norm(last_gram) for parameter in parameters))
 
 
 def gram_is_cheaper(tokens: int, rows: int, columns: int) -> bool:

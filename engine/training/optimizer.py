@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.kernels.arrays import AdamWStep, Floats
-from tiletune.engine.models.gradients import Parameter
+from tiletune.engine.models.gradients import Parameter, gradient_norm
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -30,8 +30,7 @@ class AdamW:
         """Updates every tensor by its gradient, and clears the gradients. Steps count from 1."""
         scale = 1.0
         if self._max_grad_norm is not None:
-            norm = math.sqrt(sum(parameter.squared_norm() for parameter in self.parameters.values()))
-            scale = min(self._max_grad_norm / (norm + 1e-6), 1.0)
+            scale = min(self._max_grad_norm / (gradient_norm(self.parameters.values()) + 1e-6), 1.0)
         variance_correction = math.sqrt(1 - BETA2**step)
         step_size = learning_rate * variance_correction / (1 - BETA1**step)
         for name, parameter in self.parameters.items():

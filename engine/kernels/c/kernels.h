@@ -48,8 +48,8 @@ typedef struct {
     Index m, n;
     Matrix out, bias, add;
     const AdamW *update;
-    bool upper_only; /* `out` is zero below its diagonal, which saves half the work */
-    bool decoding;   /* there are few rows, too few to repay packing the weight */
+    bool is_gram; /* the factors are x and its transpose. `out` is zero below its diagonal, which saves half the work */
+    bool decoding; /* there are few rows, too few to repay packing the weight */
 } Product;
 
 /* LayerNorm, or RMSNorm if not `centred`. The backward pass adds `add` to the input's gradient, and writes

@@ -110,13 +110,13 @@ static void finish_block(const Product *p, const Floats *sums, Index stride, Blo
         return;
     }
     const Matrix out = p->out, bias = p->bias, add = p->add;
-    const bool upper_only = p->upper_only;
+    const bool is_gram = p->is_gram;
     for (Index r = 0; r < at.rows; r++) {
         for (Index c = 0; c < at.columns; c += LANES) {
             Floats value = sums[r * stride + c / LANES];
             if (bias.data) value += load(&bias, 0, at.column + c);
             if (add.data) value += load(&add, at.row + r, at.column + c);
-            if (upper_only) {
+            if (is_gram) {
                 value = choose((Words)(lane_numbers() + (uint32_t)(at.column + c) < (uint32_t)(at.row + r)), splat(0),
                                value);
             }
@@ -150,7 +150,7 @@ static void multiply_block(const MatmulJob *job, int term, Index task, Index k, 
     prefetch_start(&ahead, divide_up(strips, TILE_STRIPS) * divide_up(at.rows, TILE_ROWS) * prefetches_of(depth));
     for (Index s = 0; s < strips; s += TILE_STRIPS) {
         Index column = at.column + s * LANES;
-        Index rows = p->upper_only ? smaller(at.rows, column + TILE_COLUMNS - at.row) : at.rows;
+        Index rows = p->is_gram ? smaller(at.rows, column + TILE_COLUMNS - at.row) : at.rows;
         t.strips = strips - s;
         t.b = packed_b->source ? packed_at(packed_b, column, k) : panel;
         if (!packed_b->source && rows > 0) pack(panel, b, column, smaller(TILE_COLUMNS, p->n - column), k, depth);
@@ -189,7 +189,7 @@ static void block_task(const void *argument, Index task, int thread) {
  * reading the operands. Where cores differ in speed, all wait for a slow one's last block, so that counts too. */
 static void choose_blocks(MatmulJob *job) {
     const Product *p = job->product;
-    Index least = PTRDIFF_MAX, widest = p->upper_only ? TILE_COLUMNS : BLOCK_COLUMNS;
+    Index least = PTRDIFF_MAX, widest = p->is_gram ? TILE_COLUMNS : BLOCK_COLUMNS;
     for (Index cuts = divide_up(p->m, BLOCK_ROWS), last = cuts + thread_count(); cuts < last; cuts++) {
         Index rows = round_up(divide_up(p->m, cuts), LANES);
         for (Index columns = widest; columns > 0; columns -= TILE_COLUMNS) {
@@ -222,7 +222,7 @@ static bool matmul(const Product *p) {
         const Operand *x = i % 2 ? &p->terms[i / 2].b : &p->terms[i / 2].a;
         Index uses = i % 2 ? job.row_blocks : job.tasks / job.row_blocks;
         Index few = p->update || reads_in_place(x, BLOCK_DEPTH) ? FEW_USES : 1;
-        bool beforehand = i % 2 ? p->update && uses > 1 : uses > few;
+        bool beforehand = i % 2 ? p->update && uses > 1 : uses > few || p->is_gram;
         if (!beforehand) continue;
         Index blocks = divide_up(inner_size(x), BLOCK_DEPTH);
         job.packed[i] = (Packed){x, NULL, divide_up(outer_size(x), LANES), pack_tasks};
@@ -233,6 +233,7 @@ static bool matmul(const Product *p) {
     if (!(job.memory = workspace(vectors * sizeof(Words)))) return false;
     for (int i = 0; i < 4; i++) job.packed[i].vectors = job.memory + offsets[i];
     run_tasks(pack_task, &job, pack_tasks);
+    if (p->is_gram) job.packed[1] = job.packed[0];
     run_tasks(block_task, &job, job.tasks);
     return true;
 }

@@ -62,14 +62,14 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     Product p = {0};
     Operand *b = &p.terms[0].b;
-    int dither, upper_only, decoding;
+    int dither, is_gram, decoding;
     if (!PyArg_ParseTuple(args, "O&O&O&O&O&pO&O&O&O&pp", call_on, &call, output, &p.out, left_factor, &p.terms[0].a,
                           right_factor, b, input, &b->centre, &dither, left_factor, &p.terms[1].a, right_factor,
-                          &p.terms[1].b, input, &p.bias, input, &p.add, &upper_only, &decoding))
+                          &p.terms[1].b, input, &p.bias, input, &p.add, &is_gram, &decoding))
         return NULL;
-    b->dither = dither, p.upper_only = upper_only, p.decoding = decoding;
+    b->dither = dither, p.is_gram = is_gram, p.decoding = decoding;
     if (!terms_agree(&p) || !is(&p.out, p.m, p.n) || !absent_or(&p.bias, 1, p.n) || !absent_or(&p.add, p.m, p.n) ||
-        (b->centre.data && !is_float(&b->centre, 1, b->stored.columns)) ||
+        (p.is_gram && p.m != p.n) || (b->centre.data && !is_float(&b->centre, 1, b->stored.columns)) ||
         ((b->stored.bfloat16 || b->block_bytes) && (b->centre.data || b->dither)))
         return mismatch();
     return leave(&call, enter(&call)->matmul(&p));
