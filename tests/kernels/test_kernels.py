@@ -13,6 +13,7 @@ from tiletune.engine.kernels.native import NativeOps, choose_kernel, kernel_name
 from tiletune.engine.kernels.quantized import quantize
 from tiletune.engine.kernels.reference import Ops
 
+ATTENDS_IN_BFLOAT16 = {"avx512_bf16"}
 twin = Ops()
 sides = st.one_of(st.integers(1, 70), st.sampled_from([128, 255, 257, 530, 800]))
 several = sides.filter(lambda side: side > 1)  # one column counts as a stored row, and does not go to the dot kernel
@@ -210,6 +211,18 @@ def test_rope(ops, m, heads, half, seed):
     assert_close(ops.rope(x, np.cos(angles), np.sin(angles)), twin.rope(x, np.cos(angles), np.sin(angles)))
 
 
+def assert_attends_in_bfloat16(ops, dy, q, k, v, sequences, size, window):
+    """The twin gets rounded inputs. The kernel also rounds the weights and their gradients, each by at most 2^-8."""
+    ours = ops.attention(q, k, v, sequences, size, window), ops.attention_backward(dy, q, k, v, sequences, size, window)
+    scale = 1 / np.sqrt(np.float32(size))
+    dy, q, k, v = rounded(dy), rounded(q * scale) / scale, rounded(k), rounded(v)
+    expected = twin.attention(q, k, v, sequences, size, window)
+    bound = 2**-8 * (abs(expected) + twin.attention(q, k, abs(v), sequences, size, window)) + 1e-5
+    np.testing.assert_array_less(abs(to_float32(ours[0]) - expected), bound)
+    expected = twin.attention_backward(dy, q, k, v, sequences, size, window)
+    np.testing.assert_allclose(to_float32(ours[1]), expected, rtol=2**-8, atol=2**-8 * max(3, abs(expected).max()))
+
+
 @given(
     st.lists(st.integers(1, 130), min_size=1, max_size=3),
     st.integers(1, 2),
@@ -225,8 +238,11 @@ def test_attention(ops, lengths, kv_heads, group, size, shares_keys, window, see
     sequences = Sequences.of(lengths, keys if shares_keys else None)
     q, dy, k, v = normal(seed, *[(m, kv_heads * group * size)] * 2, *[(m, kv_heads * size)] * 2)
     arguments = q, k, v, sequences, size, window
-    assert_close(ops.attention(*arguments), twin.attention(*arguments))
-    assert_close(ops.attention_backward(dy, *arguments), twin.attention_backward(dy, *arguments), 3)
+    if ops.kernel in ATTENDS_IN_BFLOAT16:
+        assert_attends_in_bfloat16(ops, dy, *arguments)
+    else:
+        assert_close(ops.attention(*arguments), twin.attention(*arguments))
+        assert_close(ops.attention_backward(dy, *arguments), twin.attention_backward(dy, *arguments), 3)
     arguments = q[: len(keys)], k, v, Sequences.of([1] * len(keys), keys, decoding=True), size, window
     assert_close(ops.attention(*arguments), twin.attention(*arguments))
 

@@ -1,14 +1,60 @@
-/* Causal attention in float32, a task for each head of each sequence and a block of queries at a time.
+/* Causal attention, a task for each head of each sequence and a block of queries at a time.
  *
  * Scores are held as (keys, queries), with the queries across a vector's lanes, so that softmax needs no sum
  * across lanes. The backward pass computes them again: nothing of size T × T is kept. Each sum runs
- * through the keys in order, so a query's bits do not depend on which other queries come with it. */
+ * through the keys in order, so a query's bits do not depend on which other queries come with it.
+ *
+ * Sums and softmax are in float32. So are the products' factors, unless the CPU multiplies pairs of bfloat16: then
+ * two neighbours along the summed index share a 32-bit word. */
 
 enum { QUERY_BLOCK = 2 * LANES };
 
-/* c (rows, width) = or += a (rows, depth) · b (depth, width), where a[r, k] is a[r · a_row + k · a_depth].
+#ifdef HAS_BFLOAT16_PAIRS
+enum { PER_WORD = 2 };
+
+INLINE Floats multiply_words(Floats sum, Words a, Words b) { return multiply_add(sum, a, b); }
+
+/* Returns (rows, width) floats as words, for a product that sums along a row. Only `used` columns count. */
+static const void *words_along(void *to, const float *from, Index rows, Index width, Index used) {
+    Words *next = to;
+    for (Index r = 0; r < rows; r++) {
+        for (Index c = 0; c < width; c += 2 * LANES) {
+            const Floats *x = (const Floats *)(from + r * width + c);
+            Floats low = first_lanes(x[0], larger(0, used - c), 0);
+            *next++ = upper_halves(nearest(low), nearest(first_lanes(x[1], larger(0, used - c - LANES), 0)));
+        }
+    }
+    return to;
+}
+
+/* Returns (rows, width) floats as words, for a product that sums down the rows, whose number is even. */
+static const void *words_down(void *to, const float *from, Index rows, Index width) {
+    Words *next = to;
+    for (Index r = 0; r < rows; r += 2) {
+        for (Index c = 0; c < width; c += LANES) {
+            const Floats *x = (const Floats *)(from + r * width + c);
+            *next++ = nearest(x[0]) >> 16 | (nearest(x[width / LANES]) & 0xffff0000);
+        }
+    }
+    return to;
+}
+#else
+enum { PER_WORD = 1 };
+
+INLINE Floats multiply_words(Floats sum, Words a, Words b) { return sum + (Floats)a * (Floats)b; }
+
+INLINE const void *words_along(void *to, const float *from, Index rows, Index width, Index used) {
+    return (void)to, (void)rows, (void)width, (void)used, from;
+}
+
+INLINE const void *words_down(void *to, const float *from, Index rows, Index width) {
+    return (void)to, (void)rows, (void)width, from;
+}
+#endif
+
+/* c (rows, width) = or += a (rows, depth) · b (depth, width), where word k of a's row r is a[r · a_row + k · a_word].
  * `rows` is a multiple of TILE_ROWS, and `width` of QUERY_BLOCK. */
-static void small_product(float *c, bool accumulate, const float *a, Index a_row, Index a_depth, const float *b,
+static void small_product(float *c, bool accumulate, const uint32_t *a, Index a_row, Index a_word, const uint32_t *b,
                           Index rows, Index depth, Index width) {
     for (Index r = 0; r < rows; r += TILE_ROWS) {
         for (Index column = 0; column < width; column += QUERY_BLOCK) {
@@ -16,11 +62,11 @@ static void small_product(float *c, bool accumulate, const float *a, Index a_row
             UNROLL for (int i = 0; i < TILE_ROWS; i++) {
                 UNROLL for (int j = 0; j < 2; j++) sums[i][j] = accumulate ? tile[i * width / LANES + j] : splat(0);
             }
-            for (Index k = 0; k < depth; k++) {
-                const Floats *right = (const Floats *)(b + k * width + column);
+            for (Index k = 0; k < divide_up(depth, PER_WORD); k++) {
+                const Words *right = (const Words *)(b + k * width + column);
                 UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-                    float left = a[(r + i) * a_row + k * a_depth];
-                    UNROLL for (int j = 0; j < 2; j++) sums[i][j] += left * right[j];
+                    Words left = a[(r + i) * a_row + k * a_word] + (Words){0};
+                    UNROLL for (int j = 0; j < 2; j++) sums[i][j] = multiply_words(sums[i][j], left, right[j]);
                 }
             }
             UNROLL for (int i = 0; i < TILE_ROWS; i++) {
@@ -54,11 +100,12 @@ typedef struct {
 /* The first key that the query at a position sees. */
 INLINE Index window_start(const Attention *a, Index query) { return a->window ? larger(0, query + 1 - a->window) : 0; }
 
-/* Leaves out the keys that none of the sequence's queries sees. */
+/* Leaves out the keys that none of the sequence's queries sees, but not half of a word. */
 INLINE Keys keys_of(const Attention *a, Index s) {
     Index queries = a->bounds[s + 1] - a->bounds[s];
     if (!a->key_rows) return (Keys){NULL, a->bounds[s], queries};
     Index count = a->key_bounds[s + 1] - a->key_bounds[s], unseen = window_start(a, count - queries);
+    if (!a->decoding) unseen -= unseen % PER_WORD;
     return (Keys){a->key_rows + a->key_bounds[s] + unseen, 0, count - unseen};
 }
 
@@ -97,27 +144,36 @@ static void transpose_block(float *to, const float *from, Index width) {
 
 /* A lane past the last query may see no key at all. Its weights are then NaN, and nothing reads them. */
 static void causal_softmax(float *scores, Index keys, Index first_query, Index window) {
-    for (Index half = 0; half < 2; half++) {
-        Floats *s = (Floats *)scores + half, top = splat(-INFINITY), sum = {0};
+    Floats(*s)[2] = (Floats(*)[2])scores, hidden = splat(-INFINITY), top[2] = {hidden, hidden}, sum[2] = {{0}};
+    for (int half = 0; half < 2; half++) {
         Words queries = lane_numbers() + (uint32_t)(first_query + half * LANES);
-        for (Index j = first_query; j < keys; j++) s[2 * j] = choose((Words)(queries < (uint32_t)j), top, s[2 * j]);
-        for (Index j = 0; window && j < smaller(keys, first_query + QUERY_BLOCK - window); j++) {
-            s[2 * j] = choose((Words)(queries >= (uint32_t)(j + window)), top, s[2 * j]);
+        for (Index j = first_query; j < keys; j++) {
+            s[j][half] = choose((Words)(queries < (uint32_t)j), hidden, s[j][half]);
         }
-        for (Index j = 0; j < keys; j++) top = maximum(top, s[2 * j]);
-        for (Index j = 0; j < keys; j++) sum += s[2 * j] = exponential(s[2 * j] - top);
-        Floats inverse = 1.0f / sum;
-        for (Index j = 0; j < keys; j++) s[2 * j] *= inverse;
+        for (Index j = 0; window && j < smaller(keys, first_query + QUERY_BLOCK - window); j++) {
+            s[j][half] = choose((Words)(queries >= (uint32_t)(j + window)), hidden, s[j][half]);
+        }
+    }
+    for (Index j = 0; j < keys; j++) {
+        UNROLL for (int half = 0; half < 2; half++) top[half] = maximum(top[half], s[j][half]);
+    }
+    for (Index j = 0; j < keys; j++) {
+        UNROLL for (int half = 0; half < 2; half++) sum[half] += s[j][half] = exponential(s[j][half] - top[half]);
+    }
+    Floats inverse[2] = {1.0f / sum[0], 1.0f / sum[1]};
+    for (Index j = 0; j < keys; j++) {
+        UNROLL for (int half = 0; half < 2; half++) s[j][half] *= inverse[half];
     }
 }
 
 /* Turns the gradient of the weights into that of the scores. */
 static void softmax_backward(float *gradient, const float *weights, Index keys) {
-    for (Index half = 0; half < 2; half++) {
-        Floats *g = (Floats *)gradient + half, mean = {0};
-        const Floats *p = (const Floats *)weights + half;
-        for (Index j = 0; j < keys; j++) mean += p[2 * j] * g[2 * j];
-        for (Index j = 0; j < keys; j++) g[2 * j] = p[2 * j] * (g[2 * j] - mean);
+    Floats(*g)[2] = (Floats(*)[2])gradient, (*p)[2] = (Floats(*)[2])weights, mean[2] = {{0}};
+    for (Index j = 0; j < keys; j++) {
+        UNROLL for (int half = 0; half < 2; half++) mean[half] += p[j][half] * g[j][half];
+    }
+    for (Index j = 0; j < keys; j++) {
+        UNROLL for (int half = 0; half < 2; half++) g[j][half] = p[j][half] * (g[j][half] - mean[half]);
     }
 }
 
@@ -128,51 +184,84 @@ typedef struct {
     Index floats_per_thread, sequences_per_task;
 } AttentionJob;
 
+/* A thread's memory, for `length` keys and a block of queries. */
+typedef struct {
+    float *k, *v, *dk, *dv, *p, *dp, *q, *dy, *transposed, *result;
+    float *k_along, *k_down, *v_words, *score_words, *block_words; /* room for words, if they are not the floats */
+} AttentionMemory;
+
 static Index attention_floats(Index length, Index width) {
-    return 4 * length * width + 2 * length * QUERY_BLOCK + 4 * QUERY_BLOCK * width;
+    Index sequence = length * width, scores = length * QUERY_BLOCK, block = QUERY_BLOCK * width;
+    return 4 * sequence + 2 * scores + 4 * block + (PER_WORD - 1) * (3 * sequence + scores + block) / 2;
+}
+
+INLINE AttentionMemory attention_memory(float *start, Index length, Index width) {
+    Index sequence = length * width, scores = length * QUERY_BLOCK, block = QUERY_BLOCK * width;
+    AttentionMemory m = {.k = start};
+    m.v = m.k + sequence, m.dk = m.v + sequence, m.dv = m.dk + sequence;
+    m.p = m.dv + sequence, m.dp = m.p + scores;
+    m.q = m.dp + scores, m.dy = m.q + block, m.transposed = m.dy + block, m.result = m.transposed + block;
+    if (PER_WORD == 1) return m;
+    m.k_along = m.result + block, m.k_down = m.k_along + sequence / 2, m.v_words = m.k_down + sequence / 2;
+    m.score_words = m.v_words + sequence / 2, m.block_words = m.score_words + scores / 2;
+    return m;
 }
 
 static void attend(const Attention *a, Index s, Index head_number, float *memory) {
-    Index D = a->head_size, width = round_up(D, QUERY_BLOCK);
+    Index D = a->head_size, width = round_up(D, QUERY_BLOCK), row_words = width / PER_WORD;
     Index head = head_number * D, kv_head = head_number / (a->q.columns / a->k.columns) * D;
     Keys own = keys_of(a, s);
     Index start = a->bounds[s], T = a->bounds[s + 1] - start, earlier = own.count - T;
-    Index padded = round_up(own.count, TILE_ROWS), sequence = padded * width, block = QUERY_BLOCK * width;
-    float *k = memory, *v = k + sequence, *dk = v + sequence, *dv = dk + sequence;
-    float *p = dv + sequence, *dp = p + padded * QUERY_BLOCK, *q = dp + padded * QUERY_BLOCK;
-    float *dy = q + block, *transposed = dy + block, *result = transposed + block, scale = 1.0f / sqrtf((float)D);
+    Index padded = round_up(own.count, TILE_ROWS);
+    const AttentionMemory m = attention_memory(memory, padded, width);
+    float scale = 1.0f / sqrtf((float)D);
     bool backward = a->dy.data != NULL;
 
-    gather_keys(k, head_of(&a->k, kv_head, D), own, padded, width);
-    gather_keys(v, head_of(&a->v, kv_head, D), own, padded, width);
-    if (backward) memset(dk, 0, 2 * sequence * sizeof(float));
+    gather_keys(m.k, head_of(&a->k, kv_head, D), own, padded, width);
+    gather_keys(m.v, head_of(&a->v, kv_head, D), own, padded, width);
+    const uint32_t *k_along = words_along(m.k_along, m.k, padded, width, width);
+    const uint32_t *k_down = backward ? words_down(m.k_down, m.k, padded, width) : NULL;
+    const uint32_t *v =
+        backward ? words_along(m.v_words, m.v, padded, width, width) : words_down(m.v_words, m.v, padded, width);
+    if (backward) memset(m.dk, 0, 2 * padded * width * sizeof(float));
     for (Index first = 0; first < T; first += QUERY_BLOCK) {
         Index queries = smaller(QUERY_BLOCK, T - first), rows = round_up(queries, TILE_ROWS);
         /* Whole tiles of keys that lie before the block's window are skipped. */
-        Index skipped = window_start(a, earlier + first) / TILE_ROWS * TILE_ROWS, at = skipped * width;
+        Index skipped = window_start(a, earlier + first) / TILE_ROWS * TILE_ROWS, at = skipped * row_words;
         Index keys = round_up(earlier + first + queries, TILE_ROWS) - skipped;
         Matrix out = part_of(&a->out, start + first, queries, head, D);
-        gather_head(q, part_of(&a->q, start + first, queries, head, D), QUERY_BLOCK, width, scale);
-        transpose_block(transposed, q, width);
-        small_product(p, false, k + at, width, 1, transposed, keys, D, QUERY_BLOCK);
-        causal_softmax(p, keys, earlier + first - skipped, a->window);
+        const uint32_t *left, *right;
+
+        gather_head(m.q, part_of(&a->q, start + first, queries, head, D), QUERY_BLOCK, width, scale);
+        transpose_block(m.transposed, m.q, width);
+        right = words_down(m.block_words, m.transposed, width, QUERY_BLOCK);
+        small_product(m.p, false, k_along + at, row_words, 1, right, keys, D, QUERY_BLOCK); /* k · qᵀ */
+        causal_softmax(m.p, keys, earlier + first - skipped, a->window);
         if (!backward) {
-            small_product(result, false, p, 1, QUERY_BLOCK, v + at, rows, keys, width);
-            scatter_head(out, result, width, 1);
+            left = words_down(m.score_words, m.p, keys, QUERY_BLOCK);
+            small_product(m.result, false, left, 1, QUERY_BLOCK, v + at, rows, keys, width); /* pᵀ · v */
+            scatter_head(out, m.result, width, 1);
             continue;
         }
-        gather_head(dy, part_of(&a->dy, start + first, queries, head, D), QUERY_BLOCK, width, 1);
-        transpose_block(transposed, dy, width);
-        small_product(dp, false, v + at, width, 1, transposed, keys, D, QUERY_BLOCK);
-        softmax_backward(dp, p, keys);
-        small_product(dv + at, true, p, QUERY_BLOCK, 1, dy, keys, queries, width);
-        small_product(dk + at, true, dp, QUERY_BLOCK, 1, q, keys, queries, width);
-        small_product(result, false, dp, 1, QUERY_BLOCK, k + at, rows, keys, width);
-        scatter_head(out, result, width, scale);
+        gather_head(m.dy, part_of(&a->dy, start + first, queries, head, D), QUERY_BLOCK, width, 1);
+        transpose_block(m.transposed, m.dy, width);
+        right = words_down(m.block_words, m.transposed, width, QUERY_BLOCK);
+        small_product(m.dp, false, v + at, row_words, 1, right, keys, D, QUERY_BLOCK); /* v · dyᵀ */
+        softmax_backward(m.dp, m.p, keys);
+
+        left = words_along(m.score_words, m.p, keys, QUERY_BLOCK, queries); /* dv = p · dy */
+        right = words_down(m.block_words, m.dy, rows, width);
+        small_product(m.dv + skipped * width, true, left, QUERY_BLOCK / PER_WORD, 1, right, keys, queries, width);
+        left = words_along(m.score_words, m.dp, keys, QUERY_BLOCK, queries); /* dk = dp · q */
+        right = words_down(m.block_words, m.q, rows, width);
+        small_product(m.dk + skipped * width, true, left, QUERY_BLOCK / PER_WORD, 1, right, keys, queries, width);
+        left = words_down(m.score_words, m.dp, keys, QUERY_BLOCK); /* dq = dpᵀ · k */
+        small_product(m.result, false, left, 1, QUERY_BLOCK, k_down + at, rows, keys, width);
+        scatter_head(out, m.result, width, scale);
     }
     if (backward) {
-        scatter_keys(head_of(&a->dk, head, D), dk, own, width);
-        scatter_keys(head_of(&a->dv, head, D), dv, own, width);
+        scatter_keys(head_of(&a->dk, head, D), m.dk, own, width);
+        scatter_keys(head_of(&a->dv, head, D), m.dv, own, width);
     }
 }
 

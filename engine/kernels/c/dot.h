@@ -5,6 +5,7 @@
  * includes this file, and finishes its blocks. */
 
 enum { DOT_ROWS = 4, DOT_TILE = 4, DOT_COLUMNS = 64, DOT_STRIPS = DOT_COLUMNS / LANES };
+enum { DOT_BATCH_TILE = LANES >= 16 ? DOT_TILE : 2 }; /* the columns whose sums fit in registers for DOT_ROWS rows */
 
 /* Returns the sums of LANES vectors, each in its own lane. It overwrites them. */
 INLINE Floats sums_of(Floats vectors[LANES]) {
@@ -46,6 +47,12 @@ INLINE void dot_tile(int rows, int columns, Index block_bytes, const MatmulJob *
                 __builtin_prefetch((const void *)(ahead + (i * columns + c) * sizeof(Words)));
             memcpy(&pairs[c], weights[c] + i * sizeof(Words), sizeof(Words));
         }
+#ifdef HAS_BFLOAT16_PAIRS
+        UNROLL for (int r = 0; r < rows; r++) {
+            Words left = (Words)in_register(a[r * vectors + i]);
+            UNROLL for (int c = 0; c < columns; c++) sums[r][c] = multiply_add(sums[r][c], left, pairs[c]);
+        }
+#else
         UNROLL for (int odd = 0; odd < 2; odd++) {
             UNROLL for (int r = 0; r < rows; r++) {
                 Floats left = in_register(a[r * vectors + 2 * i + odd]);
@@ -54,6 +61,7 @@ INLINE void dot_tile(int rows, int columns, Index block_bytes, const MatmulJob *
                 }
             }
         }
+#endif
     }
     for (Index i = 0; block_bytes && i < b->columns / QUANTIZED_BLOCK; i++) {
         UNROLL for (int c = 0; c < columns; c++) {
@@ -93,18 +101,25 @@ static void dot_task(const void *argument, Index task, int thread) {
     (void)thread;
     const MatmulJob *job = argument;
     Block at = block_of(job, task);
-    for (; at.row + DOT_ROWS <= at.rows; at.row += DOT_ROWS) dot_rows(DOT_ROWS, 2, job, at);
+    for (; at.row + DOT_ROWS <= at.rows; at.row += DOT_ROWS) dot_rows(DOT_ROWS, DOT_BATCH_TILE, job, at);
     for (; at.row + 2 <= at.rows; at.row += 2) dot_rows(2, DOT_TILE, job, at);
     if (at.row < at.rows) dot_rows(1, DOT_TILE, job, at);
 }
 
-/* Rounds a row of the left factor. For pairs of bfloat16, it sorts each two vectors into even k and odd k. */
+/* Rounds a row of the left factor. For a weight in bfloat16, it makes pairs too, or where the CPU cannot multiply
+ * those, it sorts each two vectors into even k and odd k. */
 static void dot_row_task(const void *argument, Index row, int thread) {
     (void)thread;
     const MatmulJob *job = argument;
     const Term *t = job->product->terms;
     for (Index k = 0; k < inner_size(&t->a); k += 2 * LANES) {
         Words low = read_edge(&t->a, row, k) & 0xffff0000, high = read_edge(&t->a, row, k + LANES) & 0xffff0000;
+#ifdef HAS_BFLOAT16_PAIRS
+        if (!t->b.block_bytes) {
+            job->memory[(row * inner_size(&t->a) + k / 2) / LANES] = upper_halves(low, high);
+            continue;
+        }
+#endif
         /* One zip short of a full circle is an unzip. */
         for (int round = 1; !t->b.block_bytes && round < LANES; round *= 2) {
             Words zipped = SHUFFLE(low, high, ZIP_LOW);

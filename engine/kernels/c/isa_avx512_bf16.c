@@ -8,6 +8,7 @@
 enum { TILE_ROWS = 8, TILE_STRIPS = 3, TILE_WORDS = 1 };
 
 #define WORD_DEPTH 2
+#define HAS_BFLOAT16_PAIRS
 INLINE Floats multiply_add(Floats sum, Words a, Words b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
 
 #include "micro_bfloat16.h"

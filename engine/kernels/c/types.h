@@ -9,6 +9,8 @@
  *   larger_halves       the maximum of each unsigned 16-bit half. Only the integer micro-kernel needs it
  *   HAS_MASKS           if it has its own load_bytes and store_bytes, for less than a vector
  *   HAS_TRANSPOSE       if it has its own transpose
+ *   HAS_BFLOAT16_PAIRS  if multiply_add(floats, words, words) adds to each lane the products of its two bfloat16.
+ *                       Attention and decoding then use it too
  *
  * It also supplies a micro-kernel for the matmul. micro.h gives that contract. */
 typedef float Floats __attribute__((vector_size(4 * LANES)));
