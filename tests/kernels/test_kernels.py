@@ -247,11 +247,16 @@ def test_attention(ops, lengths, kv_heads, group, size, shares_keys, window, see
     assert_close(ops.attention(*arguments), twin.attention(*arguments))
 
 
+def test_the_lane_after_an_odd_last_query_adds_nothing_to_the_gradients(ops):
+    sequences = Sequences.of([7, 1], [np.arange(8), np.arange(1)])  # with a window of 1, an eighth query sees no key
+    assert np.isfinite(to_float32(ops.attention_backward(*normal(0, *[(8, 12)] * 4), sequences, 12, 1))).all()
+
+
 @pytest.mark.parametrize("window", [None, 1, 21, 64])
 def test_a_query_has_the_same_bits_wherever_its_sequence_is_cut(ops, window):
-    q, k, v = normal(0, *[(100, 24)] * 3)
+    q, k, v = normal(0, *[(100, 2400)] * 3)  # many heads, since rounding the result hides most differences
     whole = ops.attention(q, k, v, Sequences.of([100]), 12, window)
-    for cut in (7, 45, 99):
+    for cut in (7, 45, 64, 99):
         rest = ops.attention(q[cut:], k, v, Sequences.of([100 - cut], [np.arange(100)]), 12, window)
         np.testing.assert_array_equal(rest, whole[cut:])
 
