@@ -68,7 +68,7 @@ def revision_of(data: DataDir, folder: Path) -> str:
     if _stamps(paths) != stamps:
         raise StorageError(f"The files of local:{folder.name} were changed while they were being read. Try again.")
     revision = digest.hexdigest()[:40]
-    if all(now - stamp[-1] > _SETTLED_NANOSECONDS for stamp in stamps.values()):
+    if all(abs(now - changed) > _SETTLED_NANOSECONDS for stamp in stamps.values() for changed in stamp[-2:]):
         with suppress(TemporaryError), durable.new_file(memory) as path:
             path.write_text(_Remembered(stamps=stamps, revision=revision).model_dump_json(), encoding="utf-8")
     return revision
@@ -96,6 +96,9 @@ def pin_earlier_jobs(database: Database) -> bool:
 
 
 def _stamps(paths: list[Path]) -> dict[str, tuple[int, int, int, int]]:
-    """Returns what changes whenever a file does. `cp -p` and `touch` can keep the mtime, but not the ctime."""
+    """Returns what changes whenever a file does.
+
+    `cp -p` and `touch` can keep the mtime, but not the ctime. On Windows, the ctime is when the file was created.
+    """
     statuses = {path.name: path.stat() for path in paths}
     return {name: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()}

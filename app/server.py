@@ -1,6 +1,5 @@
 """`tiletune serve`: the API in this process, and a worker beside it that is started again if it dies or freezes."""
 
-import os
 import secrets
 import signal
 import socket
@@ -20,6 +19,7 @@ from tiletune.app.supervisor import supervised_worker
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.kernels.native import choose_kernel
+from tiletune.engine.operating_system import STOP_SIGNALS, write_utf8
 
 
 class _Server(uvicorn.Server):
@@ -48,7 +48,7 @@ def serve(settings: Settings) -> None:
     if warning := database.data.full_disk_warning():
         greeting.append(warning)
     server = _Server(Service(settings, database))
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, server.handle_exit)
     with nullcontext() if settings.no_worker else supervised_worker(settings):
         print("\n".join(greeting), flush=True)
@@ -78,7 +78,8 @@ def _own_key(settings: Settings) -> str:
 
 
 if __name__ == "__main__":  # for a command that needs a service of its own
-    when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    write_utf8()
+    when_parent_ends(lambda: signal.raise_signal(signal.SIGTERM))
     try:
         serve(Settings())
     except EngineError as error:

@@ -11,6 +11,7 @@ from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tiletune.engine.energy.options import EnergyOptions
+from tiletune.engine.operating_system import with_room_for_long_paths
 from tiletune.engine.training.spec import Host
 
 _ENERGY = EnergyOptions()
@@ -21,7 +22,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
-    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("tiletune"))
+    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("tiletune", appauthor=False))
     threads: int | None = Field(default=None, ge=1, le=256)
     jobs_at_once: int = Field(default=1, ge=1, le=256)  # on this machine, each with a share of its threads and memory
     no_worker: bool = False
@@ -41,7 +42,7 @@ class Settings(BaseSettings):
     @field_validator("data_dir")
     @classmethod
     def _absolute(cls, path: Path) -> Path:
-        return path.expanduser().absolute()
+        return with_room_for_long_paths(path.expanduser().absolute())
 
     @field_validator("ray")
     @classmethod

@@ -15,6 +15,7 @@ from tiletune.app.stopwatch import Stopwatch, is_suspended
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.presence import kill_with_children
 from tiletune.engine.kernels.native import choose_kernel
+from tiletune.engine.operating_system import ask_to_stop
 
 _RESTART_SECONDS = 0.5
 
@@ -47,7 +48,7 @@ def supervised_worker(settings: Settings) -> Iterator[None]:
         with lock:
             stopping.set()
             if worker:
-                worker.terminate()
+                ask_to_stop(worker)
         supervisor.join()
 
 

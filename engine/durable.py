@@ -1,18 +1,20 @@
 """Changes to files that a crash leaves whole or undone: each is prepared aside, synced, and then renamed."""
 
 import errno
-import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from tiletune.engine.errors import NoDiskError, StorageError
+from tiletune.engine.operating_system import is_in_use, sync
 
 _PARTIAL = ".partial"
+_IN_USE_SECONDS = 2.0
 
 
 class Workspace:
@@ -36,7 +38,7 @@ class Workspace:
                 for path in (*folder.iterdir(), folder):
                     sync(path)
                 try:
-                    folder.rename(target)
+                    rename(folder, target)
                 except OSError as error:
                     if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                         raise
@@ -52,16 +54,16 @@ class Workspace:
             try:
                 yield path
                 sync(path)
-                path.replace(target)
+                rename(path, target, replace=True)
                 sync(target.parent)
             finally:
-                path.unlink(missing_ok=True)
+                _delete(path)
 
     def move(self, source: Path, target: Path) -> None:
-        source.rename(self._new_path()).rename(target)
+        rename(rename(source, self._new_path()), target)
 
     def remove(self, path: Path) -> None:
-        _delete(path.rename(self._new_path()))
+        _delete(rename(path, self._new_path()))
 
     def _new_path(self) -> Path:
         return self.path / secrets.token_hex(8)
@@ -81,7 +83,7 @@ def workspace_in(folder: Path) -> Iterator[Workspace]:
     finally:
         _delete(path)
         lock.release()
-        _lock_of(path).unlink(missing_ok=True)
+        _delete(_lock_of(path))
 
 
 @contextmanager
@@ -101,7 +103,16 @@ def new_file(target: Path) -> Iterator[Path]:
 def discard(path: Path, into: Path) -> None:
     """Renames a path into a folder, for `remove_partials` to delete. This is quick, and is never half done."""
     with suppress(FileNotFoundError):
-        path.rename(_new_partial(into))
+        rename(path, _new_partial(into))
+
+
+def discard_all(paths: Iterable[Path], into: Path) -> None:
+    """Does what `discard` does for each path. If one is refused, as for being open, the others are put back."""
+    with ExitStack() as undo:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                undo.callback(rename, rename(path, _new_partial(into)), path)
+        undo.pop_all()
 
 
 def remove_partials(folder: Path) -> None:
@@ -109,7 +120,7 @@ def remove_partials(folder: Path) -> None:
     for path in folder.glob(f"*{_PARTIAL}"):
         if not is_locked(_lock_of(path)):
             _delete(path)
-            _lock_of(path).unlink(missing_ok=True)
+            _delete(_lock_of(path))
 
 
 def is_locked(path: Path) -> bool:
@@ -123,12 +134,19 @@ def is_locked(path: Path) -> bool:
         return True
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def rename(source: Path, target: Path, *, replace: bool = False) -> Path:
+    """Renames a file or a folder, and returns the target.
+
+    Windows refuses while either is open, or any file in the folder. This outwaits a short reader, or a virus scanner.
+    """
+    deadline = time.monotonic() + _IN_USE_SECONDS
+    while True:
+        try:
+            return source.replace(target) if replace else source.rename(target)
+        except OSError as error:
+            if not is_in_use(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.02)
 
 
 @contextmanager
@@ -144,7 +162,12 @@ def storage_fault(error: OSError, place: str) -> NoDiskError | StorageError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         cause = f"writing in {place} failed ({error.strerror})"
         return NoDiskError(f"The disk is full: {cause}. Free some space, then try again.")
-    name = "/".join(Path(str(error.filename)).parts[-2:]) if error.filename else f"A file in {place}"
+    # Of a rename's two paths, the one in a workspace would tell the user nothing.
+    path = error.filename2 if error.filename2 and _PARTIAL in str(error.filename) else error.filename
+    name = "/".join(Path(str(path)).parts[-2:]) if path else f"A file in {place}"
+    if is_in_use(error):
+        cause = "it is open in a download or in another program, or is protected"
+        return StorageError(f"{name} cannot be used or changed: {cause}. Close it, then try again.")
     cause = error.strerror or str(error)
     return StorageError(f"{name} cannot be read or written ({cause}). Check it and its disk, then try again.")
 
@@ -158,7 +181,9 @@ def _lock_of(partial: Path) -> Path:
 
 
 def _delete(path: Path) -> None:
+    """Deletes what has been set aside. What Windows keeps for being open is left for `remove_partials`."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
-        path.unlink(missing_ok=True)
+        with suppress(PermissionError):
+            path.unlink(missing_ok=True)

@@ -24,6 +24,10 @@ class SettingError(EngineError):
     code = "invalid_setting"
 
 
+class NoKernelsError(EngineError, ImportError):
+    code = "no_kernels"
+
+
 class DataError(EngineError):
     code = "invalid_data"
 

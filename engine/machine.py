@@ -3,13 +3,14 @@
 import math
 import os
 import platform
-import resource
-import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from tiletune.engine import operating_system
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -21,7 +22,7 @@ def usable_cores(root: Path = Path("/")) -> int:
         topology = root / "sys/devices/system/cpu"
         cores = len({_read(topology / f"cpu{n}/topology/core_cpus_list") or n for n in os.sched_getaffinity(0)})
     else:
-        cores = psutil.cpu_count(logical=False) or 1
+        cores = operating_system.fast_cores()
     for group in _control_groups(root, "cpu"):
         limit = _read(group / "cpu.max").split() or [_read(group / f"cpu.cfs_{x}_us") for x in ("quota", "period")]
         if all(map(str.isdigit, limit)):
@@ -44,11 +45,17 @@ def peak_memory_bytes() -> int:
     """
     if peak := _field(Path("/proc/self/status"), "VmHWM:"):
         return int(peak.split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return operating_system.peak_resident_bytes()
 
 
 def cpu_name() -> str:
-    return _field(Path("/proc/cpuinfo"), "model name").lstrip(": ") or platform.machine()
+    linux_name = _field(Path("/proc/cpuinfo"), "model name").lstrip(": ")
+    return linux_name or operating_system.processor_name() or platform.machine()
+
+
+def platform_name() -> str:
+    """Returns the system and the instruction set that this Python was built for, such as `win-amd64`."""
+    return sysconfig.get_platform()
 
 
 def _memory_limits(root: Path) -> Iterator[tuple[int, int]]:

@@ -20,6 +20,7 @@ from safetensors import SafetensorError, safe_open
 from tiletune.engine.errors import ModelError, StorageError
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.kernels.bfloat16 import BFLOAT16
+from tiletune.engine.operating_system import read_at
 
 Shape = tuple[int, ...]
 
@@ -34,7 +35,7 @@ class Entry(NamedTuple):
 
 
 class TensorFile:
-    """An open file, which can still be read after it has been deleted. Its header is checked as it is opened."""
+    """An open file, which stays readable whatever becomes of its path. Its header is checked as it is opened."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -84,7 +85,7 @@ class TensorFile:
             piece = part[first : first + _PIECE]
             stored = piece if dtype == "F32" else np.empty(piece.size, _DTYPES[dtype])
             position = start + (offset + first) * stored.itemsize
-            count = os.preadv(self._file.fileno(), [stored.view(np.uint8).data], position)
+            count = read_at(self._file, stored.view(np.uint8).data, position)
             if count != stored.nbytes or self._current_version() != self._version:
                 raise StorageError(f"{self.path.name} was changed while it was being read. Try again.")
             if stored is not piece:

@@ -1,5 +1,6 @@
 """Puts the routes, the page and the checks together."""
 
+import mimetypes
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -18,6 +19,8 @@ from tiletune.app.api.service import Service
 from tiletune.app.errors import ErrorBody
 
 _STATIC = Path(str(package_files("tiletune.static")))
+# Windows' registry often calls a script text/plain, which a browser refuses to run as a module.
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"}
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request is refused."},
     "5XX": {"model": ErrorBody, "description": "The disk is full (507), or the service failed."},
@@ -58,6 +61,8 @@ def create_app(service: Service) -> FastAPI:
         """Show the API reference."""
         return FileResponse(_STATIC / "reference/index.html")
 
+    for suffix, media_type in _MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     app.mount("/static", StaticFiles(directory=_STATIC))
     faults.add_handlers(app)
     app.add_middleware(JsonBodies)

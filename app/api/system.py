@@ -41,6 +41,7 @@ def get_system(request: Request, service: ServiceOf) -> System:
     warning, cluster = service.database.data.full_disk_warning(), report.read(service.database.data)
     return System(
         version=request.app.version,
+        platform=machine.platform_name(),
         cpu=machine.cpu_name(),
         kernel=workers[0].kernel if workers else choose_kernel(settings.kernel),
         kernels=kernel_names(),

@@ -12,10 +12,12 @@ from typing import Any, NoReturn
 
 from tiletune.app.child.messages import Crash, Done, Failure, Next, Request, SetStop
 from tiletune.app.data_dir import DataDir
+from tiletune.app.lifeline import take_standard_input
 from tiletune.app.settings import Settings
 from tiletune.app.store.database import Database
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
+from tiletune.engine.operating_system import STOP_SIGNALS
 from tiletune.engine.training.events import Stop
 
 
@@ -36,9 +38,9 @@ class Channel:
         self._sending = threading.Lock()  # a download reports its progress from the library's threads
         self._stop: Stop | None = None
         self._signalled = False
-        for number in (signal.SIGINT, signal.SIGTERM):  # a terminal or systemd signals all processes at once
+        for number in STOP_SIGNALS:  # a terminal or systemd signals all processes at once
             signal.signal(number, self._note_signal)
-        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._listen, args=(take_standard_input(),), daemon=True).start()
         self.settings = Settings()
         self.database = Database(DataDir(self.settings.data_dir), read_only=True)
 
@@ -79,12 +81,12 @@ class Channel:
         try:
             pickle.dump(message, self._output)
             self._output.flush()
-        except BrokenPipeError:
+        except OSError:  # the parent has ended
             os._exit(1)
 
-    def _listen(self) -> None:
+    def _listen(self, descriptor: int) -> None:
         """Reads the parent's messages. The pipe ends when the parent does, by any means, and then this process does."""
-        pipe = os.fdopen(os.dup(0), "rb")
+        pipe = os.fdopen(descriptor, "rb")
         try:
             while True:
                 if isinstance(message := pickle.load(pipe), SetStop):

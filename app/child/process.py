@@ -75,7 +75,7 @@ class ChildProcess:
         self._process.kill()
         self._process.wait()
         for pipe in (self._input, self._output):
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 pipe.close()
 
     def error_of(self, message: Failure | Crash) -> ApiError:
@@ -85,7 +85,7 @@ class ChildProcess:
         return ChildCrashedError(self._name, f"failed with {message.summary}. The service's log has the details")
 
     def _write(self, message: object) -> None:
-        with self._writing, suppress(BrokenPipeError, ValueError):  # the child has ended, as the next read will say
+        with self._writing, suppress(OSError, ValueError):  # the child has ended, as the next read will say
             pickle.dump(message, self._input)
             self._input.flush()
 

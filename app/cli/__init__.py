@@ -4,12 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
 from tiletune.app.cli import delete, evaluations, jobs, paper, service, sweep, train
 from tiletune.app.cli.display import printable
 from tiletune.engine.errors import EngineError
+from tiletune.engine.operating_system import write_utf8
 
 app = typer.Typer(
     help="Fine-tune language models on your own computer.",
@@ -29,12 +31,36 @@ for command in (jobs.watch, jobs.pause, jobs.resume, jobs.cancel, jobs.download,
     app.command()(command)
 
 
+def _print_version(asked: bool) -> None:
+    if not asked:
+        return
+    from importlib.metadata import version
+
+    from tiletune.engine.kernels.native import choose_kernel
+    from tiletune.engine.machine import platform_name
+
+    print(
+        f"tiletune {version('tiletune')} on {platform_name()}, kernel {choose_kernel(service.read_settings().kernel)}"
+    )
+    raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version, the platform and the kernel.")
+    ] = False,
+) -> None:
+    """Declares the options that come before a command."""
+
+
 def main() -> None:
     """Runs the command line.
 
     It exits with 0 on success, 1 for a refusal or work that did not succeed, 2 for wrong usage, and 130 on Ctrl-C.
     """
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    write_utf8()
     try:
         app(prog_name="tiletune")
     except (EngineError, OSError) as error:

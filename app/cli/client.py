@@ -13,6 +13,7 @@ from typer import Option
 
 from tiletune.app.cli.service import read_settings
 from tiletune.engine.errors import EngineError
+from tiletune.engine.operating_system import DEAF_TO_CTRL_C, ask_to_stop
 
 Url = Annotated[
     str | None, Option(envvar="TILETUNE_URL", help="The service. By default the local one, started if need be.")
@@ -79,8 +80,9 @@ def connect(
             env=own.environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=to_evaluate,
+            encoding="utf-8",
+            errors="replace",
+            **(DEAF_TO_CTRL_C if to_evaluate else {}),
         ) as server:
             try:
                 greeting = server.stdout.readline() if server.stdout else ""
@@ -88,7 +90,7 @@ def connect(
                     raise EngineError("The service did not start.")
                 yield Api(greeting.split()[-1], settings.api_key, own=True)
             finally:
-                server.terminate()
+                ask_to_stop(server)
                 server.wait()
     except (httpx.TransportError, httpx.InvalidURL) as error:
         raise EngineError(

@@ -11,6 +11,7 @@ from tiletune.app.cli.client import Json
 from tiletune.app.prediction_table import Cell, delimited
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
+from tiletune.engine.operating_system import can_be_named
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
@@ -24,6 +25,8 @@ def check_output(output: Path, source: Path) -> None:
     """Raises an error unless predictions can be written to `output`, so that no work is done in vain."""
     if output.suffix.casefold() not in _SUFFIXES:
         raise _refusal(f"It is not clear what kind of file {output} is to be. End its name in {', '.join(_SUFFIXES)}.")
+    if not can_be_named(output):
+        raise _refusal(f"Windows allows no file to be named {output}. Choose another --output.")
     if output.is_dir():
         raise _refusal(f"{output} is a folder. Give --output a file's name.")
     if output.exists() and output.samefile(source):

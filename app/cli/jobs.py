@@ -17,6 +17,7 @@ from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.app.score_words import score_in_words
 from tiletune.engine.errors import EngineError
 from tiletune.engine.export.options import ExportDtype, ExportFormat
+from tiletune.engine.operating_system import can_be_named
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id, as `tiletune list` shows it.")]
 JobOrSweep = Annotated[str, Argument(metavar="JOB_OR_SWEEP", help="The id of a job or of a sweep.")]
@@ -121,7 +122,11 @@ def generate(
 
 
 def check_empty(folder: Path) -> None:
-    """Raises an error unless the folder is empty or does not exist yet."""
+    """Raises an error unless the folder is empty or can be made."""
+    if not can_be_named(folder):
+        raise EngineError(
+            f"Windows allows no folder to be named {folder}. Choose another --output.", code="invalid_output"
+        )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise EngineError(f"{folder} is not an empty folder. Choose another with --output.", code="output_exists")
 

@@ -55,7 +55,7 @@ def _saved_checkpoint(folder: Path) -> tuple[str, int] | None:
 
 
 def _is_a_name(api: Api, model: str) -> bool:
-    if model.startswith((".", "/")):
+    if model.startswith(".") or Path(model).root:
         return False
     try:
         api.get(f"/models/{quote(model)}")

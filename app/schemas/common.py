@@ -116,6 +116,7 @@ class System(Record):
     """This object describes the service and the machine that it runs on."""
 
     version: str
+    platform: str = Field(description="This is the system and its instruction set, such as `win-amd64`.")
     cpu: str
     kernel: str = Field(description="This kernel does the `npu` backend's arithmetic.")
     kernels: list[str] = Field(description="This CPU can run all of these kernels.")

@@ -107,6 +107,7 @@ class Database:
     def _configure(self, connection: sqlite3.Connection, _: object) -> None:
         # A step must be on disk before the checkpoint that holds it is, also if the power fails.
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")  # on macOS, that takes F_FULLFSYNC
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA temp_store = MEMORY")  # keeps users' text out of the system's temporary folder

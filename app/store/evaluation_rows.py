@@ -16,6 +16,7 @@ from tiletune.app.store.records import EvaluationRecord
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 from tiletune.engine.evaluation.scores import Prediction
+from tiletune.engine.operating_system import sync
 from tiletune.engine.record import Record
 
 
@@ -37,9 +38,9 @@ def append(data: DataDir, evaluation: EvaluationRecord, rows: Sequence[AnsweredR
             _check_size(evaluation, file.tell())
             file.truncate(evaluation.rows_bytes)
             written = file.write(b"".join(row.model_dump_json().encode() + b"\n" for row in rows))
-        durable.sync(path)
+        sync(path)
         if not evaluation.rows:
-            durable.sync(data.evaluations)
+            sync(data.evaluations)
     evaluation.rows += len(rows)
     evaluation.rows_bytes += written
 

@@ -13,6 +13,7 @@ from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.records import UNFINISHED, FileRecord
 from tiletune.app.store.tables import files, jobs
 from tiletune.engine import durable
+from tiletune.engine.operating_system import sync
 
 
 def find(db: Connection, file_id: str) -> FileRecord | None:
@@ -37,12 +38,12 @@ def add(database: Database, upload: Path, filename: str, purpose: str) -> FileRe
     file_id, size = f"file-{secrets.token_hex(12)}", upload.stat().st_size
     file = FileRecord(id=file_id, filename=filename, purpose=purpose, bytes=size, created_at=int(time.time()))
     path = database.data.files / file.id
-    durable.sync(upload)
+    sync(upload)
     try:
         with database.write() as db:
             db.execute(insert(files), file.model_dump())
-            upload.rename(path)
-            durable.sync(database.data.files)
+            durable.rename(upload, path)
+            sync(database.data.files)
     except BaseException:
         path.unlink(missing_ok=True)
         raise
@@ -61,7 +62,7 @@ def remove(database: Database, file_id: str) -> None:
                 if user := db.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), uses)):
                     raise conflict("file_in_use", f"The job {user} still needs this file. Let it finish, or cancel it.")
                 evaluations.detach_file(db, data, file_id)
-                for path in (data.files / file_id, *data.datasets.glob(f"*{file_id}*")):
+                for path in (*data.datasets.glob(f"*{file_id}*"), data.files / file_id):  # what can be made again first
                     durable.discard(path, into=path.parent)
                 db.execute(delete(files).where(files.c.id == file_id))
                 mark_for_scrubbing(db)

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -60,8 +61,9 @@ def _stored_revision(path: Path) -> str | None:
         return None
     # With no log beside it, even a read-only connection would make one.
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
+    name = quote(bytes(path), safe="")  # SQLite would refuse `as_uri` of a network drive, or of a long path's form
     try:
-        with sqlite_errors(), closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, timeout=30)) as db:
+        with sqlite_errors(), closing(sqlite3.connect(f"file:{name}?{mode}", uri=True, timeout=30)) as db:
             if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():
                 return None
             return str(db.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0] or "")

@@ -48,12 +48,13 @@ def present(data: DataDir, kernel: str, threads: int) -> Iterator[str]:
             with suppress(OSError):
                 os.utime(path)
 
-    with FileLock(path):
-        threading.Thread(target=beat, daemon=True).start()
-        try:
+    try:
+        with FileLock(path):
+            threading.Thread(target=beat, daemon=True).start()
             yield worker
-        finally:
-            leaving.set()
+    finally:
+        leaving.set()
+        with suppress(PermissionError):  # on Windows, while another process looks at it
             report_file(data, worker).unlink(missing_ok=True)
             path.unlink(missing_ok=True)
 
@@ -68,7 +69,7 @@ def live_workers(data: DataDir) -> list[LiveWorker]:
     workers = []
     for path in sorted(data.workers.iterdir()):
         if found := _FILE_NAME.fullmatch(path.name):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, PermissionError):  # the latter on Windows, as it is being deleted
                 status = path.stat()
                 if durable.is_locked(path):
                     workers.append(LiveWorker(found[1], int(found[2]), found[3], int(found[4]), status.st_mtime_ns))

@@ -14,6 +14,7 @@ from tiletune.app.store.claims import Claim, ClaimLostError, Outcome
 from tiletune.app.store.database import BusyError, Database
 from tiletune.app.worker.place import InterruptionError, Place
 from tiletune.engine.errors import EngineError, TemporaryError
+from tiletune.engine.operating_system import awake
 from tiletune.engine.training.events import Stop
 
 Result = TypeVar("Result")
@@ -66,7 +67,8 @@ class Attempt(ABC):
 
     def _follow(self, wake: threading.Event) -> None:
         try:
-            outcome = self._converse()
+            with awake():
+                outcome = self._converse()
         except ChildCrashedError as error:
             outcome = self._interrupted() if self._killed else Outcome("crashed", Fault.of(error))
         except EngineError as error:

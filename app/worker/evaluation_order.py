@@ -79,7 +79,7 @@ class EvaluationOrder:
         """Does what `run` does, for a caller that has loaded the model and the tokenizer."""
         predictor = Predictor(model, backend, tokenizer, self.task)
         all_rows = read_rows(self.source, self.options, self.trained_task, tokenizer, model.context_length, Findings())
-        rows, began = islice(all_rows, self.answered_rows, None), time.monotonic()
+        rows, began = islice(all_rows, self.answered_rows, None), time.perf_counter()
         with suppress(StoppedError):
             while group := list(islice(rows, QUESTIONS_AT_ONCE)):
                 predictions = predictor.predict([row.question for row in group], should_stop)
@@ -93,6 +93,6 @@ class EvaluationOrder:
                     )
                     for row, prediction in zip(group, predictions, strict=True)
                 ]
-                ended = time.monotonic()
+                ended = time.perf_counter()
                 yield Answered(answered, ended - began)
                 began = ended

@@ -24,6 +24,7 @@ from tiletune.engine import hub
 from tiletune.engine.errors import EngineError, TemporaryError
 from tiletune.engine.kernels.native import choose_kernel
 from tiletune.engine.machine import usable_cores
+from tiletune.engine.operating_system import STOP_SIGNALS
 
 _POLL_SECONDS = 0.1  # for a change in the database
 _LOOK_SECONDS = 0.3  # between two looks at the claims, while there are any
@@ -120,7 +121,7 @@ def run_worker(settings: Settings, *, supervised: bool) -> None:
     kernel, database = choose_kernel(settings.kernel), open_database(settings.data_dir, settings.lease_seconds)
     with presence.present(database.data, kernel, settings.threads or usable_cores()) as worker_id:
         worker = Worker(settings, database, worker_id, _place(settings, database, worker_id))
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: worker.stop())
         if supervised:
             when_parent_ends(worker.stop)

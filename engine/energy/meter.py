@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from tiletune.engine.energy.options import EnergyOptions
 from tiletune.engine.energy.report import EnergySource, joint_source
 from tiletune.engine.energy.sensors import Battery, Rapl
+from tiletune.engine.operating_system import clock_through_sleep
 
 _TICK_SECONDS = 0.5
 _GAP_SECONDS = 5.0  # a longer time between two readings means that the process was not running
@@ -27,21 +28,14 @@ def estimate_joules(options: EnergyOptions, cpu_seconds: float, seconds: float) 
     return options.watts_per_core * cpu_seconds + options.base_watts * seconds
 
 
-def _clock() -> float:
-    """Returns the seconds on a clock that keeps running during sleep, if the system has one.
-
-    Sleep then shows as a gap between two readings, so the meter also leaves out what a sensor counted meanwhile.
-    """
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
-
-
 class Meter:
     """Adds up the seconds and joules since it was created.
 
-    Inside a `with` block, a thread reads it twice a second, to follow a battery's power and to notice gaps.
+    Inside a `with` block, a thread reads it twice a second, to follow a battery's power and to notice gaps. Its
+    clock runs on during sleep, which so shows as a gap, and what a sensor counted meanwhile is left out too.
     """
 
-    def __init__(self, options: EnergyOptions, clock: Callable[[], float] = _clock) -> None:
+    def __init__(self, options: EnergyOptions, clock: Callable[[], float] = clock_through_sleep) -> None:
         self._options, self._clock = options, clock
         self._sensors = _sensors(options)
         self._source: EnergySource | None = None

@@ -1,10 +1,11 @@
-"""Reads Linux's energy sensors.
+"""Reads the machine's energy sensors.
 
 Each sensor's `joules` returns the energy used since it was last called, or None if the sensor cannot tell.
 """
 
 from pathlib import Path
 
+from tiletune.engine import operating_system
 from tiletune.engine.energy.report import EnergySource
 
 
@@ -61,7 +62,7 @@ class Rapl:
 
 
 class Battery:
-    """Reads the batteries' power in /sys/class/power_supply. It is the laptop's power only while they discharge."""
+    """Reads the batteries' power, from /sys/class/power_supply or Windows. It is the laptop's while they discharge."""
 
     source: EnergySource = "battery"
 
@@ -79,7 +80,7 @@ class Battery:
         return seconds * (before + self._last_watts) / 2 if before and self._last_watts else None
 
     def _watts(self) -> float:
-        watts = 0.0
+        watts = operating_system.discharge_watts(operating_system.battery_state())
         for battery in self._batteries:
             if _text(battery / "status") == "Discharging":  # some drivers give that a negative sign
                 power, current, voltage = (_number(battery / f"{x}_now") or 0 for x in ("power", "current", "voltage"))

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tiletune.engine.kernels.arrays import Array
+from tiletune.engine.operating_system import map_pages
 
 _REGION_BYTES = 1 << 30  # of address space; a page takes memory only once it is written
 _ALIGNMENT = 64
@@ -24,7 +25,7 @@ _SMALL_VALUES = 4096  # malloc keeps the pages of so small an array, and is quic
 
 class _Region:
     def __init__(self, size: int) -> None:
-        self.memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        self.memory = map_pages(size)
         with suppress(AttributeError, OSError):  # not Linux, or a kernel without huge pages
             self.memory.madvise(mmap.MADV_HUGEPAGE)
         self._gaps = [(0, size)]  # (start, end), in order

@@ -5,12 +5,21 @@ import time
 
 import numpy as np
 
-from tiletune.engine.errors import SettingError
-from tiletune.engine.kernels import _native, bfloat16
+from tiletune.engine.errors import NoKernelsError, SettingError
+from tiletune.engine.kernels import bfloat16
 from tiletune.engine.kernels.arena import Arena
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
 from tiletune.engine.kernels.quantized import BLOCK_BYTES, Quantized
 from tiletune.engine.kernels.reference import Activation, Ops
+from tiletune.engine.machine import platform_name
+
+try:
+    from tiletune.engine.kernels import _native
+except ImportError as error:
+    raise NoKernelsError(
+        f"tiletune's compiled kernels cannot be loaded ({error}). Install it again, from its wheel for "
+        f"{platform_name()} or from source with a C compiler."
+    ) from error
 
 
 def kernel_names() -> list[str]:

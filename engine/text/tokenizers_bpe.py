@@ -1,6 +1,5 @@
 """Runs a model's own tokenizer.json, as it stands, with the `tokenizers` library."""
 
-import ctypes
 import math
 import re
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any
 import tokenizers
 
 from tiletune.engine.errors import ModelError
+from tiletune.engine.operating_system import return_freed_memory
 from tiletune.engine.text.bpe import spelled_bytes, unsupported
 from tiletune.engine.text.settings import TokenizerSettings, read_object
 
@@ -59,7 +59,7 @@ class TokenizersBpe:
         probe = tokenizer.encode("a")
         self.bos: int | None = probe.ids[0] if probe.special_tokens_mask[:1] == [1] else None
         self.size: int = max(set(tokenizer.get_vocab().values()) - unusable, default=-1) + 1
-        _return_freed_memory()
+        return_freed_memory()  # reading the file took more than the tokenizer itself holds
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
@@ -72,12 +72,6 @@ class TokenizersBpe:
         if byte := _BYTE_PIECE.fullmatch(spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace(_SPACE, " ").encode()
-
-
-def _return_freed_memory() -> None:
-    """Has glibc give back what reading the file took, which is more than the tokenizer itself holds."""
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        malloc_trim(0)
 
 
 def _outline(fields: dict[str, Any]) -> dict[str, Any]:

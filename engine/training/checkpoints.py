@@ -20,6 +20,7 @@ from tiletune.engine.errors import ModelError, TemporaryError
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE
 from tiletune.engine.npu.ledger import LedgerState
+from tiletune.engine.operating_system import is_in_use
 from tiletune.engine.training.events import Checkpoint, MetricsRow, Results
 
 STATE_FILE = "checkpoint.json"
@@ -166,7 +167,12 @@ class CheckpointWriter(Checkpoints):
             self._workspace.remove(path)
 
     def remove(self, step: int) -> None:
-        self._workspace.remove(self.folder(step))
+        """Removes a checkpoint. Windows keeps one that is being downloaded, which is then left for the next save."""
+        try:
+            self._workspace.remove(self.folder(step))
+        except OSError as error:
+            if not is_in_use(error):
+                raise
 
     def set_aside(self, step: int) -> str:
         """Renames a folder that cannot be used, so that what is left in it can still be rescued. Returns its name."""

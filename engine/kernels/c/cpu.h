@@ -44,6 +44,19 @@ static int find_tuned_kernels(const Kernels **found) {
     return count;
 }
 
+#elif defined(__aarch64__)
+static int find_tuned_kernels(const Kernels **found) {
+    int count = 0;
+#if HAS_NEON_BF16
+    if (has_arm_bfloat16() && ARM_BFLOAT16_GAINS) found[count++] = &neon_bf16_kernels;
+#endif
+    found[count++] = &neon_kernels;
+#if HAS_NEON_BF16
+    if (has_arm_bfloat16() && !ARM_BFLOAT16_GAINS) found[count++] = &neon_bf16_kernels;
+#endif
+    return count;
+}
+
 #else
 static int find_tuned_kernels(const Kernels **found) { return (void)found, 0; }
 #endif

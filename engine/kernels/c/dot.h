@@ -1,6 +1,6 @@
 /* A few rows times a weight in bfloat16 or in blocks, as in decoding. Memory is the limit, and packing would add to it.
  *
- * Each result is a dot product in float32, with k across the lanes, even where the micro-kernel has integers. It is
+ * Each result is a dot product summed in float32, with k across the lanes, even where the micro-kernel has integers. It is
  * summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. matmul.h
  * includes this file, and finishes its blocks. */
 

@@ -1,4 +1,4 @@
-/* Any CPU: the compiler turns these 128-bit vectors into NEON on Arm and SSE2 on x86. */
+/* Any CPU: the compiler turns these 128-bit vectors into what it has, such as SSE2 on x86. */
 #include <math.h>
 #include <string.h>
 

@@ -106,12 +106,18 @@ typedef struct {
 } Kernels;
 
 extern const Kernels avx512_bf16_kernels, avx512_vnni_kernels, avx_vnni_kernels, avx2_int16_kernels, avx2_kernels,
-    portable_kernels;
+    neon_bf16_kernels, neon_kernels, portable_kernels;
 
 #if defined(__x86_64__) && __has_include(<avxvnniintrin.h>) /* since gcc 11 and clang 12 */
 #define HAS_AVX_VNNI 1
 #else
 #define HAS_AVX_VNNI 0
+#endif
+
+#if defined(__aarch64__) && (__clang_major__ >= 16 || __GNUC__ >= 10) /* which can target it for one file */
+#define HAS_NEON_BF16 1
+#else
+#define HAS_NEON_BF16 0
 #endif
 
 static inline Index outer_size(const Operand *x) { return x->k_along_rows ? x->stored.rows : x->stored.columns; }

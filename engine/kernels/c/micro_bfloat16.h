@@ -33,6 +33,9 @@ INLINE void tile_of(int strips, bool a_packed, const Tile *t, Prefetch *ahead) {
 INLINE void tile_reading(bool a_packed, const Tile *t, Prefetch *ahead) {
     if (t->strips == 1) tile_of(1, a_packed, t, ahead);
     else if (t->strips == 2) tile_of(2, a_packed, t, ahead);
+    else if (TILE_STRIPS > 3 && t->strips == 3) tile_of(3, a_packed, t, ahead);
+    else if (TILE_STRIPS > 4 && t->strips == 4) tile_of(4, a_packed, t, ahead);
+    else if (TILE_STRIPS > 5 && t->strips == 5) tile_of(5, a_packed, t, ahead);
     else tile_of(TILE_STRIPS, a_packed, t, ahead);
 }
 

@@ -1,4 +1,5 @@
-/* All that differs between Windows, Linux and macOS: locks, threads, the clock and pages of memory. */
+/* All that differs between Windows, Linux and macOS: locks, threads, the clock, pages of memory and Arm's
+ * features. */
 #ifndef TILETUNE_PLATFORM_H
 #define TILETUNE_PLATFORM_H
 
@@ -82,6 +83,29 @@ static inline void *map_pages(size_t bytes) {
 }
 
 static inline void unmap_pages(void *pages, size_t bytes) { munmap(pages, bytes); }
+#endif
+
+#if defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+
+enum { ARM_BFLOAT16_GAINS = false }; /* Apple's cores are reported to multiply floats at least as fast */
+
+static inline bool has_arm_bfloat16(void) {
+    int present = 0;
+    return sysctlbyname("hw.optional.arm.FEAT_BF16", &present, &(size_t){sizeof present}, NULL, 0) == 0 && present;
+}
+
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+enum { ARM_BFLOAT16_GAINS = true };
+
+static inline bool has_arm_bfloat16(void) { return getauxval(AT_HWCAP2) & 1 << 14; /* HWCAP2_BF16 */ }
+
+#elif defined(__aarch64__)
+enum { ARM_BFLOAT16_GAINS = false };
+
+static inline bool has_arm_bfloat16(void) { return false; }
 #endif
 
 #endif

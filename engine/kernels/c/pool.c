@@ -57,10 +57,14 @@ static void wake_all(Condition *condition) {
 }
 
 static void work(int thread) {
-#if defined(__x86_64__)
     /* Flush subnormals to zero: AdamW's moments decay through them, and they cost 100 cycles on some CPUs. */
+#if defined(__x86_64__)
     unsigned control = _mm_getcsr();
     _mm_setcsr(control | 0x8040);
+#elif defined(__aarch64__)
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    __asm__ volatile("msr fpcr, %0" : : "r"(control | 1 << 24) : "memory");
 #endif
     for (int turn = 0; turn < current_threads; turn++) {
         int share = (thread + turn) % current_threads;
@@ -70,6 +74,8 @@ static void work(int thread) {
     }
 #if defined(__x86_64__)
     _mm_setcsr(control);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(control) : "memory");
 #endif
 }
 

@@ -1,7 +1,6 @@
-/* Compiles the rest of a file, up to the end of table.h, for the x86 extensions that TARGET lists.
+/* Compiles the rest of a file, up to the end of table.h, for the extensions that TARGET lists.
  *
  * The tests define EMULATED and bring these instructions in plain C, to run every kernel on a CPU that lacks them. */
-#include <immintrin.h>
 #include <math.h>
 #include <string.h>
 

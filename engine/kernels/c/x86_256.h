@@ -1,4 +1,6 @@
 /* What the kernels on 256-bit vectors share. They have 16 registers. */
+#include <immintrin.h>
+
 #include "target.h"
 
 #define LANES 8

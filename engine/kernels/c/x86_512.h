@@ -1,4 +1,6 @@
 /* What the kernels on 512-bit vectors share. They have 32 registers. */
+#include <immintrin.h>
+
 #include "target.h"
 
 #define LANES 16
