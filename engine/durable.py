@@ -106,12 +106,14 @@ def discard(path: Path, into: Path) -> None:
         rename(path, _new_partial(into))
 
 
-def discard_all(paths: Iterable[Path], into: Path) -> None:
-    """Does what `discard` does for each path. If one is refused, as for being open, the others are put back."""
-    with ExitStack() as undo:
-        for path in paths:
-            with suppress(FileNotFoundError):
-                undo.callback(rename, rename(path, _new_partial(into)), path)
+def discard_all(paths: Iterable[Path]) -> None:
+    """Discards each path into its own folder. If one is refused, as for being open, the others are put back."""
+    with ExitStack() as locks, ExitStack() as undo:
+        for path in filter(Path.exists, paths):
+            aside = _new_partial(path.parent)
+            locks.callback(_delete, _lock_of(aside))
+            locks.enter_context(FileLock(_lock_of(aside)))  # or `remove_partials` could delete it meanwhile
+            undo.callback(rename, rename(path, aside), path)
         undo.pop_all()
 
 

@@ -10,7 +10,6 @@ import time
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault, conflict, not_found
 from tiletune.app.limits import LIMITS
 from tiletune.app.store import evaluation_rows, work
@@ -103,10 +102,13 @@ def release(
     work.save(db, evaluation)
 
 
-def detach_file(db: Connection, data: DataDir, file_id: str) -> None:
-    """Prepares for a file's deletion. Its evaluations keep their figures, and lose all that holds the file's text."""
-    for evaluation in _ended_users(db, evaluations.c.file_id == file_id, "file_in_use", "this file"):
-        evaluation_rows.discard(data, evaluation.id)
+def detach_file(db: Connection, file_id: str) -> list[str]:
+    """Prepares for a file's deletion, and returns the ids of the evaluations whose rows must be deleted with it.
+
+    They keep their figures, and lose all that holds the file's text.
+    """
+    users = _ended_users(db, evaluations.c.file_id == file_id, "file_in_use", "this file")
+    for evaluation in users:
         evaluation.data, evaluation.rows_bytes, evaluation.resumable = None, 0, False
         if evaluation.survey:
             texts = ("columns", "header", "notes", "warnings")
@@ -117,6 +119,7 @@ def detach_file(db: Connection, data: DataDir, file_id: str) -> None:
             message = "The evaluation failed. The cause was deleted with its file."
             evaluation.error = evaluation.error.model_copy(update={"message": message, "choices": None})
         work.save(db, evaluation)
+    return [evaluation.id for evaluation in users]
 
 
 def detach_job(db: Connection, job_id: str) -> None:

@@ -61,9 +61,8 @@ def remove(database: Database, file_id: str) -> None:
                 get(db, file_id)
                 if user := db.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), uses)):
                     raise conflict("file_in_use", f"The job {user} still needs this file. Let it finish, or cancel it.")
-                evaluations.detach_file(db, data, file_id)
-                for path in (*data.datasets.glob(f"*{file_id}*"), data.files / file_id):  # what can be made again first
-                    durable.discard(path, into=path.parent)
+                rows = map(data.rows_of, evaluations.detach_file(db, file_id))
+                durable.discard_all([data.files / file_id, *data.datasets.glob(f"*{file_id}*"), *rows])
                 db.execute(delete(files).where(files.c.id == file_id))
                 mark_for_scrubbing(db)
         finally:  # on a full disk, this makes the room for the next attempt

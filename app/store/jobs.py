@@ -135,7 +135,7 @@ def remove_all(database: Database, choose: Callable[[Connection], list[JobRecord
                         raise conflict("job_running", "The job is running. Cancel it first.")
                     _check_unused(db, job.id)
                     evaluations.detach_job(db, job.id)
-                durable.discard_all([data.jobs / job.id for job in chosen], into=data.jobs)
+                durable.discard_all(data.jobs / job.id for job in chosen)
                 db.execute(delete(jobs).where(jobs.c.id.in_([job.id for job in chosen])))
                 mark_for_scrubbing(db)
         finally:  # on a full disk, this makes the room for the next attempt

@@ -13,7 +13,7 @@ from tiletune.engine.kernels.native import NativeOps, choose_kernel, kernel_name
 from tiletune.engine.kernels.quantized import quantize
 from tiletune.engine.kernels.reference import Ops
 
-ATTENDS_IN_BFLOAT16 = {"avx512_bf16"}
+ATTENDS_IN_BFLOAT16 = {"avx512_bf16", "neon_bf16"}
 twin = Ops()
 sides = st.one_of(st.integers(1, 70), st.sampled_from([128, 255, 257, 530, 800]))
 several = sides.filter(lambda side: side > 1)  # one column counts as a stored row, and does not go to the dot kernel
