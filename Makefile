@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 KERNELS := $(wildcard engine/kernels/c/*)
 
-.PHONY: run test test-faults test-cluster test-page test-peers soak lint bench wheels
+.PHONY: run test test-faults test-cluster test-page test-peers test-platforms soak lint bench wheels
 
 run: .venv/run.installed
 	$(BIN)/tiletune serve $(ARGS)
@@ -31,10 +31,16 @@ test-page: .venv/page.installed tests/page/node_modules
 test-peers: .venv/peers.installed
 	$(BIN)/pytest tests/peers $(ARGS)
 
+# Runs the wheels on this Linux, under Wine and under qemu. Needs Debian.
+test-platforms: wheels
+	scripts/install_debian_packages.sh wine wine64 qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+	$(BIN)/pytest tests/platforms --ignore tests/platforms/inside_windows $(ARGS)
+
 lint: .venv/lint.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --module tiletune.engine.operating_system
 	PYTHONPATH=.mypy $(BIN)/lint-imports --no-cache
 
 bench: .venv/peers.installed .venv/bench.installed

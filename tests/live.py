@@ -68,7 +68,7 @@ class Service:
         self.http.get("/health").raise_for_status()
 
     def launch(self, *arguments):
-        options = {"env": self.environment, "cwd": self.data_dir, "stdout": subprocess.PIPE, "text": True}
+        options = {"env": self.environment, "cwd": self.data_dir, "stdout": subprocess.PIPE, "encoding": "utf-8"}
         options["stderr"] = self.log
         self.started.append(psutil.Popen([*self.command, *arguments], **options))
         return self.started[-1]

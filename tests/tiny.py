@@ -68,7 +68,7 @@ def tokenizer(chat):
     trainer = trainers.BpeTrainer(
         vocab_size=419, special_tokens=special, initial_alphabet=alphabet, show_progress=False
     )
-    bpe.train_from_iterator([SAMPLE.read_text()], trainer)
+    bpe.train_from_iterator([SAMPLE.read_text(encoding="utf-8")], trainer)
     return bpe
 
 

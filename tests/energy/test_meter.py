@@ -1,7 +1,10 @@
 """Against sysfs trees laid out as in the kernel's powercap and power_supply documentation."""
 
+import struct
+
 import pytest
 
+from tiletune.engine import operating_system
 from tiletune.engine.energy.meter import Meter, detect_source
 from tiletune.engine.energy.options import EnergyOptions
 
@@ -84,3 +87,16 @@ def test_dies_that_share_a_counter_count_once(machine, second_die_starts_at, jou
     for number, (name, start) in enumerate(starts.items()):
         machine.zone(f"intel-rapl:{number}", name, start + 4_000_000)
     assert (meter.read().joules, meter.source) == (joules, "rapl")
+
+
+@pytest.mark.parametrize(
+    ("discharging", "milliwatts", "source", "joules"),
+    [(True, -12_500, "battery", 25), (False, 30_000, "estimated", 14), (True, -(1 << 31), "estimated", 14)],
+)
+def test_windows_gives_the_batterys_rate(machine, monkeypatch, discharging, milliwatts, source, joules):
+    # SYSTEM_BATTERY_STATE: four flags, four spare bytes, two capacities, the rate, a time and two alerts.
+    flags = not discharging, True, not discharging, discharging
+    state = struct.pack("<4?4x2Ii3I", *flags, 50_000, 40_000, milliwatts, 3600, 1, 2)
+    monkeypatch.setattr(operating_system, "battery_state", lambda: state)
+    meter, machine.now = machine.meter(), 2
+    assert (meter.read().joules, meter.source) == (pytest.approx(joules), source)

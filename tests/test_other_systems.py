@@ -1,0 +1,93 @@
+"""What neither Linux nor Wine can show, against mocks: Windows' refusal to rename a folder in use, and macOS."""
+
+import errno
+import fcntl
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests import runs
+from tests.live import wait_for
+from tiletune.engine import durable, operating_system
+from tiletune.engine.errors import StorageError
+from tiletune.engine.training.checkpoints import Checkpoints
+
+
+@pytest.fixture
+def refusals(monkeypatch):
+    """Maps a name to the number of times that renaming it is yet to be refused, in Windows' way."""
+    left, rename = {}, Path.rename
+
+    def windows_rename(source, target):
+        if left.get(source.name):
+            left[source.name] -= 1
+            error = PermissionError(errno.EACCES, "Access is denied", str(source))
+            error.winerror = 5
+            raise error
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", windows_rename)
+    return left
+
+
+def test_a_rename_outwaits_a_short_reader(tmp_path, refusals):
+    (tmp_path / "a").mkdir()
+    refusals["a"] = 2
+    assert durable.rename(tmp_path / "a", tmp_path / "b").is_dir()
+
+
+def test_nothing_is_discarded_if_one_folder_is_in_use(tmp_path, refusals):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    refusals["b"] = 10**9
+    with pytest.raises(StorageError, match=r"/b cannot .* open in a download"), durable.storage_errors(tmp_path):
+        durable.discard_all([tmp_path / "a", tmp_path / "b"])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
+
+
+def test_a_run_goes_on_while_an_old_checkpoint_is_in_use_and_removes_it_later(models, tmp_path, refusals, monkeypatch):
+    monkeypatch.setattr(durable, "_IN_USE_SECONDS", 0)
+    refusals["step-1"] = 2
+    runs.run(runs.spec(models["gpt2"], tmp_path, checkpoint_every=1), tmp_path / "run")
+    assert (refusals["step-1"], Checkpoints(tmp_path / "run").steps()) == (0, [5, 6])
+
+
+@pytest.fixture
+def macos(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    operating_system._sysctl.cache_clear()
+    yield
+    operating_system._sysctl.cache_clear()
+
+
+def test_macos_flushes_the_drives_cache(macos, tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda _, command: commands.append(command))
+    operating_system.sync(tmp_path)
+    assert commands == [51]
+
+
+@pytest.mark.parametrize(("answer", "cores"), [("6\n", 6), ("", 10)])
+def test_macos_counts_performance_cores_where_it_has_them(macos, monkeypatch, answer, cores):
+    def sysctl(command, **_):
+        return subprocess.CompletedProcess(command, 0, answer if command[-1] == "hw.perflevel0.physicalcpu" else "")
+
+    monkeypatch.setattr(subprocess, "run", sysctl)
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 10)
+    assert operating_system.fast_cores() == cores
+
+
+def test_macos_is_kept_awake_only_during_work(macos, tmp_path, monkeypatch):
+    (tmp_path / "caffeinate").write_text(f"#!{sys.executable}\nimport signal; signal.pause()")
+    (tmp_path / "caffeinate").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    earlier = set(psutil.Process().children())
+    with operating_system.awake():
+        (keeper,) = set(psutil.Process().children()) - earlier
+        assert wait_for(keeper.cmdline)[-3:] == ["-i", "-w", str(os.getpid())]
+    assert not keeper.is_running()
