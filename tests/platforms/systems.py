@@ -75,7 +75,8 @@ def set_up_windows(folder):
         WINEDLLOVERRIDES="ucrtbase=n,b;mscoree=;mshtml=;winemenubuilder.exe=;winedbg.exe=",
         WINEPATH=";".join(map(windows_path, (python, python / "Library/bin"))),
     )
-    variables.pop("DISPLAY", None)
+    for name in ("DISPLAY", "PYTHONPATH"):
+        variables.pop(name, None)
     (folder / "prefix").mkdir()
     # Wine's own processes would keep the output of the first command open for as long as they live.
     quiet = {"env": variables, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "check": True}

@@ -1,12 +1,11 @@
 """The x86-64 wheel, as a user without a compiler installs it, and what every wheel must hold."""
 
-import os
 import sys
 import zipfile
 
 import pytest
 
-from tests.live import Service
+from tests.live import Service, environment
 from tests.platforms.systems import CONSTRAINTS, UV, run, wheel_for
 from tiletune.engine.kernels.native import kernel_names
 
@@ -18,16 +17,17 @@ def test_a_job_runs_where_there_is_no_compiler(tmp_path):
     programs = tmp_path / "bin"
     variables = {"PATH": str(programs), "UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(programs)}
     options = "--no-build", "--compile-bytecode", "--python", sys.executable, *CONSTRAINTS
-    run(*UV, "tool", "install", *options, wheel_for("x86_64"), env=os.environ | variables)
+    run(*UV, "tool", "install", *options, wheel_for("x86_64"), env=environment(**variables))
     assert [path.name for path in programs.iterdir()] == ["tiletune"]
-    with Service(tmp_path / "data", command=[programs / "tiletune"], PATH=str(programs)) as service:
+    with Service(tmp_path / "data", command=[programs / "tiletune"], PATH=str(programs), PYTHONPATH="") as service:
         assert service.get("/v1/system")["kernels"] == kernel_names()
         assert service.download(service.train()["id"]).read("model.safetensors")
 
     (module,) = tmp_path.glob("tools/**/tiletune/engine/kernels/_native.abi3.so")
     module.unlink()
     for arguments in (["--version"], ["serve", "--port", "0", "--data-dir", tmp_path / "data"]):
-        assert run(programs / "tiletune", *arguments, status=1).startswith("Error: tiletune's compiled kernels cannot")
+        errors = run(programs / "tiletune", *arguments, status=1, env={})
+        assert errors.startswith("Error: tiletune's compiled kernels cannot be loaded")
 
 
 @pytest.mark.parametrize("platform", ["x86_64", "aarch64"])
