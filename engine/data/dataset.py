@@ -87,7 +87,7 @@ class Split:
 
     @cached_property
     def _tokens(self) -> "np.memmap[Any, np.dtype[np.int32]]":
-        return np.memmap(self._path, "<i4", "r")
+        return np.memmap(str(self._path), "<i4", "r")  # it would resolve a Path, which not every drive allows
 
     def __len__(self) -> int:
         return self.blocks + len(self._bounds) - 1

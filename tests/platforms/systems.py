@@ -97,6 +97,6 @@ def set_up_windows(folder):
 
 def set_up_arm(folder):
     """Makes an aarch64 Linux. QEMU_CPU chooses its processor."""
-    install(wheel_for("aarch64"), "aarch64-manylinux_2_28", folder)
+    install(wheel_for("aarch64"), "aarch64-manylinux_2_31", folder)
     python = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", fetch_python("linux-aarch64") / "bin/python"]
     return System(python, environment(PYTHONPATH=str(folder)))

@@ -30,7 +30,7 @@ def test_the_kernels(arm, cpu, kernels):
     arm.pytest("tests/kernels", "-k", "neon_bf16" if "neon_bf16" in kernels else "not portable")
 
 
-@pytest.mark.parametrize(("cpu", "family"), zip(KERNELS, ["gpt2", "llama"], strict=True))
+@pytest.mark.parametrize(("cpu", "family"), list(zip(KERNELS, ["gpt2", "llama"], strict=True)))
 def test_a_run_follows_the_losses_of_x86(arm, models, tmp_path, cpu, family):
     spec = runs.spec(models[family], tmp_path, h={"max_grad_norm": 1.0}, sample_prompts=())
     expected = [row.train_loss for row in runs.rows(runs.run(spec, tmp_path / "x86", kernel="portable")) if row.step]
