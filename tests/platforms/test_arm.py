@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests import runs
+from tests.models.test_golden import TOLERANCES
 from tests.platforms.systems import set_up_arm
 
 KERNELS = {"cortex-a72": ["neon", "portable"], "max,sve=off,sme=off,pauth=off": ["neon_bf16", "neon", "portable"]}
@@ -36,4 +37,4 @@ def test_a_run_follows_the_losses_of_x86(arm, models, tmp_path, cpu, family):
     expected = [row.train_loss for row in runs.rows(runs.run(spec, tmp_path / "x86", kernel="portable")) if row.step]
     losses = json.loads(arm.with_variables(QEMU_CPU=cpu).run("-c", TRAIN, spec.model_dump_json(), tmp_path / "arm"))
     assert expected[0] - expected[-1] > 0.1
-    np.testing.assert_allclose(losses, expected, atol=1e-3)
+    np.testing.assert_allclose(losses, expected, atol=TOLERANCES["npu"]["step_losses"])
