@@ -17,8 +17,8 @@ _ENOUGH_STEPS, _MOST_EPOCHS = 100, 3
 # For the tasks that have a score.
 _SCORED_RATE_FACTOR = 3  # of the family's rate, when every weight is trained
 _ENOUGH_ROWS = {"label": 1400, "json": 600}  # over all epochs
-_LEAST_SCORED_EPOCHS, _MOST_SCORED_EPOCHS = 2, 10
-_FEW_ROWS, _WORD_DROPOUT = 2000, 0.15
+_MOST_SCORED_EPOCHS = 10
+_FEW_ROWS, _MANY_ROWS = 2000, 20_000
 _SCORING_SHARE = 0.08  # of the training's own cost
 _MOST_SCORES = 5  # after the base model's
 
@@ -63,7 +63,7 @@ def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, 
         "lr_schedule": "linear" if scored_rows else "cosine",
         "weight_decay": 0.0,
         "max_grad_norm": 1.0,
-        "word_dropout": _WORD_DROPOUT if data and data.task == "label" and scored_rows < _FEW_ROWS else 0.0,
+        "word_dropout": _word_dropout(scored_rows) if data and data.task == "label" else 0.0,
         **asked,
         "learning_rate": rate,
         "learning_rate_multiplier": _rounded(rate / default_rate) if "learning_rate" in asked else multiplier,
@@ -77,7 +77,8 @@ def with_length(chosen: Mapping[str, Any], data: DataSummary) -> Hyperparameters
     if chosen["max_steps"]:
         epochs = epochs_of(chosen["max_steps"], per_epoch)
     elif scored:
-        epochs = min(_MOST_SCORED_EPOCHS, max(_LEAST_SCORED_EPOCHS, round(_ENOUGH_ROWS[data.task] / rows)))
+        least = 3 if data.task == "label" and rows < _MANY_ROWS else 2
+        epochs = min(_MOST_SCORED_EPOCHS, max(least, round(_ENOUGH_ROWS[data.task] / rows)))
     else:
         epochs = min(_MOST_EPOCHS, math.ceil(_ENOUGH_STEPS / per_epoch))
     steps = chosen["max_steps"] or chosen.get("n_epochs", epochs) * per_epoch
@@ -116,7 +117,11 @@ def scoring_tokens(data: DataSummary) -> float:
 
 
 def _scored_batch_size(rows: int) -> int:
-    return 8 if rows < _FEW_ROWS else 16 if rows < 20_000 else 32
+    return 8 if rows < _FEW_ROWS else 16 if rows < _MANY_ROWS else 32
+
+
+def _word_dropout(rows: int) -> float:
+    return 0.15 if rows < _FEW_ROWS else 0.1 if rows < _MANY_ROWS else 0.0
 
 
 def _default_rate(config: Config, *, lora: bool, scored: bool) -> float:
