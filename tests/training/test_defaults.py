@@ -62,7 +62,14 @@ def test_evaluations_come_every_tenth_of_the_run_between_20_and_500_steps():
 
 @pytest.mark.parametrize(
     ("task", "rows", "epochs", "batch_size"),
-    [("label", 40, 10, 8), ("label", 360, 4, 8), ("label", 9500, 2, 16), ("json", 100, 6, 8), ("json", 30_000, 2, 32)],
+    [
+        ("label", 40, 10, 8),
+        ("label", 360, 4, 8),
+        ("label", 9500, 3, 16),
+        ("label", 20_000, 2, 32),
+        ("json", 100, 6, 8),
+        ("json", 30_000, 2, 32),
+    ],
 )
 def test_few_rows_with_a_score_get_more_epochs_and_smaller_batches(task, rows, epochs, batch_size):
     h = resolve(rows, task=task)
@@ -78,8 +85,8 @@ def test_scores_are_estimated_to_take_at_most_a_tenth_of_a_default_run(task, row
     assert scoring <= 0.1 * (scoring + h.n_epochs * data.train.tokens)
 
 
-def test_words_are_dropped_only_from_few_labelled_rows():
-    cases = [(1999, "label"), (2000, "label"), (100, "json")]
-    assert [resolve(rows, task=task).word_dropout for rows, task in cases] == [0.15, 0, 0]
+def test_words_are_dropped_only_from_labelled_rows_and_most_from_few():
+    cases = [(1999, "label"), (2000, "label"), (20_000, "label"), (100, "json")]
+    assert [resolve(rows, task=task).word_dropout for rows, task in cases] == [0.15, 0.1, 0, 0]
     with pytest.raises(SettingError, match="word_dropout is for the task 'label'"):
         resolve(task="reply", word_dropout=0.1)
