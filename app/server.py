@@ -1,5 +1,6 @@
 """`tiletune serve`: the API in this process, and a worker beside it that is started again if it dies or freezes."""
 
+import asyncio
 import secrets
 import signal
 import socket
@@ -52,7 +53,9 @@ def serve(settings: Settings) -> None:
         signal.signal(number, server.handle_exit)
     with nullcontext() if settings.no_worker else supervised_worker(settings):
         print("\n".join(greeting), flush=True)
-        server.run([listener])
+        # Windows' default loop closes the listener for good if a client resets its connection before it is accepted.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(server.serve([listener]))
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from tiletune.app.hub_variables import HUB_VARIABLES
 from tiletune.engine.energy.options import EnergyOptions
 from tiletune.engine.operating_system import with_room_for_long_paths
 from tiletune.engine.training.spec import Host
@@ -63,7 +64,7 @@ class Settings(BaseSettings):
     def environment(self) -> dict[str, str]:
         """Returns the variables that give a child process the same settings."""
         own = {f"TILETUNE_{name.upper()}": "" if value is None else str(value) for name, value in self}
-        return {**os.environ, **own, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        return {**os.environ, **own, **HUB_VARIABLES}
 
 
 def python_command(module: str, *arguments: str) -> list[str]:

@@ -15,6 +15,7 @@ from tiletune.engine.operating_system import is_in_use, sync
 
 _PARTIAL = ".partial"
 _IN_USE_SECONDS = 2.0
+_SCAN_SECONDS = 60.0  # for a virus scanner to read a new checkpoint, which would be lost
 
 
 class Workspace:
@@ -38,7 +39,7 @@ class Workspace:
                 for path in (*folder.iterdir(), folder):
                     sync(path)
                 try:
-                    rename(folder, target)
+                    rename(folder, target, patience_seconds=_SCAN_SECONDS)
                 except OSError as error:
                     if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                         raise
@@ -136,12 +137,12 @@ def is_locked(path: Path) -> bool:
         return True
 
 
-def rename(source: Path, target: Path, *, replace: bool = False) -> Path:
+def rename(source: Path, target: Path, *, replace: bool = False, patience_seconds: float | None = None) -> Path:
     """Renames a file or a folder, and returns the target.
 
     Windows refuses while either is open, or any file in the folder. This outwaits a short reader, or a virus scanner.
     """
-    deadline = time.monotonic() + _IN_USE_SECONDS
+    deadline = time.monotonic() + (patience_seconds or _IN_USE_SECONDS)
     while True:
         try:
             return source.replace(target) if replace else source.rename(target)

@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
@@ -85,6 +86,7 @@ def _field(path: Path, name: str) -> str:
 
 
 def _read(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text().strip()
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return path.read_text().strip()
     return ""

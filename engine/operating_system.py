@@ -88,6 +88,16 @@ if sys.platform == "win32":
     def clock_through_sleep() -> float:
         return time.perf_counter()
 
+    def clock_while_awake() -> float:
+        """Returns the seconds on a clock that stands still during sleep. It ticks every 16 ms."""
+        ticks = ctypes.c_uint64()
+        ctypes.windll.kernel32.QueryUnbiasedInterruptTime(ctypes.byref(ticks))
+        return ticks.value / 1e7
+
+    def quote_argument(argument: str) -> str:
+        """Returns an argument as cmd and PowerShell take it."""
+        return argument if re.fullmatch(r"[\w.:/\\-]+", argument) else f'"{argument}"'
+
     def battery_state() -> bytes:
         state = ctypes.create_string_buffer(_BATTERY_STATE.size)  # which stays zero if the call fails
         ctypes.windll.powrprof.CallNtPowerInformation(_SYSTEM_BATTERY_STATE, None, 0, state, len(state))
@@ -106,6 +116,7 @@ if sys.platform == "win32":
 else:
     import fcntl
     import resource
+    import shlex
     from mmap import MAP_ANONYMOUS, MAP_PRIVATE
 
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -140,6 +151,12 @@ else:
 
     def clock_through_sleep() -> float:
         return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+    def clock_while_awake() -> float:
+        return time.monotonic()
+
+    def quote_argument(argument: str) -> str:
+        return shlex.quote(argument)
 
     def battery_state() -> bytes:
         return bytes(_BATTERY_STATE.size)

@@ -12,9 +12,12 @@ import pytest
 
 from tests import runs
 from tests.live import wait_for
+from tiletune.app.data_dir import DataDir
+from tiletune.app.store.database import Database
 from tiletune.engine import durable, operating_system
 from tiletune.engine.errors import StorageError
 from tiletune.engine.training.checkpoints import Checkpoints
+from tiletune.engine.training.spec import Lora
 
 
 @pytest.fixture
@@ -54,6 +57,29 @@ def test_a_run_goes_on_while_an_old_checkpoint_is_in_use_and_removes_it_later(mo
     refusals["step-1"] = 2
     runs.run(runs.spec(models["gpt2"], tmp_path, checkpoint_every=1), tmp_path / "run")
     assert (refusals["step-1"], Checkpoints(tmp_path / "run").steps()) == (0, [5, 6])
+
+
+@pytest.mark.parametrize("lora", [None, Lora(rank=2)])
+def test_a_run_renames_nothing_that_it_has_open(models, tmp_path, monkeypatch, lora):
+    renamed, in_use, rename, process = [], [], durable.rename, psutil.Process()
+
+    def watched_rename(source, target, **options):
+        held = [Path(file.path) for file in (*process.open_files(), *process.memory_maps())]
+        in_use.extend(path for path in held if path.is_relative_to(source) or path == target)
+        renamed.append(target.name)
+        return rename(source, target, **options)
+
+    monkeypatch.setattr(durable, "rename", watched_rename)
+    spec = runs.spec(models["gpt2"], tmp_path, checkpoint_every=1, lora=lora)
+    runs.run(spec, tmp_path / "run", stop_after=2)
+    runs.run(spec, tmp_path / "run")
+    assert {spec.dataset_folder.name, "step-6"} <= set(renamed)
+    assert in_use == []
+
+
+def test_the_database_asks_for_macos_full_flush(tmp_path):
+    with Database(DataDir(tmp_path)).read() as db:
+        assert db.exec_driver_sql("PRAGMA fullfsync").scalar_one() == 1
 
 
 @pytest.fixture

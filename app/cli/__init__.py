@@ -10,6 +10,7 @@ import typer
 
 from tiletune.app.cli import delete, evaluations, jobs, paper, service, sweep, train
 from tiletune.app.cli.display import printable
+from tiletune.app.hub_variables import HUB_VARIABLES
 from tiletune.engine.errors import EngineError
 from tiletune.engine.operating_system import write_utf8
 
@@ -59,10 +60,10 @@ def main() -> None:
 
     It exits with 0 on success, 1 for a refusal or work that did not succeed, 2 for wrong usage, and 130 on Ctrl-C.
     """
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    os.environ.update(HUB_VARIABLES)
     write_utf8()
     try:
-        app(prog_name="tiletune")
+        app(prog_name="tiletune", windows_expand_args=False)  # or `*` and `%OS%` in a prompt would be replaced
     except (EngineError, OSError) as error:
         if "--json" in sys.argv:
             print(json.dumps({"error": {"message": str(error), "code": getattr(error, "code", "os_error")}}))

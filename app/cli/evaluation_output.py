@@ -2,7 +2,7 @@
 
 import json
 import re
-import tempfile
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -34,9 +34,11 @@ def check_output(output: Path, source: Path) -> None:
     folder = output.absolute().parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        probe = folder / secrets.token_hex(8)  # on Windows, tempfile would try other names for ever
+        probe.touch(exist_ok=False)
     except OSError as error:
         raise _refusal(f"Nothing can be written in {folder} ({error.strerror}). Choose another --output.") from error
+    probe.unlink()
 
 
 def write_table(output: Path, lines: Iterator[list[Cell]], source: Path, evaluation: Json) -> None:

@@ -135,13 +135,13 @@ def save_model(api: Api, job_id: str, output: Path | None, kind: str, checkpoint
     """Downloads a job's model, unpacks it in `output` or in a folder named after the job, and returns that folder."""
     folder = output or Path(job_id)
     check_empty(folder)
-    folder.absolute().parent.mkdir(parents=True, exist_ok=True)
     query = {"format": kind, "checkpoint": checkpoint, "dtype": dtype}
-    with tempfile.TemporaryFile(dir=folder.absolute().parent) as file:
-        with api.http.stream("GET", f"{job_path(job_id)}/download", params=query) as reply:
+    with api.http.stream("GET", f"{job_path(job_id)}/download", params=query) as reply:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
             file.writelines(reply.iter_bytes())
-        with zipfile.ZipFile(file) as archive:
-            archive.extractall(folder)
+            with zipfile.ZipFile(file) as archive:
+                archive.extractall(folder)
     return folder
 
 

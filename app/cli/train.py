@@ -1,7 +1,6 @@
 """`tiletune train` uploads the data, trains with a progress bar, and saves the model."""
 
 import math
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +12,7 @@ from tiletune.app.cli.job_body import Settings, nested, setting, upload
 from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, check_empty, report, save_model
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.export.options import check_dtype
+from tiletune.engine.operating_system import quote_argument
 
 
 def train(
@@ -112,8 +112,10 @@ def train(
 
 def _print_next_commands(folder: Path, url: str | None, data_dir: Path | None) -> None:
     """Prints the commands that put a saved model to work, on the service that holds it."""
-    model = shlex.quote(str(folder) if folder.is_absolute() else f"./{folder}")  # never taken for a name or an option
+    model = quote_argument(
+        str(folder) if folder.is_absolute() else f"./{folder}"
+    )  # never taken for a name or an option
     service = ["--url", url] if url else ["--data-dir", str(data_dir)] if data_dir else []
-    flags = "".join(f" {shlex.quote(word)}" for word in service)
+    flags = "".join(f" {quote_argument(word)}" for word in service)
     print(printable(f"To score it on rows that it has not seen: tiletune eval {model} FILE{flags}"))
     print(printable(f"To fill in new rows: tiletune predict {model} FILE --output OUT.csv{flags}"))

@@ -1,6 +1,5 @@
 """The order to answer the rows of an evaluation whose file has been surveyed."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
 from tiletune.engine.models.lora import Adapter
 from tiletune.engine.models.model import Model
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights, load_model
+from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
@@ -79,7 +79,7 @@ class EvaluationOrder:
         """Does what `run` does, for a caller that has loaded the model and the tokenizer."""
         predictor = Predictor(model, backend, tokenizer, self.task)
         all_rows = read_rows(self.source, self.options, self.trained_task, tokenizer, model.context_length, Findings())
-        rows, began = islice(all_rows, self.answered_rows, None), time.perf_counter()
+        rows, began = islice(all_rows, self.answered_rows, None), clock_while_awake()
         with suppress(StoppedError):
             while group := list(islice(rows, QUESTIONS_AT_ONCE)):
                 predictions = predictor.predict([row.question for row in group], should_stop)
@@ -93,6 +93,6 @@ class EvaluationOrder:
                     )
                     for row, prediction in zip(group, predictions, strict=True)
                 ]
-                ended = time.perf_counter()
+                ended = clock_while_awake()
                 yield Answered(answered, ended - began)
                 began = ended

@@ -157,6 +157,7 @@ def prepare(
             task=Task(name=summary.task, labels=tuple(counts), json_schema=plan.json_schema),
             prompts=dict(islice(_prompts(chosen, blocks, tokenizer), _PROMPTS)),
         )
+        del blocks  # Windows cannot rename the folder while a file in it is mapped
         (scratch / MANIFEST_FILE).write_text(manifest.model_dump_json(), encoding="utf-8")
         write_checksums(scratch)
     return Dataset(folder)

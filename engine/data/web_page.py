@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import IO
 
@@ -24,6 +25,7 @@ _BLOCKS = {
     *("form", "header", "hr", "legend", "li", "main", "section", "summary", "table"),
 }
 _SPACE = re.compile(r"[ \t\n\f\r]+")
+_LAST_END_TAG, _END_TAG_CHARS = re.compile(r"(?i)</(body|html)\s*>"), 16
 _NOT_DISPLAYED = re.compile(r"(?i)display\s*:\s*none")
 
 
@@ -42,7 +44,8 @@ def _chunks(text: IO[str], where: Where, findings: Findings) -> Iterator[str]:
     """Yields the page's text as it is parsed. No tree is built."""
     page, chars = _Page(where), 0
     parser = etree.HTMLParser(target=page, encoding="utf-8", huge_tree=True)
-    while chunk := text.read(_CHUNK_CHARS):
+    pieces = iter(partial(text.read, _CHUNK_CHARS), "")
+    for chunk in _without_last_end_tags(pieces) if etree.LIBXML_VERSION < (2, 14) else pieces:
         chars += len(chunk)
         if chars > MAX_CHARS:
             raise page.too_large(f"{MAX_CHARS:,} characters")
@@ -52,6 +55,16 @@ def _chunks(text: IO[str], where: Where, findings: Findings) -> Iterator[str]:
     yield page.layout.take()
     if page.has_table:
         findings.note(where, TABLES_AS_TEXT)
+
+
+def _without_last_end_tags(pieces: Iterator[str]) -> Iterator[str]:
+    """Leaves out </body> and </html>, which a browser reads past. The older libxml2 in Windows' lxml stops there."""
+    held = ""
+    for piece in pieces:
+        joined = _LAST_END_TAG.sub("", held + piece)
+        yield joined[:-_END_TAG_CHARS]
+        held = joined[-_END_TAG_CHARS:]  # a tag may begin here and end in the next piece
+    yield held
 
 
 class _Page:

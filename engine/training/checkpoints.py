@@ -164,21 +164,24 @@ class CheckpointWriter(Checkpoints):
         if saved.checksums.pop(OPTIMIZER_FILE, None) is not None:
             self._rewrite(saved)
         if (path := self.folder(saved.step) / OPTIMIZER_FILE).exists():
-            self._workspace.remove(path)
+            self._remove_unless_in_use(path)
 
     def remove(self, step: int) -> None:
-        """Removes a checkpoint. Windows keeps one that is being downloaded, which is then left for the next save."""
-        try:
-            self._workspace.remove(self.folder(step))
-        except OSError as error:
-            if not is_in_use(error):
-                raise
+        self._remove_unless_in_use(self.folder(step))
 
     def set_aside(self, step: int) -> str:
         """Renames a folder that cannot be used, so that what is left in it can still be rescued. Returns its name."""
         name = f"damaged-step-{step}-{time.time_ns()}"
         self._workspace.move(self.folder(step), self.root / name)
         return name
+
+    def _remove_unless_in_use(self, path: Path) -> None:
+        """Removes a file or a folder. Windows keeps one that is being read, which is then left for the next save."""
+        try:
+            self._workspace.remove(path)
+        except OSError as error:
+            if not is_in_use(error):
+                raise
 
     def _rewrite(self, saved: Saved) -> None:
         with self._workspace.new_file(self.folder(saved.step) / STATE_FILE) as path:

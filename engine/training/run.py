@@ -1,7 +1,6 @@
 """The training loop. `train` goes on from the directory's latest checkpoint, to the same bits as if never stopped."""
 
 import math
-import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from itertools import pairwise
@@ -16,6 +15,7 @@ from tiletune.engine.errors import DivergedError, NoMemoryError, StoppedError
 from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.npu.ledger import Ledger
+from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import fitting, schedule
 from tiletune.engine.training.backend_choice import choose_backend
@@ -223,15 +223,15 @@ class _Run:
             return
         if not end and spec.budget.patience and state.evaluations_since_best >= spec.budget.patience:
             end = "patience"
-        if step and (end or time.perf_counter() - self._ledger_reported > _REPORT_SECONDS):
+        if step and (end or clock_while_awake() - self._ledger_reported > _REPORT_SECONDS):
             yield from self._report_ledger()
         if spec.sample_prompts and (end or step in sample_steps(self._total)):
-            start = time.perf_counter()
+            start = clock_while_awake()
             samples = sample(self._stepper, self.tokenizer, self._dataset, spec.sample_prompts, step, self._should_stop)
             if samples is None:
                 return
             if not step:
-                state.sample_seconds = time.perf_counter() - start
+                state.sample_seconds = clock_while_awake() - start
             yield from samples
         state.reported = True
         self._update_results(end_reason=end)
@@ -242,14 +242,14 @@ class _Run:
     def _evaluate(self) -> Generator[Event, None, bool]:
         """Measures the latest step on the held-out examples. Returns False if the run was stopped meanwhile."""
         state, before = self._state, self._state.results
-        step, start = state.row.step, time.perf_counter()
+        step, start = state.row.step, clock_while_awake()
         try:
             loss, report, mistakes = self._validation.measure(self._stepper, self._base, self._should_stop)
         except StoppedError:
             return False
         if not math.isfinite(loss):
             raise self._diverged(f"the validation loss at step {step} is")
-        state.evaluation_seconds = time.perf_counter() - start
+        state.evaluation_seconds = clock_while_awake() - start
         state.evaluations_since_best += 1
         score = None
         changes: dict[str, Any] = {"valid_loss": loss}
@@ -307,7 +307,7 @@ class _Run:
 
     def _report_ledger(self) -> Iterator[Event]:
         if self._ledger:
-            self._ledger_reported = time.perf_counter()
+            self._ledger_reported = clock_while_awake()
             yield Offloaded(report=self._ledger.report())
 
     def _save(self, *, resumable: bool) -> Iterator[Event]:

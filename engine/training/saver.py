@@ -1,6 +1,5 @@
 """When a run saves, what it keeps, and where it resumes."""
 
-import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StorageError
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights
+from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.tensor_file import TensorFile
 from tiletune.engine.training.checkpoints import OPTIMIZER_FILE, CheckpointWriter, RunState, Saved, worth_keeping
 from tiletune.engine.training.events import CheckpointsChanged, Event, Notice
@@ -29,7 +29,7 @@ class Saver:
         self._spec, self._checkpoints = spec, CheckpointWriter(directory, workspace)
         self._weights_file = ADAPTER_FILE if spec.lora else MODEL_FILE
         self._cost_seconds: float | None = None
-        self._last_time = time.monotonic()
+        self._last_time = clock_while_awake()
 
     def find_start(self) -> Generator[Event, None, Saved | None]:
         """Returns the latest whole checkpoint that the run can go on from, or that ends it."""
@@ -62,17 +62,17 @@ class Saver:
             return step % self._spec.checkpoint_every == 0
         if self._cost_seconds is None:
             self._cost_seconds = 3 * weights_seconds(stepper)
-        return time.monotonic() - self._last_time >= max(LEAST_INTERVAL_SECONDS, self._cost_seconds / CLOCK_SHARE)
+        return clock_while_awake() - self._last_time >= max(LEAST_INTERVAL_SECONDS, self._cost_seconds / CLOCK_SHARE)
 
     def save(self, stepper: Stepper, base: Weights, state: RunState, *, resumable: bool) -> Iterator[Event]:
-        start, lora = time.monotonic(), self._spec.lora
+        start, lora = clock_while_awake(), self._spec.lora
         files = {self._weights_file: {name: parameter.values for name, parameter in stepper.parameters.items()}}
         if resumable:
             files[OPTIMIZER_FILE] = stepper.optimizer.moments
         self._checkpoints.save(state, files, lora.header() if lora else base.metadata)
         yield from self.tidy(state.row.step)
         if resumable:
-            self._last_time = time.monotonic()
+            self._last_time = clock_while_awake()
             self._cost_seconds = self._last_time - start
 
     def tidy(self, latest_step: int) -> Iterator[Event]:

@@ -9,8 +9,8 @@ from tests.live import Service, environment
 from tests.platforms.systems import CONSTRAINTS, UV, run, wheel_for
 from tiletune.engine.kernels.native import kernel_names
 
-X86 = ["avx512_bf16", "avx512_vnni", "avx_vnni", "avx2_int16", "portable"]
-ARM = ["neon_bf16", "portable"]
+X86 = ["avx512_bf16", "avx512_vnni", "avx_vnni", "avx2_int16", "avx2", "portable"]
+ARM = ["neon_bf16", "neon", "portable"]
 
 
 def test_a_job_runs_where_there_is_no_compiler(tmp_path):

@@ -30,6 +30,14 @@ def test_the_kernels(windows):
     windows.pytest("tests/kernels")
 
 
+def test_the_readers_of_files(windows):
+    windows.pytest("tests/data/test_files.py")
+
+
+def test_arguments_stay_as_they_are_typed(windows):
+    assert "'%OS% $$ *'" in windows.tiletune("%OS% $$ *", status=2)
+
+
 def test_the_service(windows):
     windows.pytest("tests/platforms/inside_windows")
 
@@ -37,11 +45,13 @@ def test_the_service(windows):
 def test_a_data_directory_goes_to_windows_and_back_under_a_long_path(windows, tmp_path):
     data = tmp_path / ("Zoë's déjà vu " * 8).strip() / ("数据" * 40)
     on_data = "--data-dir", windows_path(data)
-    with Service(data) as linux:
+    with Service(tmp_path / "first") as linux:
         job_id = linux.submit({"max_steps": 400})
         paused_at = linux.pause_after(job_id, 3)
         before = linux.metrics(job_id)
     assert paused_at < 400
+    data.parent.mkdir()
+    (tmp_path / "first").rename(data)
 
     windows.tiletune("resume", job_id, *on_data)
     assert json.loads(windows.tiletune("watch", job_id, "--json", *on_data))["status"] == "succeeded"
@@ -50,7 +60,7 @@ def test_a_data_directory_goes_to_windows_and_back_under_a_long_path(windows, tm
     assert "Saved the model in 模型" in windows.tiletune("train", "票.csv", *options, *on_data, cwd=tmp_path)
     windows.tiletune("predict", "模型", "票.csv", "--output", "out.csv", *on_data, cwd=tmp_path)
 
-    with Service(data) as linux:
+    with Service(data.rename(tmp_path / "last")) as linux:
         rows = linux.metrics(job_id)
         assert rows[: len(before) - 1] == before[:-1]
         assert rows[-1]["step"] == 400

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.live import ENDLESS, JOBS, Service, is_gone, refusal, wait_for
-from tiletune.engine import operating_system
+from tiletune.engine import machine, operating_system
 
 LONG = {"max_steps": 300}
 
@@ -28,7 +28,6 @@ def test_the_system_and_the_page(windows):
 
 def test_a_job_that_is_paused_and_then_killed_ends_with_the_same_bits(windows):
     whole = windows.train(LONG, checkpoint_every=40)
-    assert whole["results"]["peak_memory_bytes"] > 10 << 20
     job_id = windows.submit(LONG, checkpoint_every=40)
     paused_at = windows.pause_after(job_id, 5)
     windows.post(f"{JOBS}/{job_id}/resume")
@@ -98,6 +97,11 @@ def test_the_machine_is_kept_awake_only_during_work():
     with operating_system.awake():
         assert state()
     assert not state()
+
+
+def test_the_peak_memory_is_this_processes_own():
+    size = machine.peak_memory_bytes() + (100 << 20)
+    assert len(b"x" * size) < machine.peak_memory_bytes()
 
 
 def press_ctrl_c_during_a_job(data_dir):
