@@ -112,9 +112,7 @@ def train(
 
 def _print_next_commands(folder: Path, url: str | None, data_dir: Path | None) -> None:
     """Prints the commands that put a saved model to work, on the service that holds it."""
-    model = quote_argument(
-        str(folder) if folder.is_absolute() else f"./{folder}"
-    )  # so that it is no name or option
+    model = quote_argument(str(folder) if folder.is_absolute() else f"./{folder}")  # so that it is no name or option
     service = ["--url", url] if url else ["--data-dir", str(data_dir)] if data_dir else []
     flags = "".join(f" {quote_argument(word)}" for word in service)
     print(printable(f"To score it on rows that it has not seen: tiletune eval {model} FILE{flags}"))

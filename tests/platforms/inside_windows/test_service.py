@@ -12,7 +12,7 @@ import pytest
 from tests.live import ENDLESS, JOBS, Service, is_gone, refusal, wait_for
 from tiletune.engine import machine, operating_system
 
-LONG = {"max_steps": 300}
+LONG = {"max_steps": 600}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_a_job_that_is_paused_and_then_killed_ends_with_the_same_bits(windows):
     job_id = windows.submit(LONG, checkpoint_every=40)
     paused_at = windows.pause_after(job_id, 5)
     windows.post(f"{JOBS}/{job_id}/resume")
-    assert windows.until(job_id, "running", step=paused_at + 50)["progress"]["step"] < 250
+    assert windows.until(job_id, "running", step=paused_at + 50)["progress"]["step"] < 550
 
     family = windows.server.children(recursive=True)
     windows.server.kill()
