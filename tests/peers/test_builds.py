@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tomllib
@@ -12,16 +11,11 @@ import zipfile
 import pytest
 
 from tests import tiny
+from tests.commands import run
 from tests.live import Service
 from tests.mock_hub import MockHub
 from tests.tiny import ROOT
 from tiletune.engine.kernels.native import kernel_names
-
-
-def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
 
 
 def build_kernels(folder, *flags):

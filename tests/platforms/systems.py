@@ -7,19 +7,12 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tests.commands import run
 from tests.live import environment
 from tests.tiny import ROOT
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 CONSTRAINTS = ["--constraints", ROOT / "constraints.txt"]
-
-
-def run(*command, status=0, **options):
-    """Runs a command, and returns its standard output, or its errors if it is expected to fail."""
-    done = subprocess.run(list(map(str, command)), capture_output=True, stdin=subprocess.DEVNULL, **options)
-    output, errors = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
-    assert done.returncode == status, output[-8000:] + errors[-4000:]
-    return errors if status else output
 
 
 def wheel_for(platform):

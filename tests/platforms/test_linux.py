@@ -5,8 +5,9 @@ import zipfile
 
 import pytest
 
+from tests.commands import run
 from tests.live import Service, environment
-from tests.platforms.systems import CONSTRAINTS, UV, run, wheel_for
+from tests.platforms.systems import CONSTRAINTS, UV, wheel_for
 from tiletune.engine.kernels.native import kernel_names
 
 X86 = ["avx512_bf16", "avx512_vnni", "avx_vnni", "avx2_int16", "avx2", "portable"]

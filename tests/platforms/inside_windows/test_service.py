@@ -33,9 +33,7 @@ def test_a_job_that_is_paused_and_then_killed_ends_with_the_same_bits(windows):
     windows.post(f"{JOBS}/{job_id}/resume")
     assert windows.until(job_id, "running", step=paused_at + 50)["progress"]["step"] < 550
 
-    family = windows.server.children(recursive=True)
-    windows.server.kill()
-    windows.kill(*family)
+    windows.kill(windows.server)
     windows.start()
     job = windows.until(job_id, "succeeded")
     assert windows.outcome(job_id) == windows.outcome(whole["id"])
