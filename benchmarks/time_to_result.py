@@ -3,13 +3,12 @@
 python -m benchmarks.time_to_result [TRAIN.csv TEST.csv] [--target 0.9] [--epochs 1 2 3]
 
 Each side trains for the first number of epochs, and starts afresh with the next until its model reaches the target on
-the test rows. A run's time goes from the start of its process to its saved model. Each file has a header, a column of
-texts and then a column of labels.
+the test rows. A run's time goes from the start of its process to its saved model. So that both sides do the same work,
+ours holds no rows out and drops no words. Each file has a header, a column of texts and then a column of labels.
 """
 
 import argparse
 import math
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from typing import NamedTuple
 
 from benchmarks.few_rows import evaluate, read, train_on
 from benchmarks.training import KEEP_PAGES, SMOL
-from tests.live import Service
+from tests.live import Service, environment
 from tests.tiny import ROOT
 from tiletune.engine import hub
 from tiletune.engine.kernels.native import kernel_names
@@ -39,8 +38,9 @@ def run_ours(options: argparse.Namespace, steps: int) -> Result:
         service = Service(Path(folder))
         start = time.perf_counter()
         with service:
-            h = {"max_steps": steps, "batch_size": BATCH_SIZE, "learning_rate": LEARNING_RATE}
-            model = train_on(service, read(options.train), model=options.model, hyperparameters=h)["fine_tuned_model"]
+            h = {"max_steps": steps, "batch_size": BATCH_SIZE, "learning_rate": LEARNING_RATE, "word_dropout": 0}
+            fields = {"model": options.model, "hyperparameters": h, "data": {"validation_fraction": 0}}
+            model = train_on(service, read(options.train), **fields)["fine_tuned_model"]
             trained = time.perf_counter()
             accuracy = evaluate(service, model, read(options.test))["scores"]["accuracy"]
             return Result(trained - start, time.perf_counter() - trained, accuracy)
@@ -51,7 +51,7 @@ def run_peer(options: argparse.Namespace, steps: int) -> Result:
     arguments += ["--bfloat16"] * (kernel_names()[0] == "avx512_bf16") + ["--compile"] * options.compile
     command = [sys.executable, "-m", "benchmarks.trainer_script", *map(str, arguments)]
     start = time.perf_counter()
-    with subprocess.Popen(command, env=os.environ | KEEP_PAGES, stdout=subprocess.PIPE, text=True) as peer:
+    with subprocess.Popen(command, env=environment(**KEEP_PAGES), stdout=subprocess.PIPE, text=True) as peer:
         next(line for line in peer.stdout if line == "trained\n")
         trained = time.perf_counter()
         accuracy = float(peer.stdout.readline())

@@ -1,7 +1,8 @@
 """The peer of benchmarks.time_to_result: a transformers `Trainer` script that teaches a model to label texts.
 
-It has tiletune's prompt and rate, fused AdamW and rows grouped by length. It prints a line once the model is trained,
-and then its accuracy on the test rows, with its answers held to the labels.
+It has tiletune's prompt and rate, fused AdamW and rows grouped by length, and computes logits only for the labels'
+tokens. It prints a line once the model is trained, and then its accuracy on the test rows, with its answers held to the
+labels.
 """
 
 import argparse
@@ -34,6 +35,14 @@ def main() -> None:
         asked, answer = tokenizer(prompt).input_ids, [*tokenizer(f" {label}").input_ids, tokenizer.eos_token_id]
         return {"input_ids": asked + answer, "labels": [-100] * len(asked) + answer}
 
+    pad = DataCollatorForSeq2Seq(tokenizer)
+
+    def collate(examples: list[dict[str, list[int]]]) -> dict[str, torch.Tensor]:
+        batch = pad(examples)
+        targets = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=-100)
+        trained = targets >= 0
+        return {**batch, "logits_to_keep": trained, "shift_labels": targets[trained]}
+
     with tempfile.TemporaryDirectory() as folder:
         arguments = TrainingArguments(
             folder,
@@ -51,7 +60,7 @@ def main() -> None:
             disable_tqdm=True,
         )
         examples = [example(*row) for row in read(options.train)]
-        Trainer(model, arguments, DataCollatorForSeq2Seq(tokenizer), examples).train()
+        Trainer(model, arguments, collate, examples).train()
         model.save_pretrained(folder)
     print("trained", flush=True)
 
