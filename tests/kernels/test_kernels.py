@@ -273,12 +273,21 @@ def test_cross_entropy(ops, m, vocabulary, seed):
 
 
 @pytest.mark.parametrize("kernel", kernel_names())
-def test_any_thread_count_gives_the_same_bits(kernel):
-    a, b = normal(0, (301, 700), (700, 333))
-    products = [np.empty((301, 333), np.float32) for _ in range(4)]
-    for threads, out in zip((1, 2, 5, 16), products, strict=True):
-        NativeOps(kernel, threads).matmul(a, Factor(b), out)
-    assert len({product.tobytes() for product in products}) == 1
+@pytest.mark.parametrize("form", ["float32", "bfloat16"])
+def test_any_thread_count_gives_the_same_bits(kernel, form):
+    a, b, weight, mean = normal(0, (301, 700), (700, 333), (301, 333), (301, 333))
+    a = in_form(a, form)
+
+    def bits(threads):
+        ops = NativeOps(kernel, threads)
+        step = AdamWStep(weight.copy(), mean.copy(), np.ones_like(mean), 0.5, 0.9, 0.999, 0.99, 0.1, 1e-8)
+        ops.matmul_adamw(step, a, b)
+        results = {"product": product(ops, a, b), "gram": ops.upper_gram(a), "updated": np.stack(step[:3])}
+        return {name: hash(x.tobytes()) for name, x in results.items()} | {
+            "inner": ops.inner_product(b, b[::-1].copy())
+        }
+
+    assert [bits(threads) for threads in (2, 5, 16)] == [bits(1)] * 3
 
 
 @pytest.mark.parametrize("kernel", kernel_names())

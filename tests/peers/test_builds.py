@@ -19,13 +19,15 @@ from tiletune.engine.kernels.native import kernel_names
 
 
 def build_kernels(folder, *flags):
-    """Copies the engine, compiles its kernels anew, and returns the variables under which Python imports that copy."""
+    """Copies the engine, compiles its kernels with sanitizers, and returns the variables that make Python use them."""
     engine = shutil.copytree(ROOT / "engine", folder / "tiletune/engine", ignore=shutil.ignore_patterns("*.so"))
     (folder / "tiletune/__init__.py").touch()
     common = ["-shared", "-fPIC", "-pthread", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror"]
+    common += ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DUNROLL="]
     sources, module = engine.glob("kernels/c/*.c"), engine / "kernels/_native.abi3.so"
     run("gcc", *common, *flags, f"-I{sysconfig.get_path('include')}", *sources, "-lm", "-o", module)
-    return os.environ | {"PYTHONPATH": str(folder)}
+    runtime = run("gcc", "-print-file-name=libasan.so").strip()
+    return os.environ | {"PYTHONPATH": str(folder), "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
 
 
 def kernels_of(variables):
@@ -36,8 +38,7 @@ def kernels_of(variables):
 
 
 def test_the_kernels_pass_under_sanitizers(tmp_path):
-    variables = build_kernels(tmp_path, "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DUNROLL=")
-    variables |= {"LD_PRELOAD": run("gcc", "-print-file-name=libasan.so").strip(), "ASAN_OPTIONS": "detect_leaks=0"}
+    variables = build_kernels(tmp_path)
     assert kernels_of(variables) == kernel_names()
     run(
         sys.executable,
@@ -53,11 +54,11 @@ def test_the_kernels_pass_under_sanitizers(tmp_path):
 
 @pytest.mark.skipif("avx2" not in kernel_names(), reason="the emulation needs AVX2")
 def test_the_kernels_for_newer_cpus_pass_with_their_instructions_emulated(tmp_path):
-    flags = "-O1", "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-include", ROOT / "tests/kernels/emulated/avx512.h"
+    flags = "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-include", ROOT / "tests/kernels/emulated/avx512.h"
     variables = build_kernels(tmp_path, *flags)
     assert kernels_of(variables)[:3] == ["avx512_bf16", "avx512_vnni", "avx_vnni"]
     tests = "tests/kernels/test_kernels.py", "tests/models/test_golden.py"
-    run(sys.executable, "-m", "pytest", "-x", *tests, "-k", "avx512 or vnni", env=variables, cwd=ROOT)
+    run(sys.executable, "-m", "pytest", "-xs", *tests, "-k", "avx512 or vnni", env=variables, cwd=ROOT)
 
 
 @pytest.fixture(scope="module")

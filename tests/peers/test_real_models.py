@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests import tiny
 from tests.live import JOBS, Service
 from tiletune.engine import hub
+from tiletune.engine.kernels.native import kernel_names
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.tokenizer import load_tokenizer
 
@@ -48,6 +49,21 @@ def token_loss(model, ids):
     return torch.nn.functional.cross_entropy(model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten())
 
 
+@pytest.fixture(scope="module")
+def torchs_curve(folder):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    ids = torch.tensor(AutoTokenizer.from_pretrained(folder)(tiny.SAMPLE.read_text()).input_ids)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0, fused=True)
+    losses = []
+    for blocks in ids.unfold(0, 65, 64).split(4)[: CURVE["max_steps"]]:
+        loss = token_loss(model, blocks)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses
+
+
 def test_token_ids_equal_transformers(folder):
     ours, theirs = load_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
     assert [ours.encode(text) for text in TEXTS] == theirs(TEXTS).input_ids
@@ -56,16 +72,16 @@ def test_token_ids_equal_transformers(folder):
     assert ours.encode_prompt([Message(**message) for message in messages[:-1]]) == expected.input_ids
 
 
-def test_the_loss_follows_torchs_curve(real, job, folder):
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
-    ids = torch.tensor(AutoTokenizer.from_pretrained(folder)(tiny.SAMPLE.read_text()).input_ids)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0, fused=True)
-    for row, blocks in zip(real.metrics(job["id"])[1:], ids.unfold(0, 65, 64).split(4), strict=False):
-        loss = token_loss(model, blocks)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        assert row["train_loss"] == pytest.approx(loss.item(), abs=0.02)
+@pytest.mark.parametrize("kernel", kernel_names())
+def test_the_loss_follows_torchs_curve(name, torchs_curve, kernel, tmp_path):
+    with Service(tmp_path, HF_HUB_OFFLINE="0", TILETUNE_KERNEL=kernel) as service:
+        job = service.train(CURVE, model=name, data={"shuffle": False, "validation_fraction": 0})
+        losses = [row["train_loss"] for row in service.metrics(job["id"])]
+        service.http.delete(f"{JOBS}/{job['id']}").raise_for_status()  # its weights take half a gigabyte
+    assert losses == pytest.approx(torchs_curve, abs=0.02)
+
+
+def test_the_ledger_counts_a_steps_products(real, job):
     totals = real.get(f"{JOBS}/{job['id']}/offload")["totals"]
     assert (totals["calls_per_step"], round(totals["flops"] / 1e9)) == (
         (633, 207) if job["model"] == SMOL else (147, 190)
