@@ -282,12 +282,10 @@ def test_any_thread_count_gives_the_same_bits(kernel, form):
         ops = NativeOps(kernel, threads)
         step = AdamWStep(weight.copy(), mean.copy(), np.ones_like(mean), 0.5, 0.9, 0.999, 0.99, 0.1, 1e-8)
         ops.matmul_adamw(step, a, b)
-        results = {"product": product(ops, a, b), "gram": ops.upper_gram(a), "updated": np.stack(step[:3])}
-        return {name: hash(x.tobytes()) for name, x in results.items()} | {
-            "inner": ops.inner_product(b, b[::-1].copy())
-        }
+        inner = np.float64(ops.inner_product(b, b[::-1].copy()))
+        return tuple(x.tobytes() for x in (product(ops, a, b), ops.upper_gram(a), inner, *step[:3]))
 
-    assert [bits(threads) for threads in (2, 5, 16)] == [bits(1)] * 3
+    assert len({bits(threads) for threads in (1, 2, 5, 16)}) == 1
 
 
 @pytest.mark.parametrize("kernel", kernel_names())
