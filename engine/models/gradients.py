@@ -16,6 +16,9 @@ from tiletune.engine.backends.weight import Weight
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints
 from tiletune.engine.kernels.reference import Ops
 
+_STORING_FLOPS = 256  # in the time that it takes to store one element of a gradient, and to read it twice
+_FACTOR_SHARE = 0.8  # factors with fewer elements than this share of their gradient's are kept, to save memory
+
 
 class _LastGram:
     """Keeps the latest Gram matrix, since layers that follow each other often have the same input."""
@@ -74,10 +77,7 @@ class Parameter:
         return self._dense
 
     def release_factors(self) -> None:
-        """Multiplies the factors out now, unless the norm would be taken from them. No later bit changes by that.
-
-        The norm is taken from factors up to about the size at which they take as much memory as their product.
-        """
+        """Multiplies the factors out now, unless the norm would be taken from them. No later bit changes by that."""
         if self._factors is not None and not self._norm_is_from_factors():
             self.dense_gradient()
 
@@ -130,8 +130,10 @@ def gradient_norm(parameters: Iterable[Parameter]) -> float:
 
 
 def gram_is_cheaper(tokens: int, rows: int, columns: int) -> bool:
-    """Tells whether the norm is cheaper from the factors' Gram matrices than from the whole gradient.
+    """Tells whether to take the norm from the factors' Gram matrices, and not from the whole gradient.
 
-    Storing one element of the gradient costs about as much as 1.5 · tokens FLOPs.
+    That is so if it takes less time, or if the gradient would need far more memory than the activations it replaces.
     """
-    return tokens * (rows + columns) <= 1.5 * rows * columns
+    elements, factor_elements = rows * columns, tokens * (rows + columns)
+    is_quicker = tokens * factor_elements <= _STORING_FLOPS * elements
+    return is_quicker or factor_elements <= _FACTOR_SHARE * elements

@@ -3,6 +3,7 @@ import pytest
 
 from tests import runs
 from tiletune.engine.data.dataset import Example
+from tiletune.engine.models.gradients import gram_is_cheaper
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.spec import Host, Lora
@@ -81,6 +82,19 @@ def test_factors_give_the_norm_and_the_update_of_the_dense_gradient(models, fami
         trainer.optimizer.update(1, 1e-3)
     for name, moment in dense.optimizer.moments.items():
         assert runs.relative_error(factored.optimizer.moments[name], moment) < 1e-4, name
+
+
+@pytest.mark.parametrize(
+    ("tokens", "shape", "from_factors"),
+    [
+        (256, (576, 576), True),  # quicker
+        (512, (1536, 576), False),
+        (1024, (50257, 768), False),  # GPT-2's head, whose Gram matrix costs most of its gradient
+        (1024, (8192, 2048), True),  # slower, but the gradient has 1.6 times the factors' elements
+    ],
+)
+def test_a_gradient_is_stored_where_that_is_quicker_and_costs_little_memory(tokens, shape, from_factors):
+    assert gram_is_cheaper(tokens, *shape) == from_factors
 
 
 @with_gemma
