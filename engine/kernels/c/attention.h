@@ -7,7 +7,7 @@
  * Sums and softmax are in float32. So are the products' factors, unless the CPU multiplies pairs of bfloat16: then
  * two neighbours along the summed index share a 32-bit word. */
 
-enum { QUERY_BLOCK = 2 * LANES };
+enum { QUERY_BLOCK = 2 * LANES, VALUE_VECTORS = 4, KEYS_AHEAD = 8 };
 
 #ifdef HAS_BFLOAT16_PAIRS
 enum { PER_WORD = 2 };
@@ -265,30 +265,61 @@ static void attend(const Attention *a, Index s, Index head_number, float *memory
     }
 }
 
+INLINE void prefetch_row(const Matrix *x, Index row) {
+    for (Index c = 0; c < x->columns; c += LINE_BYTES / sizeof(float)) __builtin_prefetch(address(x, row, c));
+}
+
+/* Loads a vector of a key or a value. `whole` says that it is in float32 and inside the row, which saves the tests. */
+INLINE Floats load_of_key(const Matrix *x, bool whole, Index row, Index vector) {
+    if (!whole) return load(x, row, vector * LANES);
+    return load_whole(x->data + row * x->row_bytes + vector * sizeof(Floats), false);
+}
+
 /* Attends with a sequence's only query. The lanes run along the head, and the keys are read where they lie. */
-static void attend_with_one(const Attention *a, Index s, Index head_number, float *memory) {
+INLINE void attend_with_one_of(bool whole, const Attention *a, Index s, Index head_number, float *memory) {
     Index D = a->head_size, width = round_up(D, LANES), vectors = width / LANES;
     Index head = head_number * D, kv_head = head_number / (a->q.columns / a->k.columns) * D;
     const Matrix k = head_of(&a->k, kv_head, D), v = head_of(&a->v, kv_head, D);
     Keys own = keys_of(a, s);
-    Floats *q = (Floats *)memory, *result = q + vectors, *weights = result + vectors, total = {0};
-    float *scores = (float *)weights, top = -INFINITY;
+    Floats *q = (Floats *)memory, *result = q + vectors, *weights = result + vectors;
+    Floats tops = splat(-INFINITY), total = {0};
 
     gather_head((float *)q, part_of(&a->q, s, 1, head, D), 1, width, 1.0f / sqrtf((float)D));
-    for (Index j = 0; j < own.count; j++) {
-        Floats products = {0};
-        for (Index i = 0; i < vectors; i++) products += q[i] * load(&k, row_of(own, j), i * LANES);
-        scores[j] = sum_of(products);
-        top = scores[j] > top ? scores[j] : top;
+    for (Index j = 0; j < own.count; j += LANES) { /* past the last key, it is taken again */
+        Floats products[LANES];
+        for (int r = 0; r < LANES; r++) {
+            Index row = row_of(own, smaller(j + r, own.count - 1));
+            prefetch_row(&k, row_of(own, smaller(j + r + KEYS_AHEAD, own.count - 1)));
+            prefetch_row(&v, row);
+            Floats sum = {0};
+            for (Index i = 0; i < vectors; i++) sum += q[i] * load_of_key(&k, whole, row, i);
+            products[r] = sum;
+        }
+        tops = maximum(tops, weights[j / LANES] = sums_of(products));
     }
+    float top = tops[0];
+    for (int lane = 1; lane < LANES; lane++) top = tops[lane] > top ? tops[lane] : top;
     for (Index j = 0; j < own.count; j += LANES) {
         total += weights[j / LANES] = exponential(first_lanes(weights[j / LANES], own.count - j, -INFINITY) - top);
     }
-    memset(result, 0, width * sizeof(float));
-    for (Index j = 0; j < own.count; j++) {
-        for (Index i = 0; i < vectors; i++) result[i] += scores[j] * load(&v, row_of(own, j), i * LANES);
+    for (Index first = 0; first < vectors; first += VALUE_VECTORS) {
+        Floats sums[VALUE_VECTORS] = {{0}};
+        for (Index j = 0; j < own.count; j++) {
+            UNROLL for (int i = 0; i < VALUE_VECTORS; i++) {
+                sums[i] += ((const float *)weights)[j] * load_of_key(&v, whole, row_of(own, j), first + i);
+            }
+        }
+        UNROLL for (int i = 0; i < VALUE_VECTORS; i++) {
+            if (first + i < vectors) result[first + i] = sums[i];
+        }
     }
     scatter_head(part_of(&a->out, s, 1, head, D), (float *)result, width, 1.0f / sum_of(total));
+}
+
+static void attend_with_one(const Attention *a, Index s, Index head_number, float *memory) {
+    if (a->head_size % (VALUE_VECTORS * LANES) || a->k.bfloat16 || a->v.bfloat16)
+        attend_with_one_of(false, a, s, head_number, memory);
+    else attend_with_one_of(true, a, s, head_number, memory);
 }
 
 static void attention_task(const void *argument, Index task, int thread) {

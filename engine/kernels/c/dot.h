@@ -4,19 +4,8 @@
  * summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. matmul.h
  * includes this file, and finishes its blocks. */
 
-enum { DOT_ROWS = 4, DOT_TILE = 4, DOT_COLUMNS = 64, DOT_STRIPS = DOT_COLUMNS / LANES };
+enum { DOT_ROWS = 4, DOT_TILE = 4, DOT_COLUMNS = 32, DOT_STRIPS = DOT_COLUMNS / LANES };
 enum { DOT_BATCH_TILE = LANES >= 16 ? DOT_TILE : 2 }; /* the columns whose sums fit in registers for DOT_ROWS rows */
-
-/* Returns the sums of LANES vectors, each in its own lane. It overwrites them. */
-INLINE Floats sums_of(Floats vectors[LANES]) {
-    UNROLL for (int left = LANES / 2; left > 0; left /= 2) {
-        UNROLL for (int i = 0; i < left; i++) {
-            Words a = (Words)vectors[i], b = (Words)vectors[i + left];
-            vectors[i] = (Floats)SHUFFLE(a, b, ZIP_LOW) + (Floats)SHUFFLE(a, b, ZIP_HIGH);
-        }
-    }
-    return vectors[0];
-}
 
 /* Makes x86 load a vector once. Left alone, gcc loads it again for each product, and the loads then set the pace. */
 INLINE Floats in_register(Floats x) {

@@ -29,6 +29,17 @@ INLINE float sum_of(Floats x) {
     return x[0];
 }
 
+/* Returns the sums of LANES vectors, each in its own lane. It overwrites them. */
+INLINE Floats sums_of(Floats vectors[LANES]) {
+    UNROLL for (int left = LANES / 2; left > 0; left /= 2) {
+        UNROLL for (int i = 0; i < left; i++) {
+            Words a = (Words)vectors[i], b = (Words)vectors[i + left];
+            vectors[i] = (Floats)SHUFFLE(a, b, ZIP_LOW) + (Floats)SHUFFLE(a, b, ZIP_HIGH);
+        }
+    }
+    return vectors[0];
+}
+
 #ifndef HAS_TRANSPOSE
 INLINE void transpose(Words rows[LANES]) {
     UNROLL for (int round = 1; round < LANES; round *= 2) {
