@@ -1,8 +1,8 @@
 """The peer: PyTorch's fastest CPU set-up. Each line on standard input is a number of steps to time.
 
 It is compiled, with bfloat16 autocast over float32 weights, fused AdamW, no dropout, and clipping at a norm of 1.
-benchmarks.training starts it with an allocator that keeps its pages. With --checkpointing, which is for large models,
-LoRA's frozen weights are held in bfloat16.
+benchmarks.training starts it with an allocator that keeps its pages. Under autocast, LoRA's frozen weights are held
+in bfloat16, so that no step converts them. --checkpointing is for large models.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def main() -> None:
     for flag in ("--lora", "--float32", "--checkpointing", "--eager"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
-    dtype = torch.bfloat16 if options.checkpointing and options.lora and not options.float32 else torch.float32
+    dtype = torch.bfloat16 if options.lora and not options.float32 else torch.float32
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype).eval()
     if options.checkpointing:  # which transformers does only in training mode
         model.train().gradient_checkpointing_enable({"use_reentrant": False})
