@@ -42,6 +42,8 @@ class Float32Backend(Backend):
 class NpuBackend(Float32Backend):
     """The `npu` backend. Its kernels multiply bfloat16 factors and sum in float32, as the device does."""
 
+    can_tape = True
+
     def hold(self, values: Floats, use: Use, purpose: Purpose, *, transposed: bool, from_bfloat16: bool) -> Weight:
         """Keeps a trained weight in float32, for the kernel to round as it packs it, and rounds the others now.
 

@@ -12,6 +12,7 @@ Role = Literal["forward", "input_gradient", "weight_gradient"]
 class Backend(Protocol):
     ops: Ops  # for all that is not a weight matmul, and so would never leave the CPU
     threads: int
+    can_tape: bool = False  # whether C kernels do all its work, so that a tape (kernels/tape.py) can repeat a pass
 
     def hold(self, values: Floats, use: Use, purpose: Purpose, *, transposed: bool, from_bfloat16: bool) -> Weight:
         """Takes a weight as it was stored. If it is trained, the handle follows every later change to `values`.

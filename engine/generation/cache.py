@@ -15,11 +15,13 @@ import numpy as np
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
+from tiletune.engine.kernels.tape import Tape
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.model import Model
 from tiletune.engine.models.prefixes import PrefixTree
 
 PASS_TOKENS = 256  # enough for the kernels' full speed, and few enough that a stop takes effect soon
+_TAPED_ROWS = 4  # with more, Python is a small share of a step, and a tape would keep much memory
 
 
 def token_bytes(model: Model) -> int:
@@ -32,7 +34,7 @@ class _Tables:
 
     def __init__(self) -> None:
         self._users = np.zeros(0, np.int32)
-        self._layers: dict[object, Floats] = {}
+        self._layers: dict[object, tuple[Floats, Floats]] = {}
 
     def free_rows(self, count: int) -> Ints:
         """Returns the lowest rows that no sequence uses. The tables grow if there are too few."""
@@ -47,14 +49,16 @@ class _Tables:
 
     def store(self, layer: object, rows: Ints, k: Floats, v: Floats) -> tuple[Floats, Floats]:
         """Writes some rows, and returns all the layer's keys and values."""
-        table = self._layers.get(layer)
-        if table is None or table.shape[1] < len(self._users):
-            grown = np.empty((2, len(self._users), k.shape[1]), np.float32)
-            if table is not None:
-                grown[:, : table.shape[1]] = table
-            table = self._layers[layer] = grown
-        table[0, rows], table[1, rows] = k, v
-        return table[0], table[1]
+        keys, values = self._layers.get(layer) or (k[:0], v[:0])
+        if len(keys) < len(self._users):
+            keys, values = self._layers[layer] = self._grown(keys), self._grown(values)
+        keys[rows], values[rows] = k, v
+        return keys, values
+
+    def _grown(self, table: Floats) -> Floats:
+        grown = np.empty((len(self._users), table.shape[1]), np.float32)
+        grown[: len(table)] = table
+        return grown
 
 
 class Cache:
@@ -96,15 +100,43 @@ class _CachedBatch(Batch):
         self._new_rows = np.concatenate([run.keys[-len(run.tokens) :] for run in runs])
 
     def attend(self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int, window: int | None) -> Array:
+        return self.ops.taped(self._store_and_attend, layer, q, k, v, head_size, window)
+
+    def take_over(self, other: "_CachedBatch") -> None:
+        """Takes the tokens and the rows of another batch of the same shape."""
+        self.tokens, self.positions = other.tokens, other.positions
+        self.sequences, self._new_rows = other.sequences, other._new_rows
+
+    def _store_and_attend(
+        self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int, window: int | None
+    ) -> Array:
         return super().attend(layer, q, *self._tables.store(layer, self._new_rows, k, v), head_size, window)
 
 
+class _TapedStep:
+    """Takes a decoding step on a tape, and repeats it for later batches of the same size."""
+
+    def __init__(self, model: Model, batch: _CachedBatch) -> None:
+        self._batch, self._tape = batch, Tape()
+        with batch.ops.taping(self._tape):
+            self.states = model.forward(batch)
+
+    def repeat(self, batch: _CachedBatch) -> None:
+        """Overwrites `states` with another batch's."""
+        self._batch.take_over(batch)
+        self._tape.replay()
+
+
 class CachedModel:
-    """Runs a model on sequences that grow. `should_stop` is asked before each pass, and StoppedError then raised."""
+    """Runs a model, whose weights do not change meanwhile, on sequences that grow.
+
+    `should_stop` is asked before each pass, and StoppedError then raised.
+    """
 
     def __init__(self, model: Model, backend: Backend) -> None:
         self.model, self.backend = model, backend
         self._tables = _Tables()
+        self._taped: _TapedStep | None = None
 
     def read(self, prompts: Sequence[Sequence[int]], should_stop: Callable[[], object] = lambda: False) -> list[Cache]:
         """Reads prompts, none of which is empty. What several of them start with is computed once."""
@@ -149,7 +181,7 @@ class CachedModel:
             if should_stop():
                 raise StoppedError
             batch = _CachedBatch(self.backend, self._tables, list(pieces.values()), decoding=decoding)
-            computed = self.model.forward(batch)
+            computed = self._forward(batch)
             for index, piece in pieces.items():
                 states[index].append(computed[: piece.wanted].copy())
                 computed = computed[piece.wanted :]
@@ -157,6 +189,15 @@ class CachedModel:
             Cache(self._tables, run.keys, np.concatenate(parts)[-run.wanted :])
             for run, parts in zip(runs, states, strict=True)
         ]
+
+    def _forward(self, batch: _CachedBatch) -> Array:
+        if not (batch.decoding and len(batch.tokens) <= _TAPED_ROWS and self.backend.can_tape):
+            return self.model.forward(batch)
+        if self._taped and len(self._taped.states) == len(batch.tokens):
+            self._taped.repeat(batch)
+        else:
+            self._taped = _TapedStep(self.model, batch)
+        return self._taped.states
 
 
 def _passes(runs: Sequence[_Run]) -> Iterator[dict[int, _Run]]:

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +45,11 @@ class NativeOps(Ops):
         self._on = kernel_names().index(self.kernel), threads
         self._arena = Arena()
 
+    def _call(self, kernel: Callable[..., None], *arguments: Any) -> None:
+        kernel(self._on, *arguments)
+        if self._tape:
+            self._tape.add_kernel(kernel, self._on, *arguments)
+
     def measure_peak(self, rounds: int = 2_000_000) -> float:
         """Measures the FLOP/s of the kernel's multiply-add instruction on all threads, with no loads."""
         start = time.perf_counter()
@@ -71,22 +78,22 @@ class NativeOps(Ops):
         else:
             right = b.view
         second_a, second_b = plus or (None, None)
-        _native.matmul(self._on, out, a, right, b.centre, b.dither, second_a, second_b, bias, add, False, decoding)
+        self._call(_native.matmul, out, a, right, b.centre, b.dither, second_a, second_b, bias, add, False, decoding)
 
     def upper_gram(self, x: Array) -> Floats:
         out = self.empty((len(x), len(x)))
-        _native.matmul(self._on, out, x, x.T, None, False, None, None, None, None, True, False)
+        self._call(_native.matmul, out, x, x.T, None, False, None, None, None, None, True, False)
         return out
 
     def adamw(self, step: AdamWStep, gradient: Floats) -> None:
-        _native.adamw(self._on, step, gradient)
+        self._call(_native.adamw, step, gradient)
 
     def matmul_adamw(self, step: AdamWStep, a: Array, b: Array) -> None:
-        _native.matmul_adamw(self._on, step, a, b)
+        self._call(_native.matmul_adamw, step, a, b)
 
     def column_sums(self, x: Array) -> Floats:
         sums = np.empty(x.shape[1], np.float32)
-        _native.column_sums(self._on, sums, x)
+        self._call(_native.column_sums, sums, x)
         return sums
 
     def inner_product(self, a: Floats, b: Floats) -> float:
@@ -96,7 +103,7 @@ class NativeOps(Ops):
         self, x: Floats, weight: Floats, bias: Floats | None, epsilon: float, centred: bool, *, for_matmul: bool = True
     ) -> Array:
         out = self.empty(x.shape, for_matmul=for_matmul)
-        _native.norm(self._on, out, x, weight, bias, epsilon, centred)
+        self._call(_native.norm, out, x, weight, bias, epsilon, centred)
         return out
 
     def norm_backward(
@@ -104,40 +111,40 @@ class NativeOps(Ops):
     ) -> tuple[Floats, Floats, Floats]:
         dx, width = self.empty(x.shape), x.shape[1]
         partial = self.empty((math.ceil(len(x) / _native.NORM_CHUNK_ROWS), 2 * width))
-        _native.norm(self._on, dx, x, weight, None, epsilon, centred, dy, add, partial)
+        self._call(_native.norm, dx, x, weight, None, epsilon, centred, dy, add, partial)
         sums = self.column_sums(partial)
         return dx, sums[:width], sums[width:]
 
     def gelu(self, x: Floats) -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        _native.activation(self._on, out, x, None, False)
+        self._call(_native.activation, out, x, None, False)
         return out
 
     def gelu_backward(self, dy: Floats, x: Floats) -> Array:
         dx = self.empty(x.shape, for_matmul=True)
-        _native.activation(self._on, dx, x, None, False, dy)
+        self._call(_native.activation, dx, x, None, False, dy)
         return dx
 
     def glu(self, x: Floats, up: Floats, activation: Activation) -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        _native.activation(self._on, out, x, up, activation == "silu")
+        self._call(_native.activation, out, x, up, activation == "silu")
         return out
 
     def glu_backward(self, dy: Floats, x: Floats, up: Floats, activation: Activation) -> tuple[Array, Array]:
         dx, dup = self.empty(x.shape, for_matmul=True), self.empty(x.shape, for_matmul=True)
-        _native.activation(self._on, dx, x, up, activation == "silu", dy, dup)
+        self._call(_native.activation, dx, x, up, activation == "silu", dy, dup)
         return dx, dup
 
     def rope(self, x: Array, cosine: Floats, sine: Floats) -> Floats:
         out = self.empty(x.shape)
-        _native.rope(self._on, out, x, cosine, sine)
+        self._call(_native.rope, out, x, cosine, sine)
         return out
 
     def attention(
         self, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int, window: int | None = None
     ) -> Array:
         out = self.empty(q.shape, for_matmul=True)
-        _native.attention(self._on, out, q, k, v, sequences, head_size, window or 0)
+        self._call(_native.attention, out, q, k, v, sequences, head_size, window or 0)
         return out
 
     def attention_backward(
@@ -153,10 +160,10 @@ class NativeOps(Ops):
         width, key_width = q.shape[1], k.shape[1]
         out = self.empty((len(q), width + 2 * key_width), for_matmul=width == key_width and sequences.key_rows is None)
         dq, dk, dv = out[:, :width], out[:, width:-key_width], out[:, -key_width:]
-        _native.attention(self._on, dq, q, k, v, sequences, head_size, window or 0, dy, dk, dv)
+        self._call(_native.attention, dq, q, k, v, sequences, head_size, window or 0, dy, dk, dv)
         return out
 
     def cross_entropy(self, logits: Floats, targets: Ints, gradient: Array | None, scale: float) -> Floats:
         losses = np.empty(len(logits), np.float32)
-        _native.cross_entropy(self._on, losses, logits, targets, gradient, scale)
+        self._call(_native.cross_entropy, losses, logits, targets, gradient, scale)
         return losses

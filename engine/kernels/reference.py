@@ -4,12 +4,16 @@ M counts the tokens of a batch, whose sequences lie end to end. An operation who
 returns an `Array`: the C kernels give bfloat16 there, since the matmul would round to it anyway.
 """
 
-from typing import Literal
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
 
 import numpy as np
 
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
 from tiletune.engine.kernels.quantized import Quantized, row_pieces
+from tiletune.engine.kernels.tape import Tape
 
 Activation = Literal["gelu", "silu"]
 
@@ -20,10 +24,37 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 class Ops:
     kernel = "numpy"
+    _tape: Tape | None = None
 
     def empty(self, shape: tuple[int, ...], *, for_matmul: bool = False) -> Array:
         """Allocates an array. `for_matmul` marks values that feed only matmuls, and so may be held in bfloat16."""
         return np.empty(shape, np.float32)
+
+    @contextmanager
+    def taping(self, tape: Tape | None) -> Iterator[None]:
+        """Records the calls of C kernels and of `taped` on a tape, or on none, as they run."""
+        before, self._tape = self._tape, tape
+        try:
+            yield
+        finally:
+            self._tape = before
+
+    def taped(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        """Returns what a function returns. If a tape is being recorded, the call goes on it as a whole."""
+        if not (tape := self._tape):
+            return function(*arguments)
+        with self.taping(None):
+            result = function(*arguments)
+        tape.add_function(result, function, *arguments)
+        return result
+
+    def scale(self, x: Floats, factor: float) -> None:
+        """Multiplies x by a number, in place."""
+        self.taped(operator.imul, x, factor)
+
+    def add(self, x: Floats, y: Floats) -> None:
+        """Adds y to x, in place."""
+        self.taped(operator.iadd, x, y)
 
     def matmul(
         self,

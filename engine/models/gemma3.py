@@ -65,17 +65,17 @@ class Gemma3Block(Block):
         q = self.rope.forward(self.q_norm.forward(self.q.forward(h, batch), batch), batch)  # (M, H·D)
         k = self.rope.forward(self.k_norm.forward(self.k.forward(h, batch), batch), batch)  # (M, KV·D)
         v = self.v.forward(h, batch)  # (M, KV·D)
-        q *= self.query_scale
+        batch.ops.scale(q, self.query_scale)
         attended = self.attention.forward(q, k, v, batch)  # (M, H·D)
         y: Floats = self.post_attention_norm.forward(self.o.forward(wanted.take(attended), batch), batch)
-        y += wanted.take(x)
+        batch.ops.add(y, wanted.take(x))
 
         h = self.mlp_norm.forward(y, batch)
         gate = self.gate.forward(h, batch)  # (M, inner)
         up = self.up.forward(h, batch)  # (M, inner)
         batch.save(self, gate, up)
         z: Floats = self.post_mlp_norm.forward(self.down.forward(batch.ops.glu(gate, up, "gelu"), batch), batch)
-        z += y
+        batch.ops.add(z, y)
         return z
 
     def backward(self, dx: Floats, batch: Batch, wanted: Wanted) -> Floats:

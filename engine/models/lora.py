@@ -85,7 +85,7 @@ class LoraLinear(Linear):
     def forward(self, x: Array, batch: Batch, add: Floats | None = None) -> Floats:
         matmul, decoding = batch.backend.matmul, batch.decoding
         low = matmul(x, self._a_transposed, "forward", decoding=decoding)  # (M, rank)
-        low *= self.scale
+        batch.ops.scale(low, self.scale)
         batch.save(self, x, low)
         if decoding:  # its kernel takes one product at a time
             add = matmul(low, self._b_transposed, "forward", add=add)

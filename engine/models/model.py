@@ -14,7 +14,7 @@ class Block(ABC):
     """One block of a family, from (M, C) to the wanted rows of (M, C). Its layers are its attributes.
 
     `forward` may be called again on the same input, so it changes nothing in place, and keeps nothing but by
-    `batch.save`.
+    `batch.save`. It computes only through its layers and `batch.ops`, so that a tape (kernels/tape.py) holds it all.
     """
 
     @abstractmethod
@@ -54,9 +54,7 @@ class Model:
 
     def forward(self, batch: Batch) -> Array:
         """Returns the final, normalised states of the batch's wanted rows. The head turns them into logits."""
-        x = self.tokens.forward(batch.tokens)
-        if self.positions:
-            x = x + self.positions.forward(batch.positions)
+        x = batch.ops.taped(self._embed, batch)
         for index, block in enumerate(self.blocks):
             forward = partial(block.forward, x, batch, self._wanted_of(block, batch))
             x = forward()
@@ -79,6 +77,10 @@ class Model:
         self.tokens.backward(dx, batch.tokens)
         if self.positions:
             self.positions.backward(dx, batch.positions)
+
+    def _embed(self, batch: Batch) -> Floats:
+        x = self.tokens.forward(batch.tokens)
+        return x + self.positions.forward(batch.positions) if self.positions else x
 
     def _wanted_of(self, block: Block, batch: Batch) -> Wanted:
         """Returns the rows that a block must give. The next block's attention needs them all."""

@@ -92,8 +92,11 @@ class Rope:
 
     def _angles(self, batch: Batch) -> tuple[Floats, Floats]:
         if self not in batch.shared:
-            frequencies = self.parameters.frequencies(self.head_size).astype(np.float32)
-            angles = np.outer(batch.positions.astype(np.float32), frequencies)  # (M, D/2)
-            batch.shared[self] = np.cos(angles), np.sin(angles)
+            batch.shared[self] = tuple(batch.ops.taped(self._cosine_and_sine, batch))
         cosine, sine = batch.shared[self]
         return cosine, sine
+
+    def _cosine_and_sine(self, batch: Batch) -> Floats:
+        frequencies = self.parameters.frequencies(self.head_size).astype(np.float32)
+        angles = np.outer(batch.positions.astype(np.float32), frequencies)  # (M, D/2)
+        return np.stack([np.cos(angles), np.sin(angles)])

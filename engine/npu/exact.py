@@ -14,6 +14,8 @@ from tiletune.engine.npu.options import NpuOptions
 class ExactNpuBackend(NpuBackend):
     """Moves every product through the tile-accurate array, with the device's own rounding."""
 
+    can_tape = False
+
     def __init__(self, ops: Ops, threads: int, options: NpuOptions) -> None:
         super().__init__(ops, threads)
         self.array = TileArray(fixed_design(options))

@@ -30,7 +30,7 @@ class Recorder(Backend):
     """Passes every call on to another backend, and notes the products that are made within `recording`."""
 
     def __init__(self, backend: Backend) -> None:
-        self.ops, self.threads = backend.ops, backend.threads
+        self.ops, self.threads, self.can_tape = backend.ops, backend.threads, backend.can_tape
         self._backend = backend
         self._calls: list[Call] | None = None
 

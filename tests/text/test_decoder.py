@@ -33,13 +33,13 @@ def model(folder, monkeypatch):
     """Notes in `passes` how many tokens each pass computes."""
     backend = choose_backend(Host())
     cached = CachedModel(load_model(Weights(folder), backend)[0], backend)
-    cached.passes, forward = [], cached.model.forward
+    cached.passes, forward = [], cached._forward
 
     def counted(batch):
         cached.passes.append(len(batch.tokens))
         return forward(batch)
 
-    monkeypatch.setattr(cached.model, "forward", counted)
+    monkeypatch.setattr(cached, "_forward", counted)
     return cached
 
 
