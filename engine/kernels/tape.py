@@ -1,7 +1,8 @@
 """Records the kernels' calls in a pass through a model, so that the pass can be repeated without the model's Python.
 
 This is the idea of a CUDA graph. A tape keeps each call's arrays, and a replay computes into the same ones. So
-whatever else a pass computes, and whatever reads its new inputs, must go through `Ops.taped`.
+whatever else a pass computes, and whatever reads its new inputs, must go through `Ops.taped`. What it derives from the
+weights alone need not, since they stay as they are while a tape is in use.
 """
 
 from collections.abc import Callable

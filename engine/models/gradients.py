@@ -16,8 +16,10 @@ from tiletune.engine.backends.weight import Weight
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints
 from tiletune.engine.kernels.reference import Ops
 
-_STORING_FLOPS = 256  # in the time that it takes to store one element of a gradient, and to read it twice
-_FACTOR_SHARE = 0.8  # factors with fewer elements than this share of their gradient's are kept, to save memory
+# Storing an element of a gradient, and reading it twice, takes the time of about this many FLOPs. That lies between
+# what was measured on a Zen 3 (110) and an estimate for CPUs with bfloat16 (330).
+_STORING_FLOPS = 256
+_LARGE_GRADIENT = 4_000_000  # elements
 
 
 class _LastGram:
@@ -130,10 +132,11 @@ def gradient_norm(parameters: Iterable[Parameter]) -> float:
 
 
 def gram_is_cheaper(tokens: int, rows: int, columns: int) -> bool:
-    """Tells whether to take the norm from the factors' Gram matrices, and not from the whole gradient.
+    """Tells whether the factors' Gram matrices give the norm in less time or memory than the whole gradient does.
 
-    That is so if it takes less time, or if the gradient would need far more memory than the activations it replaces.
+    A gradient takes about the room of the activations that it replaces once its factors have 1.5 times its elements.
+    A small one is stored well before that, since a little memory then buys much time.
     """
     elements, factor_elements = rows * columns, tokens * (rows + columns)
     is_quicker = tokens * factor_elements <= _STORING_FLOPS * elements
-    return is_quicker or factor_elements <= _FACTOR_SHARE * elements
+    return is_quicker or factor_elements <= (1.3 if elements > _LARGE_GRADIENT else 0.8) * elements

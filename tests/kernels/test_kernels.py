@@ -227,7 +227,7 @@ def assert_attends_in_bfloat16(ops, dy, q, k, v, sequences, size, window):
     st.lists(st.integers(1, 130), min_size=1, max_size=3),
     st.integers(1, 2),
     st.integers(1, 3),
-    st.integers(1, 70) | st.just(64),  # the usual head size, for which decoding has code of its own
+    st.integers(1, 70) | st.sampled_from([64, 128]),  # the usual head sizes, for which decoding has code of its own
     st.booleans(),
     st.none() | st.integers(1, 140),
     seeds,

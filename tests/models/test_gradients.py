@@ -90,7 +90,8 @@ def test_factors_give_the_norm_and_the_update_of_the_dense_gradient(models, fami
         (256, (576, 576), True),  # quicker
         (512, (1536, 576), False),
         (1024, (50257, 768), False),  # GPT-2's head, whose Gram matrix costs most of its gradient
-        (1024, (8192, 2048), True),  # slower, but the gradient has 1.6 times the factors' elements
+        (1024, (2048, 2048), True),  # slower, but a large model's gradients would take gigabytes
+        (512, (262144, 640), True),  # Gemma's head in a default job, whose gradient would take 0.7 GB
     ],
 )
 def test_a_gradient_is_stored_where_that_is_quicker_and_costs_little_memory(tokens, shape, from_factors):

@@ -269,14 +269,14 @@ INLINE void prefetch_row(const Matrix *x, Index row) {
     for (Index c = 0; c < x->columns; c += LINE_BYTES / sizeof(float)) __builtin_prefetch(address(x, row, c));
 }
 
-/* Loads a vector of a key or a value. `whole` says that it is in float32 and inside the row, which saves the tests. */
-INLINE Floats load_of_key(const Matrix *x, bool whole, Index row, Index vector) {
+/* Loads a vector of a key or a value. `whole` says that it is in float32 and inside the row, so nothing is checked. */
+INLINE Floats load_cached(const Matrix *x, bool whole, Index row, Index vector) {
     if (!whole) return load(x, row, vector * LANES);
     return load_whole(x->data + row * x->row_bytes + vector * sizeof(Floats), false);
 }
 
 /* Attends with a sequence's only query. The lanes run along the head, and the keys are read where they lie. */
-INLINE void attend_with_one_of(bool whole, const Attention *a, Index s, Index head_number, float *memory) {
+INLINE void attend_in_place(bool whole, const Attention *a, Index s, Index head_number, float *memory) {
     Index D = a->head_size, width = round_up(D, LANES), vectors = width / LANES;
     Index head = head_number * D, kv_head = head_number / (a->q.columns / a->k.columns) * D;
     const Matrix k = head_of(&a->k, kv_head, D), v = head_of(&a->v, kv_head, D);
@@ -292,7 +292,7 @@ INLINE void attend_with_one_of(bool whole, const Attention *a, Index s, Index he
             prefetch_row(&k, row_of(own, smaller(j + r + KEYS_AHEAD, own.count - 1)));
             prefetch_row(&v, row);
             Floats sum = {0};
-            for (Index i = 0; i < vectors; i++) sum += q[i] * load_of_key(&k, whole, row, i);
+            for (Index i = 0; i < vectors; i++) sum += q[i] * load_cached(&k, whole, row, i);
             products[r] = sum;
         }
         tops = maximum(tops, weights[j / LANES] = sums_of(products));
@@ -306,7 +306,7 @@ INLINE void attend_with_one_of(bool whole, const Attention *a, Index s, Index he
         Floats sums[VALUE_VECTORS] = {{0}};
         for (Index j = 0; j < own.count; j++) {
             UNROLL for (int i = 0; i < VALUE_VECTORS; i++) {
-                sums[i] += ((const float *)weights)[j] * load_of_key(&v, whole, row_of(own, j), first + i);
+                sums[i] += ((const float *)weights)[j] * load_cached(&v, whole, row_of(own, j), first + i);
             }
         }
         UNROLL for (int i = 0; i < VALUE_VECTORS; i++) {
@@ -318,8 +318,8 @@ INLINE void attend_with_one_of(bool whole, const Attention *a, Index s, Index he
 
 static void attend_with_one(const Attention *a, Index s, Index head_number, float *memory) {
     if (a->head_size % (VALUE_VECTORS * LANES) || a->k.bfloat16 || a->v.bfloat16)
-        attend_with_one_of(false, a, s, head_number, memory);
-    else attend_with_one_of(true, a, s, head_number, memory);
+        attend_in_place(false, a, s, head_number, memory);
+    else attend_in_place(true, a, s, head_number, memory);
 }
 
 static void attention_task(const void *argument, Index task, int thread) {
