@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 KERNELS := $(wildcard engine/kernels/c/*)
 
-.PHONY: run test test-faults test-cluster test-page test-peers test-platforms soak lint bench wheels
+.PHONY: run test test-faults test-cluster test-page test-peers test-platforms platform-programs soak lint bench wheels
 
 run: .venv/run.installed
 	$(BIN)/tiletune serve $(ARGS)
@@ -32,9 +32,11 @@ test-peers: .venv/peers.installed
 	$(BIN)/pytest tests/peers $(ARGS)
 
 # Runs the wheels on this Linux, under Wine and under qemu. Needs Debian.
-test-platforms: wheels
-	scripts/install_debian_packages.sh wine wine64 qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+test-platforms: wheels platform-programs
 	$(BIN)/pytest tests/platforms --ignore tests/platforms/inside_windows $(ARGS)
+
+platform-programs:
+	scripts/install_debian_packages.sh wine wine64 qemu-user libc6-arm64-cross libstdc++6-arm64-cross
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check

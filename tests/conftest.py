@@ -5,6 +5,7 @@ from tests import tiny
 from tests.live import Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("some", settings.get_profile("seeded"), max_examples=20)  # under sanitizers
 settings.register_profile("few", settings.get_profile("seeded"), max_examples=8)  # for an emulated CPU
 settings.load_profile("seeded")
 

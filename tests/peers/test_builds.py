@@ -17,6 +17,8 @@ from tests.mock_hub import MockHub
 from tests.tiny import ROOT
 from tiletune.engine.kernels.native import kernel_names
 
+PYTEST = sys.executable, "-m", "pytest", "-xs", "--hypothesis-profile=some"
+
 
 def build_kernels(folder, *flags):
     """Copies the engine, compiles its kernels with sanitizers, and returns the variables that make Python use them."""
@@ -40,25 +42,17 @@ def kernels_of(variables):
 def test_the_kernels_pass_under_sanitizers(tmp_path):
     variables = build_kernels(tmp_path)
     assert kernels_of(variables) == kernel_names()
-    run(
-        sys.executable,
-        "-m",
-        "pytest",
-        "-xs",
-        "tests/kernels",
-        "tests/models/test_gradients.py",
-        env=variables,
-        cwd=ROOT,
-    )
+    run(*PYTEST, "tests/kernels", "tests/models/test_gradients.py", env=variables, cwd=ROOT)
 
 
 @pytest.mark.skipif("avx2" not in kernel_names(), reason="the emulation needs AVX2")
+@pytest.mark.skipif({"avx512_bf16", "avx_vnni"} <= set(kernel_names()), reason="this CPU runs them all itself")
 def test_the_kernels_for_newer_cpus_pass_with_their_instructions_emulated(tmp_path):
     flags = "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-include", ROOT / "tests/kernels/emulated/avx512.h"
     variables = build_kernels(tmp_path, *flags)
     assert kernels_of(variables)[:3] == ["avx512_bf16", "avx512_vnni", "avx_vnni"]
     tests = "tests/kernels/test_kernels.py", "tests/models/test_golden.py"
-    run(sys.executable, "-m", "pytest", "-xs", *tests, "-k", "avx512 or vnni", env=variables, cwd=ROOT)
+    run(*PYTEST, *tests, "-k", "avx512 or vnni", env=variables, cwd=ROOT)
 
 
 @pytest.fixture(scope="module")
