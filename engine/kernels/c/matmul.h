@@ -35,6 +35,7 @@ enum {
     UPDATE_ROWS = 32, /* wide, flat blocks: main memory is quickest along rows */
     UPDATE_COLUMNS = 768,
     FEW_USES = 4, /* blocks across, up to which each task fetches the left factor for itself */
+    CACHED_VALUES = 1 << 18, /* of the left factor, that stay in L2 from one task to the next */
 };
 
 /* An operand that is packed whole, block of k after block of k. */
@@ -186,16 +187,18 @@ static void block_task(const void *argument, Index task, int thread) {
 #include "dot.h"
 
 /* Takes the blocks with which the busiest thread has least to do. A block costs its area, and its edges for
- * reading the operands. Where cores differ in speed, all wait for a slow one's last block, so that counts too. */
+ * reading the operands. Rows too deep for L2 are read anew for each block, more slowly than 512-bit vectors use them.
+ * Where cores differ in speed, all wait for a slow one's last block, so that counts too. */
 static void choose_blocks(MatmulJob *job) {
     const Product *p = job->product;
     Index least = PTRDIFF_MAX, widest = p->is_gram ? TILE_COLUMNS : BLOCK_COLUMNS;
     for (Index cuts = divide_up(p->m, BLOCK_ROWS), last = cuts + thread_count(); cuts < last; cuts++) {
         Index rows = round_up(divide_up(p->m, cuts), LANES);
+        Index left_edge = LANES == 16 && rows * inner_size(&p->terms[0].a) > CACHED_VALUES ? 16 : 4;
         for (Index columns = widest; columns > 0; columns -= TILE_COLUMNS) {
             Index rounds = divide_up(divide_up(p->m, rows) * divide_up(p->n, columns), thread_count());
             Index half_blocks = 2 * rounds + (thread_count() > 1);
-            Index cost = half_blocks * (rows + 16) * (smaller(columns, p->n) + 4);
+            Index cost = half_blocks * (rows + 16) * (smaller(columns, p->n) + left_edge);
             if (cost < least) least = cost, job->block_rows = rows, job->block_columns = columns;
         }
     }
