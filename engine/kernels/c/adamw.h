@@ -48,6 +48,20 @@ static void adamw_task(const void *argument, Index task, int thread) {
     adamw_block(job->settings, &block, row, 0);
 }
 
+INLINE bool is_contiguous(const Matrix *x) { return x->row_bytes == x->columns * element_bytes(x); }
+
+INLINE Matrix as_one_row(const Matrix *x) {
+    return (Matrix){x->data, 1, x->rows * x->columns, x->rows * x->row_bytes, x->bfloat16};
+}
+
 static void adamw(const AdamW *settings, const Matrix *gradient) {
-    run_tasks(adamw_task, &(AdamWJob){settings, gradient}, divide_up(gradient->rows, rows_per_task(gradient)));
+    AdamW o = *settings;
+    Matrix g = *gradient;
+    /* The rows of an adapter's B are shorter than a vector, and are quicker to update end to end. */
+    if (g.columns < LANES && is_contiguous(&g) && is_contiguous(&o.weight) && is_contiguous(&o.mean) &&
+        is_contiguous(&o.variance)) {
+        g = as_one_row(&g), o.weight = as_one_row(&o.weight);
+        o.mean = as_one_row(&o.mean), o.variance = as_one_row(&o.variance);
+    }
+    run_tasks(adamw_task, &(AdamWJob){&o, &g}, divide_up(g.rows, rows_per_task(&g)));
 }
