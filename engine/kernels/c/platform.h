@@ -85,6 +85,15 @@ static inline void *map_pages(size_t bytes) {
 static inline void unmap_pages(void *pages, size_t bytes) { munmap(pages, bytes); }
 #endif
 
+/* Lets another program that waits for this core have it now. Only Linux's scheduler is known to gain from that. */
+#if defined(__linux__)
+#include <sched.h>
+
+static inline void offer_core(void) { sched_yield(); }
+#else
+static inline void offer_core(void) {}
+#endif
+
 #if defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 

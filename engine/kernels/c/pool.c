@@ -83,7 +83,8 @@ static ThreadResult help(void *argument) {
     int thread = (int)(intptr_t)argument;
     bool needed = true;
     for (unsigned seen = 0;;) {
-        for (int64_t deadline = 0; needed && generation == seen && spin_on(&deadline);) continue;
+        /* A helper that loses its core here holds nobody up. In the middle of a task, it would. */
+        for (int64_t deadline = 0; needed && generation == seen && spin_on(&deadline);) offer_core();
         if (generation == seen) {
             lock(&sleep_lock);
             asleep++;
