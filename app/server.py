@@ -22,11 +22,20 @@ from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.kernels.native import choose_kernel
 from tiletune.engine.operating_system import STOP_SIGNALS, write_utf8
 
+# httpx reuses an idle connection for 5 seconds. A request fails if the server closes the connection as it is sent.
+_IDLE_CONNECTION_SECONDS = 75
+
 
 class _Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
-        app = create_app(service)
-        super().__init__(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3, server_header=False))
+        config = uvicorn.Config(
+            create_app(service),
+            log_level="warning",
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+            timeout_graceful_shutdown=3,
+            server_header=False,
+        )
+        super().__init__(config)
         self._service = service
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
