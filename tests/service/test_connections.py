@@ -6,11 +6,9 @@ from http.client import HTTPConnection
 
 import httpx
 
-from tests.live import Service
 
-
-def test_an_idle_connection_stays_open_for_longer_than_httpx_reuses_it(tmp_path):
-    with Service(tmp_path, "--no-worker") as service, closing(HTTPConnection("127.0.0.1", service.port)) as connection:
+def test_an_idle_connection_stays_open_for_longer_than_httpx_reuses_it(service):
+    with closing(HTTPConnection("127.0.0.1", service.port)) as connection:
         connection.request("GET", "/health")
         connection.getresponse().read()
         closed, _, _ = select.select([connection.sock], [], [], httpx.Limits().keepalive_expiry + 1)
