@@ -1,5 +1,1 @@
 """The training engine. It knows no HTTP and no database, and never prints or exits."""
-
-from tiletune.engine import moved
-
-moved.install()
