@@ -10,6 +10,7 @@ from tiletune.app.errors import ApiError, conflict
 from tiletune.app.store import jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import ENDED, Base, JobRecord
+from tiletune.app.trained_task import task_of
 from tiletune.engine import hub
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import EngineError, ModelError
@@ -211,8 +212,7 @@ def open_model(database: Database, name: str) -> Opened:
         return Opened(Weights(folder), folder, load_tokenizer(folder), read_task(folder))
     job, folder = tuned.job, config_folder_of(database, tuned.job.id)
     _, weights = open_checkpoint(database, job.id, str(tuned.checkpoint.step))
-    task = read_task(folder) or (Task(name=job.data_summary.task) if job.data_summary else None)
-    return Opened(weights, folder, load_tokenizer(folder, rules=trained_rules(folder)), task)
+    return Opened(weights, folder, load_tokenizer(folder, rules=trained_rules(folder)), task_of(database.data, job))
 
 
 def load(database: Database, name: str, backend: Backend) -> Loaded:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tiletune.app.cli import delete, evaluations, jobs, paper, service, sweep, train
+from tiletune.app.cli import delete, evaluations, generate, jobs, paper, service, sweep, train
 from tiletune.app.cli.display import printable
 from tiletune.app.hub_variables import HUB_VARIABLES
 from tiletune.engine.errors import EngineError
@@ -28,7 +28,7 @@ app.command("eval")(evaluations.evaluate)
 app.command()(evaluations.predict)
 app.command("list")(jobs.list_jobs)
 app.command()(delete.delete)
-for command in (jobs.watch, jobs.pause, jobs.resume, jobs.cancel, jobs.download, jobs.generate, paper.paper):
+for command in (jobs.watch, jobs.pause, jobs.resume, jobs.cancel, jobs.download, generate.generate, paper.paper):
     app.command()(command)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from tiletune.app.store.records import Auto
-from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.errors import SettingError
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
@@ -95,6 +95,9 @@ class JobRequest(Record):
     )
     hyperparameters: AskedHyperparameters = AskedHyperparameters()
     data: DataOptions = DataOptions()
+    validation_data: FileOptions | None = Field(
+        default=None, description="This says how the validation file is read, apart from the training file."
+    )
     eval_every: Steps | Auto = "auto"
     eval_tokens: Annotated[int, Field(ge=1, le=2**40, strict=True)] | Auto | None = Field(
         default="auto",

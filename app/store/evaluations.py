@@ -111,8 +111,7 @@ def detach_file(db: Connection, file_id: str) -> list[str]:
     for evaluation in users:
         evaluation.data, evaluation.rows_bytes, evaluation.resumable = None, 0, False
         if evaluation.survey:
-            texts = ("columns", "header", "notes", "warnings")
-            evaluation.survey = evaluation.survey.model_copy(update=dict.fromkeys(texts, ()))
+            evaluation.survey = evaluation.survey.without_text()
         if evaluation.report:
             evaluation.report = evaluation.report.model_copy(update=dict.fromkeys(("labels", "confusions", "fields")))
         if evaluation.error:

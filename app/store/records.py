@@ -11,7 +11,8 @@ from sqlalchemy import Table
 from tiletune.app.errors import Fault
 from tiletune.app.store import tables
 from tiletune.app.store.database import AnyRow
-from tiletune.engine.data.options import DataOptions, Format
+from tiletune.app.store.survey import Survey
+from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.evaluation.scores import Report
 from tiletune.engine.npu.options import NpuOptions
@@ -65,6 +66,7 @@ class JobSettings(Record):
     recompute: bool | Auto = False
     hyperparameters: JobHyperparameters
     data: DataOptions
+    validation_data: FileOptions | None = None
     eval_every: int | Auto
     eval_tokens: int | None
     checkpoint_every: int | None
@@ -165,20 +167,6 @@ class WorkRecord(RequestedRecord):
     crashes: int
     error: Fault | None
     node: str | None
-
-
-class Survey(Record):
-    """What a first reading of an evaluation's file found."""
-
-    rows: int
-    format: Format | None
-    delimiter: str | None
-    byte_order_mark: bool = True  # whether a CSV of its rows starts with one
-    columns: tuple[str, ...]
-    header: tuple[str, ...] = ()  # the columns' names as they were typed
-    rows_in_training: int | None
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
 
 
 class EvaluationSettings(BaseModel):

@@ -9,7 +9,8 @@ import numpy as np
 from tiletune.app.evaluation_planning import trained_options
 from tiletune.app.store import files
 from tiletune.app.store.database import Database
-from tiletune.app.store.records import JobRecord, Survey
+from tiletune.app.store.records import JobRecord
+from tiletune.app.store.survey import Survey
 from tiletune.engine.data.asking import AskedRow
 from tiletune.engine.data.items import Document, Findings, Item
 from tiletune.engine.data.reading import Source, read_items

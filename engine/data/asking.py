@@ -39,6 +39,8 @@ class AskedRow(NamedTuple):
     prompt: str  # the last message before the answer, or the document
     question: Question  # which has neither a prompt nor an answer if the row is skipped
     headings: Mapping[str, str]  # by column, the header's cell as it was typed, if there is a header
+    where: Where
+    options: DataOptions  # with which `read_entries` gives the same rows again
 
 
 def find_task(source: Source, options: DataOptions) -> Task:
@@ -68,7 +70,7 @@ def read_rows(
         cells, item = reader.read(entry)
         prompt, question = asker.ask(item) if item else ("", _NOTHING)
         headings = entry.headings if isinstance(entry, Entry) else {}
-        yield AskedRow(number, cells, encodable(prompt), question, headings)
+        yield AskedRow(number, cells, encodable(prompt), question, headings, entry.where, options)
 
 
 def _task_and_options(source: Source, options: DataOptions) -> tuple[Task, DataOptions]:

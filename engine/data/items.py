@@ -85,6 +85,7 @@ class Entry(NamedTuple):
     in_table: bool = False
     headings: Mapping[str, str] = {}  # by column, the header's cell as it was typed
     as_typed: Mapping[str, str] = {}  # the cells whose line ends were not LF in the file
+    header_row: int | None = None  # the number of the table's header, if it has one
 
 
 class Header(NamedTuple):
@@ -129,6 +130,9 @@ class Findings:
     prompt_column: str | None = None
     completion_column: str | None = None
     label_column: str | None = None
+    header: bool | None = None
+    prompt_template: str | None = None
+    context_columns: tuple[str, ...] | None = None
     skipped: Counter = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -10,8 +10,8 @@ from tiletune.engine.record import Record
 Format = Literal["text", "jsonl", "json", "csv", "tsv", "xlsx", "parquet", "docx", "pdf", "html", "zip"]
 
 
-class DataOptions(Record):
-    """Says how a job's files are read, split and ordered.
+class FileOptions(Record):
+    """Says how one file is read.
 
     An option that is null is detected from the file. In a zip, each option holds for every member that it can apply
     to.
@@ -21,6 +21,7 @@ class DataOptions(Record):
     encoding: str | None = Field(default=None, min_length=1, max_length=40, examples=["windows-1252"])
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$', description="One character.")
     sheet: str | None = Field(default=None, min_length=1, max_length=200, description="A worksheet's name.")
+    header: bool | None = Field(default=None, description="Whether a table's first row is a header.")
     text_column: str | None = Field(default=None, min_length=1, max_length=200)
     prompt_column: str | None = Field(default=None, min_length=1, max_length=200)
     completion_column: str | None = Field(default=None, min_length=1, max_length=200)
@@ -30,6 +31,11 @@ class DataOptions(Record):
         max_length=200,
         description="The column to predict from the text. It implies the task `label`.",
     )
+
+
+class DataOptions(FileOptions):
+    """Says how a job's training file is read, split and ordered. An option that is null is detected from the file."""
+
     prompt_template: str | None = Field(
         default=None,
         min_length=1,

@@ -146,6 +146,7 @@ def prepare(
         labels = [LabelCount(label=label, count=count) for label, count in counts.items()]
         of_task = {"labels": labels or None, "shared_prefix_tokens": len(train.shared_prefix)}
         name = plan.task if plan.task in ("label", "json") else None  # the others follow from the examples' kind
+        findings.detect(prompt_template=plan.options.prompt_template)
         summary = DataSummary.model_validate(vars(findings) | found | sizes | tallies | of_task | {"task": name})
         chosen = [openings[key] for key in sorted(splitter.held_out_hashes or openings)]
         blocks = Split(scratch, "validation" if validation_size.sequences else "train", length)
@@ -154,7 +155,13 @@ def prepare(
             examples=tuple(splitter.previews),
             chat_template=tokenizer.chat_template,
             rules=tokenizer.rules,
-            task=Task(name=summary.task, labels=tuple(counts), json_schema=plan.json_schema),
+            task=Task(
+                name=summary.task,
+                labels=tuple(counts),
+                json_schema=plan.json_schema,
+                columns=summary.used_columns,
+                system=options.system,
+            ),
             prompts=dict(islice(_prompts(chosen, blocks, tokenizer), _PROMPTS)),
         )
         del blocks  # Windows cannot rename the folder while a file in it is mapped

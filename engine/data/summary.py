@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from tiletune.engine.data.options import Format
 from tiletune.engine.record import Record
-from tiletune.engine.text.task import TaskName
+from tiletune.engine.text.task import Columns, TaskName
 
 
 class Place(Record):
@@ -52,6 +52,9 @@ class DataSummary(Record):
     prompt_column: str | None
     completion_column: str | None
     label_column: str | None = None
+    header: bool | None = Field(default=None, description="Whether the table has a header. Null if it is no table.")
+    prompt_template: str | None = Field(default=None, description="Builds the prompt from columns; given or found.")
+    context_columns: tuple[str, ...] | None = Field(default=None, description="These add to most rows' prompts.")
     kind: Literal["text", "conversations", "mixed"]
     task: TaskName
     labels: tuple[LabelCount, ...] | None = Field(default=None, description="For `label`, the commonest first.")
@@ -72,6 +75,11 @@ class DataSummary(Record):
     validation_tokens_fingerprint: str | None = Field(
         default=None, description="SHA-256 of the token ids that the validation loss is taken over."
     )
+
+    @property
+    def used_columns(self) -> Columns:
+        """Returns the columns that made the prompts and their answers."""
+        return Columns(**self.model_dump(include=set(Columns.model_fields), exclude_none=True))
 
     @model_validator(mode="before")
     @classmethod

@@ -41,6 +41,7 @@ class Row(NamedTuple):
     width: int  # with the empty cells
     merged_until: Mapping[int, int] = {}  # by column, the last row that a cell of this row is merged with
     as_typed: Mapping[int, str] = {}  # the cells whose line ends were not LF in the file
+    hidden: bool = False  # in its worksheet, by hand or by a filter
 
     @classmethod
     def of(cls, number: int, cells: Sequence[str]) -> "Row":
@@ -145,7 +146,7 @@ def read_table(
         fault = "it repeats the header" if len(names) > 1 and _repeats(row, header) else None
         as_typed = {columns[column]: cell for column, cell in row.as_typed.items() if column < len(columns)}
         builder = partial(build, cells, at)
-        yield Entry(at, columns, cells, builder, fault, in_table=True, headings=headings, as_typed=as_typed)
+        yield Entry(at, columns, cells, builder, fault, True, headings, as_typed, top.number if has_header else None)
 
 
 def _title_rows(rows: Sequence[Row]) -> int:

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 
@@ -51,6 +52,11 @@ def unix_lines(text: str) -> str:
 def encodable(text: str) -> str:
     """Replaces any half of a surrogate pair, which JSON can spell but UTF-8 cannot hold, by U+FFFD."""
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def comparable(text: str) -> str:
+    """Returns the form in which two texts are equal if they differ only in case, spacing or a letter's encoding."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def parsed(value: object) -> object:

@@ -15,13 +15,26 @@ TaskName = Literal["text", "reply", "label", "json"]
 TASK_FILE = "tiletune_task.json"  # beside a tuned model's config.json
 
 
+class Columns(Record):
+    """Says how a row of the training file became a prompt, and where its answer was."""
+
+    text_column: str | None = None
+    prompt_column: str | None = None
+    prompt_template: str | None = None  # which builds the prompt in place of those two
+    context_columns: tuple[str, ...] = ()  # which add to the prompt, so that a file must have them
+    label_column: str | None = None
+    completion_column: str | None = None
+
+
 class Task(Record):
     """Says what a model answers with: more of a document, a free reply, one of some labels, or a JSON object."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     name: TaskName
     labels: tuple[str, ...] = ()  # spelled as in the training file, the commonest first
     json_schema: dict[str, Any] | None = None  # the shape that the training file's replies have
+    columns: Columns = Columns()  # format 1 has none
+    system: str | None = None  # the message that the chat template gives to a conversation that has none
 
 
 def read_task(folder: Path) -> Task | None:

@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from unittest.mock import ANY
 
 import pytest
 
@@ -155,7 +156,7 @@ def test_a_row_has_the_tokens_that_it_is_trained_by(ask, models, tmp_path, heade
     source = ask.source(table([header, *ROWS]))
     data = runs.dataset(source.path, models["llama"], tmp_path / "cache", validation_fraction=0)
     tokenizer = load_tokenizer(models["llama"], data.chat_template)
-    assert find_task(source, DataOptions()) == data.task
+    assert find_task(source, DataOptions()).model_dump() == data.task.model_dump() | {"columns": ANY}
     for task in (data.task, None):
         first, second = (row.question for row in read_rows(source, DataOptions(), task, tokenizer, 256, Findings()))
         tokens = [*first.prompt, *first.answer, *(() if first.prompt else second.answer)]
