@@ -84,6 +84,7 @@ def _order(
     return Order(
         model=body.model,
         conversations=conversations,
+        param="messages" if isinstance(body, schemas.ChatRequest) else "prompt",
         template=template,
         choices=body.n or 1,
         options={name: value for name, value in options.items() if value is not None},

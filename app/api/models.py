@@ -1,6 +1,9 @@
 """The routes that describe base and fine-tuned models."""
 
-from typing import Annotated
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from sqlalchemy import func, select
@@ -9,14 +12,18 @@ from tiletune.app import local_models, models
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.schemas.common import List, ModelPaging
 from tiletune.app.schemas.generation import Model
-from tiletune.app.store import tables
-from tiletune.app.store.database import AnyRow, page
+from tiletune.app.store import jobs, tables
+from tiletune.app.store.database import AnyRow, Database, page
+from tiletune.app.trained_task import task_of
 from tiletune.engine import hub
+from tiletune.engine.data.prompting import input_columns
+from tiletune.engine.errors import EngineError
+from tiletune.engine.text.task import Task, read_task
 
 router = APIRouter(prefix="/v1/models", tags=["generation"])
 
 _JOBS = tables.jobs.c
-# The list has no limit, so it reads these few values and not each job's whole record.
+# The list has no limit, so it reads these few values, and a job's whole record only the first time.
 _TUNED = select(
     _JOBS.id,
     _JOBS.model_name,
@@ -39,7 +46,7 @@ def list_models(query: Annotated[ModelPaging, Query()], service: ServiceOf) -> L
         names, after_job = [], f"ftjob-{query.after.rpartition(':')[2]}"
     with database.read() as db:
         rows, has_more = page(db, tables.jobs, _TUNED.where(_JOBS.status == "succeeded"), after_job, query.limit)
-    found = [*map(_base, names), *(_tuned(row, row.model_name) for row in rows)]
+    found = [*(_base(database, name) for name in names), *(_tuned(database, row, row.model_name) for row in rows)]
     shown = found[: query.limit]
     return List[Model](data=shown, has_more=has_more or len(shown) < len(found))
 
@@ -47,30 +54,38 @@ def list_models(query: Annotated[ModelPaging, Query()], service: ServiceOf) -> L
 @router.get("/{model_id:path}")
 def get_model(model_id: str, service: ServiceOf) -> Model:
     """Describe a model, by any name that a job or a completion would take."""
-    if tuned := models.find_tuned(service.database, model_id):
-        with service.database.read() as db:
-            return _tuned(db.execute(_TUNED.where(_JOBS.id == tuned.job.id)).one(), model_id)
+    database = service.database
+    if tuned := models.find_tuned(database, model_id):
+        with database.read() as db:
+            row = db.execute(_TUNED.where(_JOBS.id == tuned.job.id)).one()
+        return _tuned(database, row, model_id)
     if model_id not in hub.CATALOGUE:
-        models.inspect(service.database, model_id)
-    return _base(model_id)
+        models.inspect(database, model_id)
+    return _base(database, model_id)
 
 
-def _base(name: str) -> Model:
-    if name.startswith("local:"):
-        return Model(id=name, created=0, owned_by="local", kind="base")
+def _base(database: Database, name: str) -> Model:
     origin, _, revision = name.partition("@")
+    if origin.startswith("local:"):
+        folder = database.data.models / origin.removeprefix("local:")
+        return Model(id=name, created=0, owned_by="local", kind="base", **_asking_in(folder))
     repository, offer = hub.repository_of(origin), hub.CATALOGUE.get(origin)
+    cached = hub.cached(repository, revision or None)
     return Model(
         id=name,
         created=0,
         owned_by=repository.partition("/")[0],
         kind="base",
         description=offer.suits if offer else None,
-        downloaded=hub.cached(repository, revision or None) is not None,
+        downloaded=cached is not None,
+        **(_asking_in(cached) if cached else {}),
     )
 
 
-def _tuned(job: AnyRow, name: str) -> Model:
+def _tuned(database: Database, job: AnyRow, name: str) -> Model:
+    asking = {}
+    with suppress(EngineError, OSError):
+        asking = _asking_of_job(database, job.id)
     return Model(
         id=name,
         created=job.created,
@@ -79,4 +94,29 @@ def _tuned(job: AnyRow, name: str) -> Model:
         parent=job.parent,
         job_id=job.id,
         template=None if job.data_kind == "text" else job.template,
+        **asking,
     )
+
+
+def _asking_in(folder: Path) -> dict[str, Any]:
+    """Says how a saved model is asked. A damaged one is still listed, and its fault is told when it is used."""
+    with suppress(EngineError, OSError):
+        if task := read_task(folder):
+            return _asking(task)
+    return {}
+
+
+@lru_cache(maxsize=10_000)
+def _asking_of_job(database: Database, job_id: str) -> dict[str, Any]:
+    """Says how a job's model is asked, which never changes once the job has weights."""
+    with database.read() as db:
+        return _asking(task_of(database.data, jobs.get(db, job_id)))
+
+
+def _asking(task: Task) -> dict[str, Any]:
+    return {
+        "task": task.name,
+        "prompt_template": task.columns.prompt_template,
+        "input_columns": input_columns(task.columns),
+        "system": task.system,
+    }

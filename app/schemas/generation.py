@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from tiletune.engine.errors import SettingError
 from tiletune.engine.record import Record
+from tiletune.engine.text.task import TaskName
 
 DEFAULT_MAX_TOKENS = 256
 MAX_CHOICES = 2048  # of one request: its prompts times `n`
@@ -91,6 +92,14 @@ class Model(Record):
     template: Template | None = Field(
         default=None, description="A tuned model was trained with this template. It is null for plain text."
     )
+    task: TaskName | None = Field(default=None, description="A tuned model gives this kind of answer.")
+    prompt_template: str | None = Field(default=None, description="This builds the model's prompt from columns.")
+    input_columns: list[str] = Field(
+        default=[],
+        description="A prompt is built from these columns, which the generation routes take as a JSON object in the "
+        "text. It is empty if the prompt is a plain text.",
+    )
+    system: str | None = Field(default=None, description="A conversation that has no system message gets this one.")
 
 
 class StreamOptions(Record):

@@ -4,7 +4,7 @@ Each request is a `Round`. The process takes one step for all its orders, and it
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from tiletune.app.child.messages import Crash, Failure
 from tiletune.app.schemas.generation import ResponseFormat, Template
@@ -18,6 +18,7 @@ class Order:
 
     model: str
     conversations: list[list[Message]]  # a completion's prompt is one message of a user's
+    param: Literal["prompt", "messages"]  # the request's field that they are from, which tells the route
     template: Template | None
     choices: int
     options: dict[str, Any]  # the fields of `Sampling` that the request sets; the model's task decides the others

@@ -8,13 +8,18 @@ from tiletune.app.models import Loaded
 from tiletune.app.schemas.generation import DEFAULT_MAX_TOKENS
 from tiletune.app.tasks.generation_messages import Order, Progress, Reports
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.errors import EngineError, SettingError
+from tiletune.engine.data.items import Findings, Where
+from tiletune.engine.data.prompting import as_trained
+from tiletune.engine.data.trimming import Trimmer
+from tiletune.engine.errors import DataError, EngineError, SettingError
 from tiletune.engine.evaluation.predictor import LONGEST_ANSWER_TOKENS
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.generation.decoder import Decoder, Request
 from tiletune.engine.generation.labels import LabelTree
 from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
+from tiletune.engine.text.tokenizer import Tokenizer
 
 
 @dataclass
@@ -34,6 +39,7 @@ class ServedModel:
         self._without_thinking = self._tokenizer.with_thinking(False)
         self._labels = LabelTree(self._tokenizer, self._task.labels) if self._task.name == "label" else None
         self._decoder = Decoder(CachedModel(loaded.model, backend), self._tokenizer)
+        self._context_length = loaded.model.context_length
         self._open: dict[Request, _Open] = {}
 
     @property
@@ -44,11 +50,7 @@ class ServedModel:
     def add(self, number: int, order: Order) -> None:
         # A schema holds from a reply's first token, and so leaves no room for thinking.
         tokenizer = self._tokenizer if order.may_think and asked_schema(order) is None else self._without_thinking
-        chat = order.template == "chat" if order.template else self._task.name != "text"
-        prompts = [
-            tokenizer.encode_prompt(messages) if chat else tokenizer.encode_opening(messages[0].content)
-            for messages in order.conversations
-        ]
+        prompts = self._prompts(order, tokenizer)
         request = Request(prompts, self._sampling(order), order.choices, self._labels)
         self._decoder.add(request)
         self._open[request] = _Open(number, sum(map(len, prompts)), len(prompts) * order.choices)
@@ -71,6 +73,29 @@ class ServedModel:
             if not own.unfinished_texts:
                 del self._open[request]
         return reports
+
+    def _prompts(self, order: Order, tokenizer: Tokenizer) -> list[list[int]]:
+        """Returns the tokens of each prompt. A model that answers gets those that an evaluation gives it."""
+        if self._task.name == "text" and order.template == "chat":
+            return list(map(tokenizer.encode_prompt, order.conversations))
+        if self._task.name == "text" or order.template == "raw":
+            return [tokenizer.encode_opening(messages[0].content) for messages in order.conversations]
+        prompts = []
+        for place, messages in enumerate(order.conversations):
+            try:
+                prompts.append(self._fitted(as_trained(self._task.columns, messages), tokenizer))
+            except DataError as error:
+                error.param = f"{order.param}.{place}" if len(order.conversations) > 1 else order.param
+                raise
+        return prompts
+
+    def _fitted(self, messages: list[Message], tokenizer: Tokenizer) -> list[int]:
+        """Encodes a prompt. A text to be labelled loses its end if it must, as it does in training."""
+        if self._labels:
+            trimmer = Trimmer(tokenizer, self._context_length, Findings(), "label")
+            if fitted := trimmer.fit_prompt(messages, max(map(len, self._labels.tokens.values())), Where("")):
+                return fitted[1]
+        return tokenizer.encode_prompt(messages)
 
     def _sampling(self, order: Order) -> Sampling:
         """Fills in what an order leaves open. A `json` model decodes as its scores were taken."""

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from tiletune.engine.data.prompting import as_trained, input_columns
+from tiletune.engine.errors import DataError
+from tiletune.engine.text.chat import Message
+from tiletune.engine.text.task import Columns
+
+ONE = Columns(prompt_template="Review: {text}\nMood?")
+TWO = Columns(prompt_template="Subject: {subject}\nBody: {body}")
+JOINED = Columns(prompt_template="{subject}\n\n{body}")
+CONTEXT = Columns(prompt_column="question", context_columns=("context",))
+AS_JSON = Columns(prompt_template='{{"subject": "{subject}", "text": "{body}"}}')
+PLAIN = Columns(text_column="text")
+
+
+def test_only_a_prompt_that_is_built_has_input_columns():
+    found = [input_columns(each) for each in (ONE, TWO, CONTEXT, PLAIN, Columns())]
+    assert found == [["text"], ["subject", "body"], ["question", "context"], [], []]
+
+
+@pytest.mark.parametrize(
+    ("columns", "text", "prompt"),
+    [
+        (ONE, "Good {bread}\r\nyes", "Review: Good {bread}\nyes\nMood?"),
+        (ONE, " Review:good Mood? ", " Review:good Mood? "),
+        (ONE, "My Review: good. Mood? Fine", "Review: My Review: good. Mood? Fine\nMood?"),
+        (ONE, '{"Text": 1.50}', "Review: 1.50\nMood?"),
+        (ONE, '{"text": "a", "level": 3}', 'Review: {"text": "a", "level": 3}\nMood?'),
+        (TWO, "Subject: a Body: b", "Subject: a Body: b"),
+        (TWO, '{"id": 7, "body": "b\\r\\nc", "subject": null}', "Subject: \nBody: b\nc"),
+        (JOINED, "a b", "a b"),
+        (JOINED, '{"subject": "a", "body": "b"}', "a\n\nb"),
+        (JOINED, '{"level": 3}', '{"level": 3}'),
+        (CONTEXT, '{"context": "c", "question": "q"}', "q\n\nc"),
+        (CONTEXT, '{"context": "", "question": "q"}', "q"),
+        (CONTEXT, "q\n\nc", "q\n\nc"),
+        (AS_JSON, '{"subject": "a", "text": "b"}', '{"subject": "a", "text": "b"}'),
+        (AS_JSON, '{"subject": "a", "body": "b"}', '{"subject": "a", "text": "b"}'),
+        (PLAIN, '{"text": "a"}', '{"text": "a"}'),
+    ],
+)
+def test_a_text_becomes_the_prompt_that_was_trained(columns, text, prompt):
+    assert as_trained(columns, [Message("user", text)]) == [Message("user", prompt)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "text", "cause"),
+    [
+        (TWO, "My lamp is broken", "this is one text"),
+        (TWO, "Body: b Subject: a", "this is one text"),
+        (TWO, '{"subject": "a", "body": ', "this is one text"),
+        (TWO, '{"subject": "", "body": " "}', "blank"),
+        (JOINED, '{"subject": "a"}', "lacks 'body'"),
+        (CONTEXT, '{"question": "q"}', "lacks 'context'"),
+    ],
+)
+def test_a_text_without_the_columns_is_refused_with_an_example(columns, text, cause):
+    with pytest.raises(DataError, match=cause) as caught:
+        as_trained(columns, [Message("user", text)])
+    assert json.dumps(dict.fromkeys(input_columns(columns), "…"), ensure_ascii=False) in caught.value.message
+
+
+def test_earlier_texts_stay_as_a_rows_history_does():
+    turns = [("system", "Be brief"), ("user", "a"), ("user", '{"text": "b"}'), ("assistant", "ok"), ("user", "c")]
+    asked = as_trained(ONE, [Message(*turn) for turn in turns])
+    assert [each.content for each in asked] == ["Be brief", "a", "Review: b\nMood?", "ok", "Review: c\nMood?"]
