@@ -59,11 +59,16 @@ def find_tuned(database: Database, name: str) -> Tuned | None:
     if not found or not job or job.model_name != found[1] or not (found[3] or job.status == "succeeded"):
         message = f"There is no fine-tuned model {name!r}. GET /v1/models lists those that there are."
         raise ModelError(message, param="model", code="model_not_found")
-    return Tuned(job, choose_checkpoint(job, found[3] or "final"))
+    return Tuned(job, choose_checkpoint(job, found[3] or "chosen"))
 
 
 def choose_checkpoint(job: JobRecord, which: str) -> Checkpoint:
-    """Returns the job's checkpoint that is `final`, `best` or of a step."""
+    """Returns the job's checkpoint that is `chosen`, `final`, `best` or of a step.
+
+    A job that has not succeeded has chosen none, and gives its last.
+    """
+    if which == "chosen":
+        which = str(job.shown_results.chosen_step or "final")
     by_step = {saved.step: saved for saved in job.checkpoints or ()}
     if not by_step or (which == "final" and job.status not in (*ENDED, "paused")):
         advice = "" if job.status in ENDED else " Wait for it, or pause it."
@@ -80,7 +85,7 @@ def choose_checkpoint(job: JobRecord, which: str) -> Checkpoint:
             else "The job has no validation loss"
         )
         raise conflict(
-            "no_best_checkpoint", f"{cause}, so it has no best checkpoint. Use checkpoint=final.", "checkpoint"
+            "no_best_checkpoint", f"{cause}, so it has no best checkpoint. Use checkpoint=chosen.", "checkpoint"
         )
     if int(which) not in by_step:
         message = f"There is no checkpoint of step {int(which)}. The job has those of {', '.join(map(str, by_step))}."

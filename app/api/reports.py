@@ -87,7 +87,9 @@ def list_samples(job_id: str, service: ServiceOf) -> List[Sample]:
 
 @router.get("/scores")
 def get_scores(job_id: str, service: ServiceOf) -> JobScores:
-    """Get the latest scores of a `label` or `json` job on its held-out rows, by label or field, and its mistakes."""
+    """Get the scores of a `label` or `json` job on its held-out rows, by label or field, and its mistakes.
+
+    They are those of its model once it has succeeded, and the latest until then."""
     with service.database.read() as db:
         scored = history.scores_of(db, jobs.get(db, job_id).number)
     if not scored:
@@ -111,7 +113,7 @@ async def download_weights(
 ) -> StreamingResponse:
     """Download a job's model as a zip, with a model card.
 
-    For a job that is paused or did not succeed, `final` is its last checkpoint."""
+    For a job that is paused or did not succeed, `chosen` and `final` are its last checkpoint."""
 
     step, patience = 0, 2 * service.settings.lease_seconds
 

@@ -22,7 +22,7 @@ JobId = Annotated[str, Argument(metavar="JOB", help="A job's id, as `tiletune li
 JobOrSweep = Annotated[str, Argument(metavar="JOB_OR_SWEEP", help="The id of a job or of a sweep.")]
 Format = Annotated[ExportFormat, Option("--format")]
 Dtype = Annotated[ExportDtype, Option(help="The saved weights' type. Only gguf takes q8_0 and q4_0.")]
-Checkpoint = Annotated[str, Option(help="final, best or a step.")]
+Checkpoint = Annotated[str, Option(help="chosen (the job's model), final (its last step), best or a step.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="A new or empty folder. By default, the job's id.")]
 
 
@@ -82,7 +82,7 @@ def download(
     output: Output = None,
     kind: Format = "transformers",
     dtype: Dtype = "float32",
-    checkpoint: Checkpoint = "final",
+    checkpoint: Checkpoint = "chosen",
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,

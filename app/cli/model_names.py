@@ -27,7 +27,7 @@ def model_name(api: Api, model: str) -> str:
     A job's id or a model's name outranks a folder that is called the same, which is then given as ./NAME.
     """
     if _JOB_ID.fullmatch(model):
-        return _final_name(api, model)
+        return _chosen_name(api, model)
     folder = Path(model)
     saved = _saved_checkpoint(folder)
     if saved and all(offered["id"] != model for offered in api.get("/models")["data"]):
@@ -64,7 +64,7 @@ def _is_a_name(api: Api, model: str) -> bool:
     return True
 
 
-def _final_name(api: Api, job_id: str) -> str:
+def _chosen_name(api: Api, job_id: str) -> str:
     job = api.get(job_path(job_id))
     if job["fine_tuned_model"]:
         return str(job["fine_tuned_model"])
@@ -75,7 +75,7 @@ def _final_name(api: Api, job_id: str) -> str:
 
 def _checkpoint_name(api: Api, job_id: str, step: int) -> str:
     job = api.get(job_path(job_id))
-    if job["fine_tuned_model"] and job["progress"]["step"] == step:
+    if job["fine_tuned_model"] and job["results"]["chosen_step"] == step:
         return str(job["fine_tuned_model"])
     for checkpoint in api.get(f"{job_path(job_id)}/checkpoints", limit=1000)["data"]:
         if checkpoint["step_number"] == step:

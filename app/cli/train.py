@@ -55,7 +55,7 @@ def train(
     output: Output = None,
     kind: Format = "transformers",
     dtype: Dtype = "float32",
-    checkpoint: Checkpoint = "final",
+    checkpoint: Checkpoint = "chosen",
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,

@@ -100,7 +100,7 @@ class Job(JobSettings):
                 stopping=None if job.stop_request == "queued" else job.stop_request,
                 starts=job.starts,
             ),
-            results=job.results or Results(),
+            results=job.shown_results,
             data_summary=job.data_summary,
         )
 
@@ -178,10 +178,10 @@ class Sample(Sampled):
 
 
 class JobScores(Report):
-    """These are a job's latest scores on its held-out rows, with the rows that it got wrong. All are measured."""
+    """These are the scores of a job's model on its held-out rows, with its mistakes. All are measured."""
 
     object: Literal["fine_tuning.job.scores"] = "fine_tuning.job.scores"
-    step: int
+    step: int = Field(description="This is the chosen step, or the latest that was scored until the job succeeds.")
     mistakes: tuple[Mistake, ...] = Field(description="These are at most 100, with the most confident first.")
 
 
@@ -204,7 +204,8 @@ class JobCheckpoint(Record):
     fine_tuned_model_checkpoint: str = Field(description="Give this as `model` to use the checkpoint.")
     step_number: int
     metrics: CheckpointMetrics
-    best: bool
+    best: bool = Field(description="It has the best score or loss of all that are saved, and beats the base model.")
+    chosen: bool = Field(description="Its weights are the model of the job, which has succeeded.")
     resumable: bool
     bytes: int
 
@@ -225,6 +226,7 @@ class JobCheckpoint(Record):
                     valid_score=saved.valid_score,
                 ),
                 best=saved == job.best_checkpoint,
+                chosen=saved.step == job.shown_results.chosen_step,
                 resumable=saved.resumable,
                 bytes=saved.size_bytes,
             )
@@ -238,7 +240,9 @@ class DownloadQuery(Record):
     format: ExportFormat = "transformers"
     dtype: ExportDtype = Field(default="float32", description="Only `gguf` takes `q8_0` and `q4_0`.")
     checkpoint: str = Field(
-        default="final", pattern=r"^(final|best|[0-9]{1,9})$", description="Give `final`, `best` or a step."
+        default="chosen",
+        pattern=r"^(chosen|final|best|[0-9]{1,9})$",
+        description="Give `chosen` for the job's model, `final` for its last step, `best` or a step.",
     )
 
 

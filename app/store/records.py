@@ -269,6 +269,12 @@ class JobRecord(WorkRecord):
         return self.stop_reason if self.status == "cancelled" else None
 
     @property
+    def shown_results(self) -> Results:
+        """The results so far. A job that succeeded under release 0.2.0 or earlier has its last step as its model."""
+        results = self.results or Results()
+        return results.ended_at(self.step) if self.status == "succeeded" else results
+
+    @property
     def best_checkpoint(self) -> Checkpoint | None:
         """The saved checkpoint with the best score, or else the lowest validation loss, if it beats the base model's.
 

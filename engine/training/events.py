@@ -1,6 +1,6 @@
 """What a run reports while it goes."""
 
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 from tiletune.engine.energy.report import EnergyReport
 from tiletune.engine.evaluation.scores import Report, ScoreName
@@ -28,6 +28,14 @@ class MetricsRow(Record):
     projected_joules: float | None = None
 
 
+class Figures(NamedTuple):
+    """Holds what was measured of one step on the held-out data."""
+
+    valid_loss: float | None
+    score: float | None
+    score_interval: tuple[float, float] | None
+
+
 class Results(Record):
     """The figures of the run so far, over all its resumptions."""
 
@@ -43,12 +51,32 @@ class Results(Record):
     score_interval: tuple[float, float] | None = None  # the 95% interval of `score`
     score_rows: int | None = None
     majority_score: float | None = None  # of always giving the commonest label
+    chosen_step: int | None = None  # whose weights are the run's model; it and its figures come when the run ends
+    chosen_valid_loss: float | None = None
+    chosen_score: float | None = None
+    chosen_score_interval: tuple[float, float] | None = None
     trained_tokens: int = 0
     seconds: float = 0.0  # measured: steps, evaluations, samples and checkpoints, without pauses or sleep
     tokens_per_second: float | None = None  # measured, over the steps alone
     peak_memory_bytes: int = 0
     energy: EnergyReport | None = None
     end_reason: EndReason | None = None
+
+    @property
+    def figures(self) -> Figures:
+        """The figures of the run's model, or the latest ones until that is chosen."""
+        if self.chosen_step is None:
+            return Figures(self.valid_loss, self.score, self.score_interval)
+        return Figures(self.chosen_valid_loss, self.chosen_score, self.chosen_score_interval)
+
+    def choosing(self, step: int, figures: Figures) -> Self:
+        """Returns these results with a step as the run's model."""
+        chosen = {f"chosen_{name}": value for name, value in figures._asdict().items()}
+        return self.model_copy(update={"chosen_step": step, **chosen})
+
+    def ended_at(self, last_step: int) -> Self:
+        """Returns the results of a run that has ended. Its model is its last step, unless it has chosen another."""
+        return self.choosing(self.chosen_step or last_step, self.figures)
 
 
 def merit(score: float | None, loss: float) -> tuple[float, float]:
