@@ -8,11 +8,12 @@ from tiletune.app import models
 from tiletune.app.schemas.evaluations import EvaluationRequest
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import EvaluationSettings, JobRecord
+from tiletune.app.trained_task import task_of
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import SettingError
-from tiletune.engine.text.task import read_task
+from tiletune.engine.text.task import Columns, read_task
 
-_OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "max_examples"}
+_OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header", "max_examples"}
 # Each of these says where a row's question is, or where its answer is.
 _QUESTION_FIELDS = {"text_column", "prompt_column", "prompt_template"}
 _ANSWER_FIELDS = {"label_column", "completion_column"}
@@ -25,24 +26,33 @@ def resolve(database: Database, request: EvaluationRequest) -> EvaluationSetting
         message = "An evaluation answers every row. Leave data.max_examples out, or upload fewer rows."
         raise SettingError(message, param="data.max_examples")
     tuned = models.find_tuned(database, request.model)
-    task = read_task(models.config_folder_of(database, tuned.job.id)) if tuned else None
+    base, task, trained = None, None, {}
+    if tuned:
+        task, trained = task_of(database.data, tuned.job), trained_options(tuned.job).model_dump(exclude=_OF_ONE_FILE)
+    else:
+        base, folder = models.inspect(database, request.model)
+        if task := read_task(folder):  # a folder that a job saved
+            trained = _with_columns(DataOptions(), task.columns).model_dump(exclude=_OF_ONE_FILE)
     return EvaluationSettings(
         model=request.model,
         job_id=tuned.job.id if tuned else None,
-        base=None if tuned else models.inspect(database, request.model)[0],
+        base=base,
         file_id=request.file,
-        data=_overridden(trained_options(tuned.job).model_dump(exclude=_OF_ONE_FILE) if tuned else {}, given),
+        data=_overridden(trained, given),
         task=task.name if task else None,
     )
 
 
 def trained_options(job: JobRecord) -> DataOptions:
     """Returns the options by which a job read its training file, with the columns that it found there."""
-    options = job.settings.data
-    if not job.data_summary:
-        return options
-    columns = _ANSWER_FIELDS | (set() if options.prompt_template else _QUESTION_FIELDS)
-    found = job.data_summary.model_dump(include=columns, exclude_none=True)
+    return _with_columns(job.settings.data, job.data_summary.used_columns) if job.data_summary else job.settings.data
+
+
+def _with_columns(options: DataOptions, columns: Columns) -> DataOptions:
+    template = options.prompt_template or columns.prompt_template
+    found = columns.model_dump(include=_ANSWER_FIELDS | _QUESTION_FIELDS, exclude_none=True)
+    if template:
+        found |= dict.fromkeys(_QUESTION_FIELDS) | {"prompt_template": template}
     try:
         return DataOptions.model_validate(options.model_dump() | found)
     except ValidationError:  # a zip whose members have columns of several kinds, which are then found again

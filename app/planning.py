@@ -1,11 +1,10 @@
 """A job's settings go one way, in two stages: from the request to what is stored, and with the data to the spec."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tiletune.app import overruled
 from tiletune.app.schemas.job_request import MAX_PROMPT_CHARS, JobRequest
-from tiletune.app.store import files
-from tiletune.app.store.database import Database
 from tiletune.app.store.records import JobHyperparameters, JobRecord, JobSettings, LeftOpen, StoredSettings
 from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.errors import SettingError
@@ -13,18 +12,15 @@ from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.npu.ledger import fixed_design
-from tiletune.engine.text.rules import CURRENT_RULES, RulesVersion
 from tiletune.engine.training import defaults, memory, schedule
 from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
-
-if TYPE_CHECKING:
-    from tiletune.engine.data.reading import Source
 
 
 def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | None = None) -> StoredSettings:
     """Checks a request, and adds the defaults that do not depend on the data. A `parent` job made its model."""
     fixed_design(request.npu)
+    overruled.check_job(request)
     if request.npu.exact and request.backend != "npu":
         raise SettingError("npu.exact needs the backend npu. Leave one of them out.", param="npu.exact")
     if request.budget.patience and not (request.validation_file or request.data.validation_fraction):
@@ -38,9 +34,6 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
     defaults.check(asked, config, lora=lora is not None)
     fields: dict[str, Any] = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
     fields["hyperparameters"] = defaults.fill_in(asked, config, None, lora=lora is not None)
-    if parent and parent.settings.task == "label" and request.data.system is None:
-        # Any other model's system message lasts in its template, but a label job makes its template anew.
-        fields["data"] = request.data.model_copy(update={"system": parent.settings.data.system})
     fields["left_open"] = LeftOpen(hyperparameters=asked, eval_tokens_is_auto=request.eval_tokens == "auto")
     fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
     fields["request"]["hyperparameters"] = asked
@@ -65,54 +58,13 @@ def _continued_lora(request: JobRequest, parent: JobRecord | None) -> Lora:
     return asked
 
 
-def prepare_data(
-    database: Database, settings: JobSettings, model_folder: Path, rules_version: RulesVersion = CURRENT_RULES.version
-) -> Dataset:
-    """Returns the dataset for a job's files, from the cache if it is there."""
-    from tiletune.engine.data.prepare import prepare
-
-    training, validation = _sources(database, settings)
-    length = settings.hyperparameters.sequence_length
-    dataset = prepare(
-        training,
-        validation,
-        model_folder,
-        settings.data,
-        None if length == "auto" else length,
-        read_config(model_folder).context_length,
-        database.data.datasets_of(settings.training_file, settings.validation_file),
-        task=settings.task,
-        seed=settings.seed,
-        rules_version=rules_version,
-    )
-    dataset.folder.touch()  # housekeeping keeps the one that was used last
-    return dataset
-
-
-def check_files(database: Database, settings: JobSettings) -> None:
-    """Raises DataError if a job's files cannot be read as its settings say. It makes no tokens."""
-    from tiletune.engine.data.prepare import check_readable
-
-    check_readable(*_sources(database, settings), settings.data, settings.task)
-
-
-def _sources(database: Database, settings: JobSettings) -> tuple["Source", "Source | None"]:
-    """Returns a job's training file and its validation file."""
-    from tiletune.engine.data.reading import Source
-
-    with database.read() as db:
-        sources = {
-            field: Source(database.data.files / file_id, files.get(db, file_id, field).filename)
-            for field, file_id in settings.file_ids.items()
-        }
-    return sources["training_file"], sources.get("validation_file")
-
-
 def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: Path, host: Host) -> StoredSettings:
     """Replaces every `auto` that is left. With `budget.fit`, a trial on the `host` makes a first guess at the steps."""
     data, is_scored = dataset.summary, dataset.task.name in TRAINING_SCORES
     chosen = {name: value for name, value in settings.hyperparameters if value != "auto"}
     if left_open := settings.left_open:
+        if not settings.budget.fit:
+            defaults.check_length(left_open.hyperparameters, data)
         lora = settings.lora is not None
         chosen = defaults.fill_in(left_open.hyperparameters, read_config(model_folder), data, lora=lora)
         if left_open.eval_tokens_is_auto and is_scored:

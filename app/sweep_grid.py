@@ -80,7 +80,8 @@ def _source_of_tokens(request: JobRequest) -> tuple[object, ...]:
 def reading_of(settings: StoredSettings) -> tuple[str | None, ...]:
     """Returns all the settings that decide which examples a job finds in its files."""
     options = settings.data.model_dump_json(exclude=_APPLIED_AFTER_READING)
-    return settings.training_file, settings.validation_file, settings.task, options
+    of_validation = settings.validation_data and settings.validation_data.model_dump_json()
+    return settings.training_file, settings.validation_file, settings.task, options, of_validation
 
 
 def with_rungs(settings: StoredSettings, early_stopping: EarlyStopping) -> StoredSettings:

@@ -6,9 +6,14 @@ import numpy as np
 
 from tests import tiny
 from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.earlier_rules import prepare_again
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.prepare import prepare
 from tiletune.engine.data.reading import Source
+from tiletune.engine.text.rules import FIRST_RULES
+from tiletune.engine.text.task import Task
+from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import events
 from tiletune.engine.training.checkpoints import Checkpoints
 from tiletune.engine.training.run import train
@@ -21,9 +26,16 @@ def hyperparameters(**changes):
     return Hyperparameters(**plain | {"max_grad_norm": None} | changes)
 
 
-def dataset(path, model, cache, length=None, validation=None, task="auto", **options):
+def dataset(path, model, cache, length=None, validation=None, task="auto", context_length=256, **options):
     held_out = validation and Source(validation, validation.name)
-    return prepare(Source(path, path.name), held_out, model, DataOptions(**options), length, 256, cache, task=task)
+    return prepare(
+        Source(path, path.name), held_out, model, DataOptions(**options), length, context_length, cache, task=task
+    )
+
+
+def first_rules_dataset(source, model, length, cache, **options):
+    inputs = Inputs(source, None, DataOptions(**options), length, 256)
+    return prepare_again(inputs, load_tokenizer(model, rules=FIRST_RULES), Task(name="text"), cache)
 
 
 def spec(model, cache, data=tiny.SAMPLE, h=None, **fields):

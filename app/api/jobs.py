@@ -14,7 +14,8 @@ from tiletune.app.api.job_replies import job_reply
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.schemas.common import Deleted, List
 from tiletune.app.schemas.job_request import JobRequest
-from tiletune.app.schemas.jobs import Job, JobPaging, Preview, metadata_key
+from tiletune.app.schemas.jobs import Job, JobPaging, metadata_key
+from tiletune.app.schemas.previews import Preview
 from tiletune.app.store import files, job_search, jobs, tables, work
 from tiletune.app.store.database import page
 from tiletune.app.store.records import Base, JobRecord, StopRequest, StoredSettings
@@ -45,14 +46,14 @@ def resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
 @router.post("/previews")
 async def create_preview(body: JobRequest, request: Request, service: ServiceOf) -> Preview:
     """Show what a job with this body would train on, and estimate its cost on this machine. No job is created."""
-    settings, _ = await run_in_threadpool(resolve, body, service)
+    resolved = await run_in_threadpool(resolve, body, service)
     try:
         async with service.preview_process() as process:
             # The body has been read, so all that can still come from the client is its leaving.
             gone = asyncio.ensure_future(request.receive())
             gone.add_done_callback(lambda _: process.end())
             try:
-                preview: Preview = await run_in_threadpool(process.ask, settings)
+                preview: Preview = await run_in_threadpool(process.ask, resolved)
                 return preview
             finally:
                 gone.cancel()

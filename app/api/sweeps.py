@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from pydantic import ValidationError
 from sqlalchemy import select
 
-from tiletune.app import sweep_grid
+from tiletune.app import overruled, sweep_grid
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.faults import explain
 from tiletune.app.api.jobs import STOP_WAIT_SECONDS, resolve
@@ -91,6 +91,7 @@ def _plan(sweep: SweepSettings, service: Service) -> list[sweeps.PlannedJob]:
             requests.append(_request_of(sweep_grid.body_of(sweep.job, combination)))
     for combination, request in zip(combinations, sweep_grid.with_same_held_out(requests), strict=True):
         with _blaming(combination):
+            overruled.check_fields(request, combination)
             settings, base = resolve(request, service)
             if sweep.early_stopping:
                 settings = sweep_grid.with_rungs(settings, sweep.early_stopping)
@@ -106,7 +107,7 @@ def _check_files(planned: list[sweeps.PlannedJob], service: Service) -> None:
             if (reading := sweep_grid.reading_of(job.settings)) not in checked:
                 checked.add(reading)
                 with _blaming(job.combination), named_by_the_body():
-                    process.ask(job.settings)
+                    process.ask((job.settings, job.base))
 
 
 def _request_of(body: Json) -> JobRequest:

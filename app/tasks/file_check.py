@@ -1,10 +1,8 @@
 """The process that checks that files can be read as a job's settings say, before a sweep makes its jobs."""
 
-from functools import partial
-
-from tiletune.app import planning
+from tiletune.app import job_data
 from tiletune.app.child.channel import Channel
 
 if __name__ == "__main__":
     own_channel = Channel()
-    own_channel.serve(partial(planning.check_files, own_channel.database))
+    own_channel.serve(lambda request: job_data.check_files(own_channel.database, *request))

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from tiletune.app import models, planning
+from tiletune.app import job_data, models, planning
 from tiletune.app.child.channel import Channel
-from tiletune.app.schemas.jobs import Preview
+from tiletune.app.schemas.previews import Preview
 from tiletune.app.share import host_for_work
-from tiletune.app.store.records import StoredSettings
+from tiletune.app.store.records import Base, StoredSettings
 from tiletune.engine.errors import ModelError, NoDiskError
 from tiletune.engine.training.base_warnings import base_warnings
 from tiletune.engine.training.estimate import check_fits, estimate
@@ -15,21 +15,22 @@ from tiletune.engine.training.schedule import total_steps
 _MOST_OF_A_SCHEDULE = 0.8
 
 
-def preview(channel: Channel, settings: StoredSettings) -> Preview:
+def preview(channel: Channel, settings: StoredSettings, base: Base) -> Preview:
     host = host_for_work(channel.settings)
     _, folder = models.inspect(channel.database, settings.model, with_tokenizer=True)
-    dataset = planning.prepare_data(channel.database, settings, folder)
+    dataset = job_data.dataset_for(channel.database, settings, base, folder)
     settings = planning.resolve_with_data(settings, dataset, folder, host)
     spec = planning.spec_of(settings, dataset, folder)
     warnings = list(dataset.summary.warnings)
     warnings += planning.fused_adapter_warnings(settings, models.parent_of(channel.database, settings.model))
+    continues, merges = settings.continue_adapter, job_data.is_yet_to_be_merged(channel.database, base)
     try:
-        check_fits(spec, channel.database.data.root, host.memory, continues_adapter=settings.continue_adapter)
+        check_fits(spec, channel.database.data.root, host.memory, continues_adapter=continues, merges_base=merges)
     except NoDiskError as error:
         warnings.append(error.message)
     with suppress(ModelError):  # the weights are not at hand, and a preview downloads none
         warnings += base_warnings(spec)
-    cost = estimate(spec, host)
+    cost = estimate(spec, host, merges_base=merges)
     steps = total_steps(spec.hyperparameters, len(dataset.train))
     if spec.budget.seconds and not spec.budget.fit and cost.steps < _MOST_OF_A_SCHEDULE * steps:
         warnings.append(
@@ -37,10 +38,15 @@ def preview(channel: Channel, settings: StoredSettings) -> Preview:
             "decayed. Set budget.fit to true, so that the schedule ends with the time."
         )
     return Preview(
-        data=dataset.summary, examples=dataset.examples, estimate=cost, settings=settings.shown(), warnings=warnings
+        data=dataset.summary,
+        validation_data=dataset.validation_reading,
+        examples=dataset.examples,
+        estimate=cost,
+        settings=settings.shown(),
+        warnings=warnings,
     )
 
 
 if __name__ == "__main__":
     own_channel = Channel()
-    own_channel.serve(lambda settings: own_channel.send(preview(own_channel, settings)))
+    own_channel.serve(lambda request: own_channel.send(preview(own_channel, *request)))

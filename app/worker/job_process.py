@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tiletune.app import models, planning
+from tiletune.app import job_data, models, planning
 from tiletune.app.child.channel import Channel
 from tiletune.app.cluster.shipment import pack
 from tiletune.app.share import host_for_work
@@ -20,10 +20,8 @@ from tiletune.engine.data.dataset import Dataset, open_if_whole
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import DataError, ModelError, TemporaryError
 from tiletune.engine.models.registry import read_config
-from tiletune.engine.text.rules import CURRENT_RULES
 from tiletune.engine.training import events, schedule
 from tiletune.engine.training.base_warnings import base_warnings
-from tiletune.engine.training.config_folder import trained_rules
 from tiletune.engine.training.estimate import check_fits
 from tiletune.engine.training.memory import check_memory
 from tiletune.engine.training.spec import RunSpec
@@ -71,10 +69,12 @@ class JobProcess:
             job.base = models.pinned(database, job.base)
             folder = models.small_folder(database, job.base)
         job.base = job.base.model_copy(update={"licence": job.base.licence or hub.licence_of(folder)})
-        dataset = planning.prepare_data(database, job.settings, folder)
+        dataset = job_data.dataset_for(database, job.settings, job.base, folder)
         job.settings = planning.resolve_with_data(job.settings, dataset, folder, host)
         spec = planning.spec_of(job.settings, dataset, folder)
-        check_fits(spec, database.data.root, host.memory, continues_adapter=job.settings.continue_adapter)
+        merged = job_data.is_yet_to_be_merged(database, job.base)
+        continues = job.settings.continue_adapter
+        check_fits(spec, database.data.root, host.memory, continues_adapter=continues, merges_base=merged)
         with _base_may_return():
             folder = models.whole_folder(database, job.base, self._report_download)
         warnings = planning.fused_adapter_warnings(job.settings, models.parent_of(database, job.settings.model))
@@ -90,13 +90,9 @@ class JobProcess:
             folder = models.base_in_use(database, job.base, self._report_download)
         cache = database.data.datasets_of(settings.training_file, settings.validation_file)
         dataset = open_if_whole(cache / str(job.dataset))
-        if not dataset:
-            if job.data_summary:  # release 0.1.0 stored no task, and `auto` might now find another in the same file
-                settings = settings.model_copy(update={"task": job.data_summary.task})
-            config_folder = models.config_folder_of(database, job.id)
-            rules = trained_rules(config_folder) if config_folder.exists() else CURRENT_RULES
-            tokenizer_folder = models.small_folder(database, job.base) if job.base.job_id else folder
-            dataset = planning.prepare_data(database, settings, tokenizer_folder, rules.version)
+        if not dataset and not models.config_folder_of(database, job.id).exists():  # it has yet to take a step
+            return self._validate(job)
+        dataset = dataset or job_data.dataset_again(database, job)
         decisive = {"fingerprint", "sequence_length", "train", "validation"}
         if job.data_summary and job.data_summary.model_dump(include=decisive) != dataset.summary.model_dump(
             include=decisive

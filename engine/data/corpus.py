@@ -1,17 +1,16 @@
 """Keeps a file's examples as tokens in a scratch file, until they are split."""
 
-import hashlib
 import tempfile
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.engine.data.dataset import token_ids
 from tiletune.engine.data.items import Unit, Where
 from tiletune.engine.text.chat import Message
 
@@ -20,6 +19,13 @@ Marked = NDArray[np.int32]
 
 _PIECE_TOKENS = 1 << 20
 _OPENINGS_KEPT = 12
+
+
+class Hashes(NamedTuple):
+    """Identifies an example. Examples that are alike in one of these stay on one side of the split."""
+
+    whole: int
+    prompt: int  # of what precedes the last reply. A document has its whole hash here.
 
 
 class Corpus(ExitStack):
@@ -33,8 +39,8 @@ class Corpus(ExitStack):
         self._file = self.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         self.bounds = array("q", [0])
         self.is_conversation = array("b")
-        self.hashes = array("Q")  # equal for duplicates
-        self.prompt_hashes = array("Q")  # of what precedes the last reply. A document has its own hash here.
+        self.hashes = array("Q")
+        self.prompt_hashes = array("Q")
         self.labels: dict[str, int] = {}  # numbered as they were met, if the replies are labels
         self.label_numbers = array("I")
         # An example's place is kept as an index into a list of files and units, and its number there.
@@ -46,15 +52,13 @@ class Corpus(ExitStack):
     def __len__(self) -> int:
         return len(self.hashes)
 
-    def add_document(self, where: Where, pieces: Iterable[Marked]) -> None:
-        """Stores a document's tokens, which come in pieces."""
-        self._add(where, pieces, conversation=False)
-        self.prompt_hashes.append(self.hashes[-1])
+    def add_document(self, where: Where, pieces: Iterable[Marked], hashes: Callable[[], Hashes]) -> None:
+        """Stores a document's tokens, which come in pieces. `hashes` is asked once they have all come."""
+        self._add(where, pieces, hashes, conversation=False)
 
-    def add_conversation(self, where: Where, marked: Marked, messages: list[Message]) -> None:
+    def add_conversation(self, where: Where, marked: Marked, messages: list[Message], hashes: Hashes) -> None:
         """Stores a conversation's tokens, and may keep its opening messages as a prompt to sample from."""
-        self._add(where, [marked], conversation=True)
-        self.prompt_hashes.append(_prompt_hash(marked))
+        self._add(where, [marked], lambda: hashes, conversation=True)
         self._remember_opening(messages)
 
     def add_label(self, label: str) -> None:
@@ -89,23 +93,17 @@ class Corpus(ExitStack):
         if len(self.openings) > _OPENINGS_KEPT:
             del self.openings[max(self.openings)]
 
-    def _add(self, where: Where, pieces: Iterable[Marked], *, conversation: bool) -> None:
-        digest, end = hashlib.blake2b(digest_size=8), self.bounds[-1]
+    def _add(self, where: Where, pieces: Iterable[Marked], hashes: Callable[[], Hashes], *, conversation: bool) -> None:
+        end = self.bounds[-1]
         for piece in pieces:
             self._file.write(piece.data)
-            digest.update(piece.data)
             end += len(piece)
         self.bounds.append(end)
         self.is_conversation.append(conversation)
-        self.hashes.append(int.from_bytes(digest.digest(), "little"))
+        whole, prompt = hashes()
+        self.hashes.append(whole)
+        self.prompt_hashes.append(prompt)
         if self._origins[-1:] != [(where.file, where.unit)]:
             self._origins.append((where.file, where.unit))
         self._origin_indexes.append(len(self._origins) - 1)
         self._numbers.append(where.number)
-
-
-def _prompt_hash(marked: Marked) -> int:
-    """Returns a 64-bit hash of the ids of all that precedes a conversation's last reply."""
-    prompt = token_ids(marked[: np.flatnonzero(marked < 0).max(initial=-1) + 1])
-    digest = hashlib.blake2b(np.asarray(prompt, "<i4").tobytes(), digest_size=8)
-    return int.from_bytes(digest.digest(), "little")

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.engine import checksums
+from tiletune.engine.data.options import FileReading
 from tiletune.engine.data.summary import DataSummary, ExamplePreview, Segment, SplitSize
 from tiletune.engine.record import Record
 from tiletune.engine.text.rules import FIRST_RULES, TokenRules
@@ -35,13 +36,14 @@ _FILES = (MANIFEST_FILE, *(f"{split}.{kind}" for split in _SPLITS for kind in ("
 class Manifest(Record):
     """Describes a prepared dataset. It is stored as dataset.json."""
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     summary: DataSummary
     examples: tuple[ExamplePreview, ...]
     chat_template: str
     rules: TokenRules = FIRST_RULES  # format 1 has no such field
     task: Task | None = None  # nor this one
     prompts: dict[str, list[int]]  # to sample from: held out, if anything is
+    validation_reading: FileReading | None = None  # of a validation file, from format 3
 
 
 class Example(NamedTuple):
@@ -128,7 +130,7 @@ class Dataset:
         manifest = Manifest.model_validate_json((folder / MANIFEST_FILE).read_bytes())
         self.summary, self.examples = manifest.summary, manifest.examples
         self.chat_template, self.prompts = manifest.chat_template, manifest.prompts
-        self.rules = manifest.rules
+        self.rules, self.validation_reading = manifest.rules, manifest.validation_reading
         self.task = manifest.task or Task(name=self.summary.task)
         self.train = Split(folder, "train", self.summary.sequence_length)
         self.validation = Split(folder, "validation", self.summary.sequence_length)

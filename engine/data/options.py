@@ -33,6 +33,22 @@ class FileOptions(Record):
     )
 
 
+class FileReading(Record):
+    """Says how a file was read. The names are those of the options that would change it."""
+
+    format: Format | None
+    encoding: str | None
+    delimiter: str | None
+    sheet: str | None
+    sheets: tuple[str, ...] | None
+    header: bool | None
+    columns: tuple[str, ...] | None
+    text_column: str | None
+    prompt_column: str | None
+    completion_column: str | None
+    label_column: str | None
+
+
 class DataOptions(FileOptions):
     """Says how a job's training file is read, split and ordered. An option that is null is detected from the file."""
 
@@ -52,7 +68,7 @@ class DataOptions(FileOptions):
     thinking: bool | None = Field(
         default=None,
         description="Whether a model such as Qwen3 thinks before it replies. It stays with the model. Null means that "
-        "it does if the training file has free replies with reasoning.",
+        "it does if most of the training file's conversations have free replies with reasoning.",
     )
     special_tokens: bool = Field(
         default=False, description="Whether spellings such as `<|im_start|>` in the data are read as those tokens."

@@ -3,7 +3,6 @@
 The choice goes by the examples' places in the file, so no tokenizer, template or seed can change it.
 """
 
-import hashlib
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ import numpy as np
 
 from tiletune.engine.data import holdout
 from tiletune.engine.data.items import Conversation, Document, Findings, Item
+from tiletune.engine.data.likeness import Likeness
 from tiletune.engine.data.options import DataOptions
 
 _CHARS_PER_ROW = 100  # by which `max_held_out` limits a share of documents
@@ -21,8 +21,15 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # of 2⁶⁴. Its multiples sprea
 class RowSplit:
     """Reads a file once to choose the held-out share, and then again for each of the two sides."""
 
-    def __init__(self, read: Callable[[Findings], Iterator[Item]], options: DataOptions, *, by_label: bool) -> None:
-        self._read, self._outline = read, _Outline(read(Findings()), by_label=by_label)
+    def __init__(
+        self,
+        read: Callable[[Findings], Iterator[Item]],
+        options: DataOptions,
+        likeness: type[Likeness],
+        *,
+        by_label: bool,
+    ) -> None:
+        self._read, self._outline = read, _Outline(read(Findings()), likeness, by_label=by_label)
         outline, fraction, most = self._outline, options.validation_fraction, options.max_held_out
         if not outline.bounds[-1]:
             self._share = holdout.nothing(outline)
@@ -53,18 +60,18 @@ class RowSplit:
 class _Outline:
     """Describes a file's examples as `holdout` needs them, with characters in the place of tokens."""
 
-    def __init__(self, items: Iterable[Item], *, by_label: bool) -> None:
+    def __init__(self, items: Iterable[Item], likeness: type[Likeness], *, by_label: bool) -> None:
         self.bounds, self.is_conversation, self.labels = array("q", [0]), array("b"), array("I")
         label_numbers: dict[str, int] = {}
         digests = array("Q")
         for item in items:
-            digest, chars, reply = hashlib.blake2b(digest_size=8), 0, ""
+            digest, chars, reply = likeness(), 0, ""
             if isinstance(item, Conversation):
                 *texts, reply = (message.content for message in item.messages)
             for text in texts if isinstance(item, Conversation) else item.chunks:
-                digest.update(text.encode(errors="replace"))
+                digest.add(text)
                 chars += len(text)
-            digests.append(int.from_bytes(digest.digest(), "little"))
+            digests.append(digest.value)
             self.bounds.append(self.bounds[-1] + chars + len(reply))
             self.is_conversation.append(isinstance(item, Conversation))
             self.labels.append(label_numbers.setdefault(reply if by_label else "", len(label_numbers)))

@@ -14,7 +14,6 @@ from tiletune.engine.data.corpus import Corpus, Marked
 from tiletune.engine.data.dataset import preview
 from tiletune.engine.data.holdout import HeldOut
 from tiletune.engine.data.summary import ExamplePreview, SplitSize
-from tiletune.engine.data.trimming import Trimmer
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _PREVIEW_EXAMPLES, _PREVIEW_TOKENS = 3, 1025
@@ -61,8 +60,8 @@ class SplitWriter(ExitStack):
 class Splitter:
     """Deals examples to the splits, and gathers their fingerprint and previews on the way."""
 
-    def __init__(self, tokenizer: Tokenizer, trimmer: Trimmer) -> None:
-        self._tokenizer, self._trimmer = tokenizer, trimmer
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
         self.previews: list[ExamplePreview] = []
         self.held_out_hashes: set[int] = set()  # of those conversations whose openings are known
         self._fingerprint, self._tokens = hashlib.sha256(), 0
@@ -80,8 +79,6 @@ class Splitter:
                 self._held_out_rows.update(ascii(corpus.where(example)).encode())
             if corpus.is_conversation[example]:
                 marked = np.concatenate(list(corpus.read(start, end)))
-                if self._tokenizer.rules.version == 1:
-                    marked = self._trimmer.trim_by_tokens(marked, corpus.where(example))
                 writer.add_conversation(self._counted(marked))
                 if writer is validation:
                     self._held_out_tokens.update(marked[marked >= 0].data)

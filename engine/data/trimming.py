@@ -48,7 +48,7 @@ class Trimmer:
         """
         marked, spare = self._encode(messages), self._spare_tokens(messages[-1].content)
         self.longest, room = max(self.longest, len(marked) + spare - 1), self.sequence_length + 1 - spare
-        if len(marked) <= room or self._tokenizer.rules.version == 1:
+        if len(marked) <= room:
             return messages, marked
         self.was_needed = True
         limit = f"a sequence_length of {self.sequence_length:,}"
@@ -90,22 +90,6 @@ class Trimmer:
         if lost:
             self._findings.warn(where, f"prompts that do not fit {limit} are trimmed. To keep all, shorten them.")
         return messages, tokens
-
-    def trim_by_tokens(self, marked: Marked, where: Where) -> Marked:
-        """Cuts a conversation as version 1 of the rules does, for a job that began under them.
-
-        The start of the prompt goes first, down to its last token. Only then is the end of the reply cut.
-        """
-        excess = len(marked) - 1 - self.sequence_length
-        if excess <= 0:
-            return marked
-        last_reply = int(np.flatnonzero(marked < 0).max(initial=0))  # the token before it
-        front = min(excess, last_reply)
-        lost = [f"the first {front:,} tokens"] if front else []
-        if excess > front:
-            lost.append(f"the last {excess - front:,} tokens of the reply, with its end-of-text token")
-        self.trimmed.add(where, f"it lost {' and '.join(lost)}, to fit a sequence_length of {self.sequence_length:,}")
-        return marked[front : front + self.sequence_length + 1]
 
     def _spare_tokens(self, label: str) -> int:
         """Returns the room that a row leaves for the longest label, lest its text's length give its own label away."""

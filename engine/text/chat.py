@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby, product, takewhile
 from typing import NamedTuple
 
 from tiletune.engine.errors import DataError
@@ -133,6 +136,10 @@ class ChatTemplate:
             yield from self._split(text, trained=message.trained)
             yield from self._split(after.removeprefix(self.ending), trained=False)
 
+    def rewrites_history(self, messages: Sequence[Message]) -> bool:
+        """Tells whether a trained reply, or the prompt for it, is written otherwise once more turns follow it."""
+        return self._may_rewrite_history and self._differs_as_history(messages)
+
     def is_laid_out(self, prompt: str) -> bool:
         """Tells whether a prompt already ends with what this template adds to ask for a reply."""
         header = self._header.strip()
@@ -152,12 +159,56 @@ class ChatTemplate:
                 return True
         return False
 
+    def in_turns(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Returns messages in an order that the template takes.
+
+        For one that insists on turns, as Gemma's does, each run of one role's messages is joined, a later system
+        message counts as the user's, and a reply that opens the conversation answers a blank message.
+        """
+        if not self._insists_on_turns:
+            return messages
+        system = list(takewhile(lambda message: message.role == "system", messages))
+        rest = [replace(m, role="user") if m.role == "system" else m for m in messages[len(system) :]]
+        blank = [Message("user", "")] if rest and rest[0].role == "assistant" else []
+        return [_joined(list(run)) for _, run in groupby([*system, *blank, *rest], lambda message: message.role)]
+
+    @cached_property
+    def _insists_on_turns(self) -> bool:
+        try:
+            self._render([{"role": "user", "content": "Hello"}] * 2, True)
+        except DataError:
+            return True
+        return False
+
+    @cached_property
+    def _may_rewrite_history(self) -> bool:
+        """Tries each kind of conversation once, so that those of most templates need no look of their own."""
+        system, question = Message("system", "Be kind"), Message("user", "Hello")
+        replies = Message("assistant", "Hi", reasoning="Hm"), Message("assistant", "<think>Hm</think>Hi")
+        for opening, reply in product(([question], [system, question]), replies):
+            with suppress(DataError):
+                if self._differs_as_history([*opening, reply, question, reply]):
+                    return True
+        return False
+
+    def _differs_as_history(self, messages: Sequence[Message]) -> bool:
+        ends = [end for end, message in enumerate(messages, 1) if message.role == "assistant" and message.trained]
+        whole = list(self.parts(messages, add_generation_prompt=False)) if len(ends) > 1 else []
+        for end in ends[:-1]:
+            alone = list(self.parts(messages[:end], add_generation_prompt=False))
+            while alone and not alone[-1].trained:
+                alone.pop()
+            if alone != whole[: len(alone)]:
+                return True
+        return False
+
     def _find_replies(self, messages: Sequence[Message], add_generation_prompt: bool) -> tuple[str, list[_Reply]]:
         """Renders a conversation, and divides it into the text before the first reply, and the replies.
 
         A template may rewrite a reply, so marks within one would not last. Instead the conversation is rendered again
         with a placeholder for each reply. What lies between the placeholders is then looked up in the real text.
         """
+        messages = self.in_turns(messages)
         fields = [self._fields(message) for message in messages]
         whole = self._render(fields, add_generation_prompt)
         answers = [message for message in messages if message.role == "assistant"]
@@ -212,6 +263,12 @@ def without_reasoning(reply: str) -> str:
     """Returns what a reply says after its <think> block, if it has one."""
     _, closed, said = reply.rpartition("</think>")
     return said.lstrip("\n") if closed else reply
+
+
+def _joined(run: list[Message]) -> Message:
+    """Makes one message of several. It is trained only if all of them are."""
+    content = "\n\n".join(message.content for message in run)
+    return replace(run[-1], content=content, trained=all(message.trained for message in run))
 
 
 def _lost_reply() -> DataError:

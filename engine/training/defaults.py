@@ -47,6 +47,18 @@ def check(asked: Mapping[str, Any], config: Config, *, lora: bool) -> None:
         )
 
 
+def check_length(asked: Mapping[str, Any], data: DataSummary) -> None:
+    """Refuses a number of epochs that the steps which are given with it do not make."""
+    if not {"n_epochs", "max_steps", "batch_size", "gradient_accumulation_steps"} <= asked.keys():
+        return
+    per_epoch = steps_per_epoch(data.train.sequences, asked["batch_size"], asked["gradient_accumulation_steps"])
+    if (epochs := epochs_of(asked["max_steps"], per_epoch)) != asked["n_epochs"]:
+        raise SettingError(
+            f"n_epochs is {asked['n_epochs']:,}, but max_steps makes {epochs:,} of this data. Leave one of them out.",
+            param="hyperparameters.n_epochs",
+        )
+
+
 def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, *, lora: bool) -> dict[str, Any]:
     """Adds the defaults that do not depend on the run's length. Until the data is known, they are those for text."""
     if data and data.task != "label" and asked.get("word_dropout"):

@@ -47,18 +47,30 @@ class Estimate(Record):
     joules: float
 
 
-def disk_bytes(spec: RunSpec, config: Config, dataset: Dataset, *, resumable_checkpoints: int) -> int:
-    """Estimates the most disk that the job takes, when a checkpoint is written and the oldest is not yet removed."""
-    return 4 * trained_values(spec, config) * (3 * resumable_checkpoints + 1 + bool(len(dataset.validation)))
+def disk_bytes(
+    spec: RunSpec, config: Config, dataset: Dataset, *, resumable_checkpoints: int, merges_base: bool = False
+) -> int:
+    """Estimates the most disk that the job takes, when a checkpoint is written and the oldest is not yet removed.
+
+    A job that `merges_base` first writes its parent's adapter and the base under it out as one model.
+    """
+    checkpoints = trained_values(spec, config) * (3 * resumable_checkpoints + 1 + bool(len(dataset.validation)))
+    return 4 * (checkpoints + merges_base * config.parameter_count)
 
 
 def check_fits(
-    spec: RunSpec, directory: Path, share: MemoryShare | None = None, *, continues_adapter: bool = False
+    spec: RunSpec,
+    directory: Path,
+    share: MemoryShare | None = None,
+    *,
+    continues_adapter: bool = False,
+    merges_base: bool = False,
 ) -> None:
     """Refuses a job that needs more memory than the machine has, or more disk than is free."""
     config, dataset = read_config(spec.model_folder), Dataset(spec.dataset_folder)
     check_memory(spec, config, dataset, share, continues_adapter=continues_adapter)
-    needed, disk = disk_bytes(spec, config, dataset, resumable_checkpoints=1), shutil.disk_usage(directory)
+    needed = disk_bytes(spec, config, dataset, resumable_checkpoints=1, merges_base=merges_base)
+    disk = shutil.disk_usage(directory)
     if needed > disk.free:
         error = NoDiskError(
             f"This job needs at least {needed / 1e6:,.1f} MB of disk (estimated), and {disk.free / 1e6:,.1f} MB is "
@@ -68,7 +80,7 @@ def check_fits(
         raise error
 
 
-def estimate(spec: RunSpec, host: Host) -> Estimate:
+def estimate(spec: RunSpec, host: Host, *, merges_base: bool = False) -> Estimate:
     """Estimates a job's cost on this machine. It trains a part of the model for a second or so."""
     config, dataset = read_config(spec.model_folder), Dataset(spec.dataset_folder)
     h, validation = spec.hyperparameters, dataset.validation
@@ -100,7 +112,7 @@ def estimate(spec: RunSpec, host: Host) -> Estimate:
         steps=math.ceil(steps * share),
         seconds=seconds * share,
         peak_memory_bytes=peak_memory_bytes(spec, config, dataset),
-        disk_bytes=disk_bytes(spec, config, dataset, resumable_checkpoints=min(3, resumable)),
+        disk_bytes=disk_bytes(spec, config, dataset, resumable_checkpoints=min(3, resumable), merges_base=merges_base),
         joules=joules * share,
     )
 

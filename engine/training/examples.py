@@ -31,7 +31,7 @@ class _ShortenedLabels(Examples):
     def __init__(self, split: Split, tree: LabelTree, counts: Mapping[str, int]) -> None:
         self._split = split
         self._by_tokens = {
-            tokens: (tree.telling_tokens[label], max(_WHOLE_SHARE, _WHOLE_ROWS / counts[label]))
+            tokens: (tree.telling_tokens[label], max(_WHOLE_SHARE, _WHOLE_ROWS / max(1, counts[label])))
             for label, tokens in tree.tokens.items()
         }
 

@@ -37,7 +37,7 @@ def test_the_same_rows_are_held_out_whatever_the_model_the_layout_and_the_sample
     assert (sample.train.sequences, sample.validation.sequences) == (50, whole.validation.sequences)
     assert sample.validation_tokens_fingerprint == whole.validation_tokens_fingerprint
     assert other_tokenizer.validation_tokens_fingerprint != whole.validation_tokens_fingerprint
-    by_tokens = [prepared(path, family, split_by="tokens").summary for family in ("gpt2", "llama")]
+    by_tokens = [prepared(path, split_by="tokens", **change).summary for change in changes[-2:]]
     assert by_tokens[0].validation_rows_fingerprint != by_tokens[1].validation_rows_fingerprint
 
 

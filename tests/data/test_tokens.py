@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests import runs, templates, tiny
-from tests.runs import jsonl
+from tests.runs import first_rules_dataset, jsonl
 from tiletune.engine.data.corpus import Corpus
 from tiletune.engine.data.encoder import Encoder
 from tiletune.engine.data.items import Conversation, Findings, Where
@@ -23,11 +23,11 @@ LONG_REPLY = {"prompt": "How is rye bread made?", "completion": "Fold the dough 
 
 @pytest.fixture
 def prepared(tmp_path, models):
-    def prepared(content, name="a.jsonl", model="llama", length=None, seed=0, rules_version=2, **options):
+    def prepared(content, name="a.jsonl", model="llama", length=None, seed=0, **options):
         (tmp_path / name).write_text(content if isinstance(content, str) else jsonl(content))
         source, options = Source(tmp_path / name, name), DataOptions(validation_fraction=0, **options)
         folder, cache = models.get(model, model), tmp_path / "cache"
-        return prepare(source, None, folder, options, length, 256, cache, seed=seed, rules_version=rules_version)
+        return prepare(source, None, folder, options, length, 256, cache, seed=seed)
 
     return prepared
 
@@ -190,10 +190,11 @@ def test_a_sample_leaves_the_validation_file_whole(models, tmp_path):
     assert summary(max_examples=5).validation == summary().validation
 
 
-def test_the_first_rules_give_the_released_tokens(prepared, tmp_path):
+def test_the_first_rules_give_the_released_tokens(tmp_path):
     model = templates.write_chat_model(tmp_path / "model", bos=True)
     records = [{"prompt": "Rye?", "completion": "Yes.</s>"}, chat(9), {"text": "Rye."}]
-    data = prepared(records, model=model, length=32, rules_version=1)
+    (path := tmp_path / "a.jsonl").write_text(jsonl(records))
+    data = first_rules_dataset(Source(path, path.name), model, 32, tmp_path, validation_fraction=0)
     assert shown(data, 0) == "User: Rye?\n\nAssistant:\n«Yes.</s><|im_end|>»"
     assert (data.train.lengths[-1], "Be kind" in shown(data, 1)) == (32, False)
     assert shown(data, 2) == "«Rye.<|im_end|>»"

@@ -44,7 +44,11 @@ def gguf_adds_bos(model, config_folder):
 def test_bos_is_in_samples_prompts_and_gguf_only_if_it_was_trained(tmp_path, monkeypatch, released):
     model = templates.write_chat_model(tmp_path / "model", bos=True)
     source, folder = Source(tiny.SAMPLE, "a.txt"), tmp_path / "run" / CONFIG_FOLDER
-    data = prepare(source, None, model, DataOptions(), 32, 256, tmp_path / "cache", rules_version=1 if released else 2)
+    data = (
+        runs.first_rules_dataset(source, model, 32, tmp_path)
+        if released
+        else prepare(source, None, model, DataOptions(), 32, 256, tmp_path / "cache")
+    )
     if released:  # its manifest had format 1, and no rules
         manifest = json.loads((data.folder / "dataset.json").read_text()) | {"format_version": 1}
         del manifest["rules"]

@@ -1,0 +1,94 @@
+"""Finds the uploads that a job reads, and turns them into its dataset."""
+
+from pathlib import Path
+
+from tiletune.app import models
+from tiletune.app.evaluation_planning import trained_options
+from tiletune.app.store import files, jobs
+from tiletune.app.store.database import Database
+from tiletune.app.store.records import Base, JobRecord, JobSettings
+from tiletune.app.trained_task import task_of
+from tiletune.engine.data import earlier_rules, prepare
+from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.parent import Parent
+from tiletune.engine.data.plan import Inputs
+from tiletune.engine.data.reading import Source
+from tiletune.engine.models.registry import read_config
+from tiletune.engine.text.task import read_task
+from tiletune.engine.text.tokenizer import load_tokenizer
+from tiletune.engine.training.config_folder import trained_rules
+
+
+def dataset_for(database: Database, settings: JobSettings, base: Base, model_folder: Path) -> Dataset:
+    """Returns the dataset for a job's files, from the cache if it is there."""
+    inputs = _inputs(database, settings, base, model_folder)
+    return _used(prepare.dataset_of(inputs, model_folder, _cache(database, settings)))
+
+
+def dataset_again(database: Database, job: JobRecord) -> Dataset:
+    """Makes the dataset of a job that has begun again, with the template and the rules that its run recorded."""
+    folder = models.config_folder_of(database, job.id)
+    inputs, tokenizer = (
+        _inputs(database, job.settings, job.base, folder),
+        load_tokenizer(folder, rules=trained_rules(folder)),
+    )
+    task, cache = task_of(database.data, job), _cache(database, job.settings)
+    return _used(earlier_rules.prepare_again(inputs, tokenizer, task, cache))
+
+
+def check_files(database: Database, settings: JobSettings, base: Base) -> None:
+    """Raises DataError if a job's files cannot be read as its settings say. It makes no tokens."""
+    prepare.check_readable(_inputs(database, settings, base, None))
+
+
+def is_yet_to_be_merged(database: Database, base: Base) -> bool:
+    """Tells whether a base is an earlier job's adapter, which has first to be written out as a whole model."""
+    if not base.job_id or base.adapter_apart or (database.data.jobs / base.job_id / f"model-{base.step}").exists():
+        return False
+    with database.read() as db:
+        return jobs.get(db, base.job_id).settings.lora is not None
+
+
+def _inputs(database: Database, settings: JobSettings, base: Base, model_folder: Path | None) -> Inputs:
+    with database.read() as db:
+        sources = {
+            field: Source(database.data.files / file_id, files.get(db, file_id, field).filename)
+            for field, file_id in settings.file_ids.items()
+        }
+    length = settings.hyperparameters.sequence_length
+    return Inputs(
+        training=sources["training_file"],
+        validation=sources.get("validation_file"),
+        options=settings.data,
+        sequence_length=None if length == "auto" else length,
+        context_length=read_config(model_folder).context_length if model_folder else 1,
+        task=None if settings.task == "auto" else settings.task,
+        seed=settings.seed,
+        validation_options=settings.validation_data,
+        parent=_parent(database, base),
+    )
+
+
+def _parent(database: Database, base: Base) -> Parent | None:
+    """Describes a base that is a tuned model. A label model comes with the uploads of the label jobs that made it."""
+    if not base.job_id:
+        task = read_task(database.data.models / base.local) if base.local else None
+        return task and Parent(task)
+    with database.read() as db:
+        job: JobRecord | None = jobs.get(db, base.job_id)
+        assert job
+        task, uploads = task_of(database.data, job), {}
+        while job and job.data_summary and job.data_summary.task == "label":
+            if (file := files.find(db, job.settings.training_file)) and file.id not in uploads:
+                uploads[file.id] = Source(database.data.files / file.id, file.filename), trained_options(job)
+            job = jobs.find(db, job.parent_id) if job.parent_id else None
+    return Parent(task, tuple(uploads.values()))
+
+
+def _cache(database: Database, settings: JobSettings) -> Path:
+    return database.data.datasets_of(settings.training_file, settings.validation_file)
+
+
+def _used(dataset: Dataset) -> Dataset:
+    dataset.folder.touch()  # housekeeping keeps the one that was used last
+    return dataset

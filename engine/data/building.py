@@ -1,0 +1,214 @@
+"""Tokenizes, trims and splits a job's files by a plan, and writes the dataset."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tiletune.engine.data import holdout
+from tiletune.engine.data.corpus import Corpus
+from tiletune.engine.data.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
+from tiletune.engine.data.items import Findings, Where
+from tiletune.engine.data.labels import warn_of_labels, warn_of_unknown_labels
+from tiletune.engine.data.options import FileReading
+from tiletune.engine.data.parent import warn_of_labels_without_rows
+from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
+from tiletune.engine.data.reading import Source
+from tiletune.engine.data.row_split import RowSplit
+from tiletune.engine.data.sampling import sampled
+from tiletune.engine.data.splitting import Splitter, SplitWriter
+from tiletune.engine.data.summary import DataSummary, LabelCount
+from tiletune.engine.data.validation_file import (
+    blaming_the_validation_file,
+    for_the_validation_file,
+    validation_options,
+)
+from tiletune.engine.text.chat import Message
+from tiletune.engine.text.task import Task
+from tiletune.engine.text.tokenizer import Tokenizer
+
+_TEXT_LENGTH = 128
+_LONGEST_SEQUENCE = 131_072  # that a run takes
+_PROMPTS, _PROMPT_TOKENS = 3, 256
+_SYSTEM_UNUSED = (
+    "data.system is not trained, since the file has only documents. "
+    "Give it prompts and replies, or leave data.system out."
+)
+
+
+def build(inputs: Inputs, plan: Plan, folder: Path) -> None:
+    """Writes a dataset's files into an empty folder."""
+    with Corpus(folder) as corpus, Corpus(folder) as apart:
+        builder = _Builder(inputs, plan, corpus, apart)
+        with blaming("training_file"):
+            builder.read_training_file()
+            builder.check_training_file()
+        builder.choose_length()
+        if inputs.validation:
+            with blaming_the_validation_file():
+                builder.read_validation_file(inputs.validation)
+        with blaming("training_file"):
+            manifest = builder.write_splits(folder)
+    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(), encoding="utf-8")
+    write_checksums(folder)
+
+
+class _Builder:
+    """Takes the steps of `build`. `apart` is for the examples that are held out before they are tokenized."""
+
+    def __init__(self, inputs: Inputs, plan: Plan, corpus: Corpus, apart: Corpus) -> None:
+        self._inputs, self._plan, self._corpus, self._apart = inputs, plan, corpus, apart
+        self._task, self._findings, self._file = plan.survey.task, plan.survey.findings, Where(inputs.training.name)
+        length = inputs.sequence_length or min(inputs.context_length, _LONGEST_SEQUENCE)
+        self._trimmer = plan.trimmer(plan.tokenizer, length, self._findings, self._task, plan.survey.labels)
+        self._encoder = plan.encoder(plan.tokenizer, self._trimmer, self._findings)
+        self._splits_by_rows = inputs.options.split_by == "rows" and not inputs.validation
+        self._validation_reading: FileReading | None = None
+
+    def read_training_file(self) -> None:
+        options, read = self._inputs.options, self._plan.read
+        if self._splits_by_rows:
+            rows = RowSplit(read, options, self._encoder.likeness, by_label=self._task == "label")
+            self._encoder.add_all(rows.validation(), self._apart)
+            read = rows.training
+        self._encoder.add_all(sampled(read, options.max_examples, self._inputs.seed, self._findings), self._corpus)
+        self._findings.detect(prompt_template=self._plan.survey.options.prompt_template)
+
+    def check_training_file(self) -> None:
+        """Raises an error if the examples that were kept cannot serve the task, and warns of what will cost it."""
+        corpus, asked, file, findings = self._corpus, self._inputs.task, self._file, self._findings
+        if not len(corpus):
+            raise nothing_left(self._inputs.training, findings)
+        if asked == "text" and any(corpus.is_conversation):
+            cure = "Set data.text_column to the column that is to be continued, or leave task out."
+            raise file.error(f"the task 'text' needs documents, and this has conversations. {cure}", "task")
+        if asked == "reply" and not any(corpus.is_conversation):
+            cure = "Set data.prompt_column and data.completion_column, or leave task out."
+            raise file.error(
+                f"the task 'reply' needs prompts with replies, and this has only documents. {cure}", "task"
+            )
+        if self._task == "label" and len(self._label_counts()) < 2:
+            cure = "Raise data.max_examples or hyperparameters.sequence_length, or add rows of another label."
+            raise file.error(f"the rows that are kept all have one label. {cure}")
+        if corpus.labels:
+            warn_of_labels(corpus, file, findings)
+            warn_of_labels_without_rows(
+                [label for label, rows in self._label_counts().items() if not rows], file, findings
+            )
+        if self._inputs.options.system and not any(corpus.is_conversation):
+            findings.warn(file, _SYSTEM_UNUSED)
+
+    def choose_length(self) -> None:
+        """Chooses a sequence length that fits the longest conversation, and a block of text if there is any text.
+
+        Conversations are computed at their own lengths, so room for the longest costs the others nothing.
+        """
+        trimmer = self._trimmer
+        if self._inputs.sequence_length or trimmer.was_needed:
+            return
+        lengths, conversations = np.diff(self._corpus.bounds), np.array(self._corpus.is_conversation, bool)
+        text = min(_TEXT_LENGTH, int(lengths[~conversations].sum()) - 1)
+        trimmer.sequence_length = min(math.ceil(max(text, trimmer.longest, 1) / 16) * 16, trimmer.sequence_length)
+
+    def read_validation_file(self, source: Source) -> None:
+        found, file, training = self._plan.survey, Where(source.name), self._findings
+        own = Findings(skipped=training.skipped)
+        options = validation_options(source, self._inputs, found, own)
+        self._encoder.add_all(examples_of(source, options, found, own, held_out=True), self._apart)
+        if not len(self._apart):
+            raise nothing_left(source, training)
+        if shared := int(np.isin(self._apart.prompt_hashes, self._corpus.prompt_hashes).sum()):
+            lost = f"{shared:,} of these {len(self._apart):,} examples are also in the training data, which flatters"
+            own.warn(file, f"{lost} the model. Remove them from one of the files.")
+        warn_of_unknown_labels(self._apart, self._corpus, file, own)
+        training.notes += map(for_the_validation_file, own.notes)
+        training.warnings += map(for_the_validation_file, own.warnings)
+        self._validation_reading = FileReading.model_validate(own, from_attributes=True)
+
+    def write_splits(self, folder: Path) -> Manifest:
+        corpus, apart, tokenizer, length = (
+            self._corpus,
+            self._apart,
+            self._plan.tokenizer,
+            self._trimmer.sequence_length,
+        )
+        splitter = Splitter(tokenizer)
+        with ExitStack() as stack:
+            train, held_out = (stack.enter_context(SplitWriter(folder, name)) for name in ("train", "validation"))
+            splitter.split(corpus, train, held_out, self._share())
+            found = splitter.found(corpus)
+            splitter.split(apart, held_out, held_out, holdout.nothing(apart))
+            found |= splitter.found_held_out() | {"train": train.finish(length), "validation": held_out.finish(length)}
+        summary = self._summary(found | {"shared_prefix_tokens": len(train.shared_prefix)})
+        openings = apart.openings if len(apart) else corpus.openings
+        chosen = [openings[key] for key in sorted(splitter.held_out_hashes or openings)]
+        blocks = Split(folder, "validation" if summary.validation.sequences else "train", length)
+        task = Task(
+            name=summary.task,
+            labels=tuple(self._label_counts()),
+            json_schema=self._plan.survey.json_schema,
+            columns=summary.used_columns,
+            system=self._plan.system,
+        )
+        return Manifest(
+            summary=summary,
+            examples=tuple(splitter.previews),
+            chat_template=tokenizer.chat_template,
+            rules=tokenizer.rules,
+            task=task,
+            prompts=dict(islice(_prompts(chosen, blocks, tokenizer), _PROMPTS)),
+            validation_reading=self._validation_reading,
+        )
+
+    def _share(self) -> holdout.HeldOut:
+        """Chooses the share for validation. It is counted in rows where each row gets a score, and else in tokens."""
+        corpus, options = self._corpus, self._inputs.options
+        if self._inputs.validation or self._splits_by_rows:
+            return holdout.nothing(corpus)
+        if self._task in ("label", "json"):
+            return holdout.share_of_rows(
+                corpus, corpus.label_ranks(), options.validation_fraction, options.max_held_out
+            )
+        return holdout.share_of_tokens(corpus, options.validation_fraction)
+
+    def _label_counts(self) -> dict[str, int]:
+        counts = self._corpus.label_counts()
+        return counts | {label: 0 for label in self._plan.kept_labels if label not in counts}
+
+    def _summary(self, found: dict[str, object]) -> DataSummary:
+        inputs, findings = self._inputs, self._findings
+        own = {
+            "task": self._task if self._task in ("label", "json") else None,  # the others follow from the kind
+            "labels": [LabelCount(label=label, count=count) for label, count in self._label_counts().items()] or None,
+            "sequence_length": self._trimmer.sequence_length,
+            "skipped": findings.skipped.tally(),
+            "trimmed": self._trimmer.trimmed.tally(),
+        }
+        summary = DataSummary.model_validate(vars(findings) | found | own, extra="ignore")
+        if not summary.train.trained_tokens:
+            raise nothing_left(inputs.training, findings)
+        if inputs.options.validation_fraction and not inputs.validation and not summary.validation.sequences:
+            note = "There is too little data to hold any out, so there is no validation loss."
+            return summary.model_copy(update={"notes": (*summary.notes, note)})
+        return summary
+
+
+def _prompts(openings: list[list[Message]], split: Split, tokenizer: Tokenizer) -> Iterator[tuple[str, list[int]]]:
+    """Yields prompts to sample from, as text and tokens: conversations' openings, or else lines' first words."""
+    for messages in filter(None, openings):
+        if len(tokens := tokenizer.encode_prompt(messages)) <= _PROMPT_TOKENS:
+            yield messages[-1].content, tokens
+    if openings:
+        return
+    for block in range(0, split.blocks, max(1, split.blocks // _PROMPTS)):
+        text = [token for token in split[block].inputs.tolist() if token not in (tokenizer.bos, tokenizer.end_of_text)]
+        lines = tokenizer.decode(text).split("\n")
+        # A block starts anywhere, so its second line is the first that starts as a line does.
+        for words in map(str.split, [*lines[1:], lines[0]]):
+            if len(words) > 3:
+                prompt = " ".join(words[:10])
+                yield prompt, tokenizer.encode_opening(prompt)[:_PROMPT_TOKENS]
+                break

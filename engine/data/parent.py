@@ -1,0 +1,72 @@
+"""Keeps what a label model knows when it is trained further on a file with other labels."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from tiletune.engine.data.answers import with_one_answer
+from tiletune.engine.data.items import Conversation, Findings, Item, Where
+from tiletune.engine.data.likeness import Likeness
+from tiletune.engine.data.matching import matched
+from tiletune.engine.data.names import listed
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.reading import Source, read_items
+from tiletune.engine.data.survey import Survey
+from tiletune.engine.errors import DataError
+from tiletune.engine.text.task import Task, TaskName
+
+_Read = Callable[[Findings], Iterator[Item]]
+
+
+class Parent(NamedTuple):
+    """Describes the tuned model that a job starts from."""
+
+    task: Task
+    files: tuple[tuple[Source, DataOptions], ...] = ()  # those of its line's training files that are left, newest first
+
+    def system_for(self, task: TaskName | None, options: DataOptions) -> str | None:
+        """Returns the system message that a later job inherits. A template that is made anew starts without one."""
+        is_anew = task == "label" or options.template == "raw"
+        return self.task.system if not is_anew or task == self.task.name else None
+
+
+def with_parent_rows(read: _Read, parent: Parent, found: Survey, file: Where) -> _Read:
+    """Returns a reader of a file's rows and then the parent's. Of a text that both have, only the newer rows count."""
+    readings = [(source, _as_the_new_file(source, own, found.options, parent.task)) for source, own in parent.files]
+
+    def joined(findings: Findings) -> Iterator[Item]:
+        seen: set[int] = set()
+        earlier = (with_one_answer(read_items(*reading, Findings()), Findings()) for reading in readings)
+        for rows in (read(findings), *earlier):
+            newer = frozenset(seen)
+            for row in rows:
+                assert isinstance(row, Conversation)  # each has a label
+                if (text := Likeness([row.messages[-2].content]).value) not in newer:
+                    seen.add(text)
+                    yield row
+
+    if readings:
+        names = listed([source.name for source, _ in readings])
+        cause = f"the labels differ from the model's, so it keeps its own, and the rows of {names} are trained too."
+        found.findings.note(file, f"{cause} For these labels alone, start from a base model.")
+    return joined
+
+
+def warn_of_labels_without_rows(labels: list[str], file: Where, findings: Findings) -> None:
+    """Warns of the parent's labels that no row has."""
+    if labels:
+        lost = f"the model keeps the labels {listed(labels)}, but will stop giving them, since no row has them and"
+        cure = "Add the earlier rows to this file, or start from a base model for these labels alone."
+        findings.warn(file, f"{lost} the file that taught them is not among the uploads. {cure}")
+
+
+def _as_the_new_file(source: Source, own: DataOptions, new: DataOptions, task: Task) -> DataOptions:
+    """Returns the options that give an earlier file's prompts the new file's form, if its columns allow that.
+
+    Otherwise the form alone would tell the old labels from the new ones.
+    """
+    if own.prompt_template != new.prompt_template and own.label_column:
+        question = {"prompt_template": new.prompt_template, "text_column": new.text_column}
+        with suppress(DataError):
+            return matched(source, own.model_copy(update=question), task, Findings())
+    return own

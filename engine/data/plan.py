@@ -1,0 +1,105 @@
+"""Decides, before any token is made, what is read from a job's files and how it is put to the model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from tiletune.engine.data import layout
+from tiletune.engine.data.answers import with_objects, with_one_answer
+from tiletune.engine.data.encoder import Encoder
+from tiletune.engine.data.items import Findings, Item, Where
+from tiletune.engine.data.options import DataOptions, FileOptions
+from tiletune.engine.data.parent import Parent, with_parent_rows
+from tiletune.engine.data.reading import Source, read_items
+from tiletune.engine.data.survey import Survey, survey
+from tiletune.engine.data.trimming import Trimmer
+from tiletune.engine.errors import DataError
+from tiletune.engine.text.task import TaskName
+from tiletune.engine.text.tokenizer import Tokenizer
+
+
+class Inputs(NamedTuple):
+    """Holds all that decides a dataset, but for the model's tokenizer. `prepare` explains the fields."""
+
+    training: Source
+    validation: Source | None
+    options: DataOptions
+    sequence_length: int | None = None
+    context_length: int = 1
+    task: TaskName | None = None
+    seed: int = 0
+    validation_options: FileOptions | None = None
+    parent: Parent | None = None  # if the model has been tuned before
+
+
+class Plan(NamedTuple):
+    """Holds what was decided."""
+
+    survey: Survey
+    read: Callable[[Findings], Iterator[Item]]  # yields the examples to train on or to hold out, each time anew
+    tokenizer: Tokenizer  # with the tuned model's chat template
+    system: str | None = None  # the message that this template gives to a conversation that has none
+    kept_labels: tuple[str, ...] = ()  # which the model has even if no row does
+    encoder: type[Encoder] = Encoder
+    trimmer: type[Trimmer] = Trimmer
+
+
+def plan_for(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
+    """Finds the task, the rows and the chat template."""
+    with blaming("training_file"):
+        plan = plan_reading(inputs, tokenizer)
+        found, file = plan.survey, Where(inputs.training.name)
+        system = layout.system_message(plan.read, inputs.options, tokenizer, found, file)
+        if system is None and inputs.parent:
+            system = inputs.parent.system_for(found.task, inputs.options)
+        thinks = layout.thinks(plan.read, inputs.options, tokenizer, found.task)
+    options = inputs.options.model_copy(update={"system": system})
+    return plan._replace(tokenizer=layout.with_template(tokenizer, options, found.task, thinks), system=system)
+
+
+def plan_reading(inputs: Inputs, tokenizer: Tokenizer, *, held_out: bool = False) -> Plan:
+    """Finds the task and the rows, for a tokenizer whose chat template is settled.
+
+    With `held_out`, the rows that the file itself sets aside are read too.
+    """
+    found = survey(inputs.training, inputs.options, inputs.task)
+    read = partial(examples_of, inputs.training, found.options, found, held_out=held_out)
+    kept = inputs.parent.task.labels if inputs.parent and found.task == "label" else ()
+    if not inputs.parent or not kept or set(kept) == set(found.labels):
+        return Plan(found, read, tokenizer, kept_labels=kept)
+    joined = with_parent_rows(read, inputs.parent, found, Where(inputs.training.name))
+    return Plan(replace(found, labels=tuple(dict.fromkeys(found.labels + kept))), joined, tokenizer, kept_labels=kept)
+
+
+def examples_of(
+    source: Source, options: DataOptions, found: Survey, findings: Findings, *, held_out: bool = False
+) -> Iterator[Item]:
+    """Yields a file's examples, in the form that the task trains."""
+    items = read_items(source, options, findings)
+    if found.json_schema:
+        return with_objects(with_one_answer(items, findings), found.json_schema, findings, reorder=found.reorders_keys)
+    return with_one_answer(items, findings) if found.task == "label" else items
+
+
+@contextmanager
+def blaming(param: str) -> Iterator[None]:
+    """Gives `param` as its field to an error that names no field of the job."""
+    try:
+        yield
+    except DataError as error:
+        error.param = error.param or param
+        raise
+
+
+def nothing_left(source: Source, findings: Findings) -> DataError:
+    """Builds the error for a file that gives no example."""
+    causes = ""
+    for place in [place for place in findings.skipped.places if place.file.startswith(source.name)][:3]:
+        location = f"{place.file}, {place.location}" if place.location else place.file
+        causes += f" {location} is skipped: {place.reason}."
+    # A refusal has no preview to show the warnings in, and they hold the cures for rows that are skipped.
+    warned = "".join(f" {text}" for text in [text for text in findings.warnings if text.startswith(source.name)][:3])
+    message = f"{source.name} has nothing to train on.{causes} Add text, or check the columns.{warned}"
+    return DataError(message, code="empty_data")

@@ -1,0 +1,86 @@
+"""Finds how a validation file is read, which may be otherwise than its training file."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tiletune.engine.data.items import Findings
+from tiletune.engine.data.matching import matched
+from tiletune.engine.data.options import DataOptions, FileOptions
+from tiletune.engine.data.plan import Inputs, blaming, examples_of, nothing_left
+from tiletune.engine.data.prompt_template import rename_columns, template_names
+from tiletune.engine.data.reading import Source
+from tiletune.engine.data.survey import Survey
+from tiletune.engine.errors import DataError
+from tiletune.engine.text.task import Task
+
+_OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header"}
+_FILE_OPTION = re.compile(rf"\bdata\.(?=(?:{'|'.join(FileOptions.model_fields)})\b)")
+
+
+def validation_options(source: Source, inputs: Inputs, found: Survey, findings: Findings) -> DataOptions:
+    """Returns the options that read a validation file. Raises DataError if they give no example.
+
+    What `validation_options` leaves open is as the training file's options say, if the file can be read so, and is
+    otherwise found. Text that is valid UTF-8 is hardly ever anything else, and a header is always found anew.
+    """
+    given = inputs.validation_options or FileOptions()
+    own = given.model_dump(include=_OF_ONE_FILE, exclude_none=True)
+    inherited = inputs.options.model_dump(include=_OF_ONE_FILE - {"header"}, exclude_none=True)
+    trials = [inherited | {"encoding": "utf-8"}] * ("encoding" in inherited) + [inherited] * bool(inherited)
+
+    def reading(layout: dict[str, object], findings: Findings) -> DataOptions:
+        options = found.options.model_copy(update=dict.fromkeys(_OF_ONE_FILE) | layout | own)
+        options, trial = _with_columns(source, options, given, found, findings), Findings()
+        if next(examples_of(source, options, found, trial, held_out=True), None) is None:
+            raise nothing_left(source, trial)
+        return options
+
+    for layout in trials:
+        with suppress(DataError):
+            reading(layout, Findings())
+            return reading(layout, findings)
+    return reading({}, findings)
+
+
+@contextmanager
+def blaming_the_validation_file() -> Iterator[None]:
+    """Makes an error name the validation file's own options, since `data` would change the training file's."""
+    try:
+        with blaming("validation_file"):
+            yield
+    except DataError as error:
+        error.message = for_the_validation_file(error.message)
+        error.args, error.param = (error.message,), for_the_validation_file(error.param or "")
+        raise
+
+
+def for_the_validation_file(message: str) -> str:
+    return _FILE_OPTION.sub("validation_data.", message)
+
+
+def _with_columns(
+    source: Source, options: DataOptions, given: FileOptions, found: Survey, findings: Findings
+) -> DataOptions:
+    """Returns the options with the columns that are given, and the others matched to the training file's."""
+    question, answer = given.text_column or given.prompt_column, given.label_column or given.completion_column
+    if not (options.columns or question or answer):
+        return options
+    task = Task(name=found.task or ("text" if given.text_column and not answer else "reply"), labels=found.labels)
+    options = _named(options, task, question, answer)
+    if question and (answer or task.name == "text"):
+        return options
+    return _named(matched(source, options, task, findings), task, question, answer)
+
+
+def _named(options: DataOptions, task: Task, question: str | None, answer: str | None) -> DataOptions:
+    """Returns the options with these columns in their roles. A template of one column takes the question's."""
+    is_pair = task.name not in ("text", "label") or bool(options.completion_column)
+    columns: dict[str, str | None] = {}
+    if question and options.prompt_template and len(template_names(options.prompt_template)) == 1:
+        columns["prompt_template"] = rename_columns(options.prompt_template, question)
+    elif question:
+        columns = {"prompt_template": None, "prompt_column" if is_pair else "text_column": question}
+    if answer and task.name != "text":
+        columns["completion_column" if is_pair else "label_column"] = answer
+    return options.model_copy(update=columns)
