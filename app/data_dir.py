@@ -22,6 +22,10 @@ class DataDir:
         return self.root / "tiletune.db"
 
     @property
+    def database_lock(self) -> Path:
+        return self.root / "tiletune.db.lock"
+
+    @property
     def files(self) -> Path:
         return self.root / "files"
 

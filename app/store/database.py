@@ -1,31 +1,44 @@
-"""Connections and transactions, on a disk that may be full and beside processes that may be frozen."""
+"""Connections and transactions, on a disk that may be full and beside processes that may be frozen.
+
+SQLite before 3.51.3 can lose a commit that is made just as another connection begins a checkpoint of its log
+(https://sqlite.org/wal.html#walresetbug). Its own write lock does not keep the two apart: an automatic checkpoint never
+takes it, and the other kinds go ahead if they cannot get it. So every commit and every checkpoint holds a file lock as
+well. An automatic checkpoint is part of a commit. One at closing is made only by the last connection, which locks out
+all others itself.
+"""
 
 import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
+from filelock import FileLock, Timeout
 from sqlalchemy import URL, ColumnElement, Connection, Row, Select, Table, create_engine, event, select, tuple_
 from sqlalchemy.exc import DBAPIError
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import ApiError
 from tiletune.app.store.presence import Silences
+from tiletune.engine import durable
 from tiletune.engine.errors import NoDiskError, StorageError, TemporaryError
 
 AnyRow = Row[*tuple[Any, ...]]
 Result = TypeVar("Result")
 
 _ATTEMPT_SECONDS = 0.5
-# In SQLite's user_version, which each deletion raises. Release 0.1.0 left it at zero, and never scrubbed.
+_POLL_SECONDS = 0.002
+# In SQLite's user_version. Any other value asks for a scrub, as does the zero that release 0.1.0 left.
 _SCRUBBED = 1
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN")
 
 
 class BusyError(TemporaryError):
     code = "database_busy"
+
+    def __init__(self) -> None:
+        super().__init__("Another process keeps the database locked. Wake it or end it, then try again.")
 
 
 class Database:
@@ -47,7 +60,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Yields a transaction that holds the write lock from its start. One that asked later could not wait for it."""
-        with sqlite_errors(), self._connect("BEGIN IMMEDIATE") as connection:
+        with self._alone(), sqlite_errors(), self._connect("BEGIN IMMEDIATE") as connection:
             yield connection
             connection.commit()
 
@@ -72,35 +85,58 @@ class Database:
         SQLite zeroes a deleted row, but not the copies that it left as it moved the row between pages, nor those in
         its log. So the file is rebuilt and the log is emptied. With a reader in the log, or no room, the mark stays.
         """
-        with sqlite_errors(), self._connect() as connection:
+        with self.read() as db:
+            if db.exec_driver_sql("PRAGMA user_version").scalar_one() == _SCRUBBED:
+                return
+        with self._alone(), sqlite_errors(), self._connect() as connection:
             run = connection.exec_driver_sql
-            mark = run("PRAGMA user_version").scalar_one()
-            if mark == _SCRUBBED or run("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+            if run("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
                 return
             if shutil.disk_usage(self.data.root).free < 2 * self.data.database.stat().st_size:
                 return
             run("VACUUM")
             if not run("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
-                run("BEGIN IMMEDIATE")
-                if run("PRAGMA user_version").scalar_one() == mark:
-                    run(f"PRAGMA user_version = {_SCRUBBED}")
-                connection.commit()
+                run(f"PRAGMA user_version = {_SCRUBBED}")
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Keeps every other thread and process from committing, and from making a checkpoint."""
+        lock = FileLock(self.data.database_lock, timeout=_ATTEMPT_SECONDS, poll_interval=_POLL_SECONDS)
+
+        def acquire() -> None:
+            with durable.storage_errors(self.data.root):
+                try:
+                    lock.acquire()
+                except Timeout as error:
+                    raise BusyError from error
+
+        self._outwait(acquire)
+        try:
+            yield
+        finally:
+            lock.release()
 
     def _connect(self, *statements: str) -> Connection:
-        """Connects and runs some statements. While the database is locked, it looks for a frozen worker to end."""
+        """Connects and runs some statements, however often the database is locked for them."""
+
+        def attempt() -> Connection:
+            with sqlite_errors(), ExitStack() as on_failure:
+                connection = on_failure.enter_context(self._engine.connect())
+                for statement in statements:
+                    connection.exec_driver_sql(statement).close()
+                on_failure.pop_all()
+            return connection
+
+        return self._outwait(attempt)
+
+    def _outwait(self, attempt: Callable[[], Result]) -> Result:
+        """Repeats an attempt while the database is locked, and meanwhile looks for a frozen worker to end."""
         silences, deadline = Silences(self.data), time.monotonic() + self._lease_seconds + 30
         while True:
-            connection = None
             try:
-                with sqlite_errors():
-                    connection = self._engine.connect()
-                    for statement in statements:
-                        connection.exec_driver_sql(statement).close()
-                return connection
-            except BaseException as error:
-                if connection:
-                    connection.close()
-                if not isinstance(error, BusyError) or time.monotonic() > deadline:
+                return attempt()
+            except BusyError:
+                if time.monotonic() > deadline:
                     raise
             silences.kill_frozen(self._lease_seconds)
 
@@ -116,8 +152,7 @@ class Database:
 
 def mark_for_scrubbing(db: Connection) -> None:
     """Notes, in the transaction that deletes some rows, that `Database.scrub` has work to do."""
-    mark = db.exec_driver_sql("PRAGMA user_version").scalar_one()
-    db.exec_driver_sql(f"PRAGMA user_version = {max(mark, _SCRUBBED) + 1}")
+    db.exec_driver_sql(f"PRAGMA user_version = {_SCRUBBED + 1}")
 
 
 @contextmanager
@@ -131,7 +166,7 @@ def sqlite_errors() -> Iterator[None]:
         if name in _NO_ROOM:
             raise NoDiskError("The disk is full: the database cannot grow. Free some space, then try again.") from error
         if name.startswith("SQLITE_BUSY"):
-            raise BusyError("Another process keeps the database locked. Wake it or end it, then try again.") from error
+            raise BusyError from error
         if name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")):
             message = f"The database cannot be read or written ({cause}). Check it and its disk, then try again."
             raise StorageError(message) from error

@@ -7,8 +7,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from filelock import FileLock
 
 from tests.live import TILETUNE, Service, wait_for
+from tiletune.app.data_dir import DataDir
 
 TRAINER, WORKER = "worker.job_process", "worker.loop"
 
@@ -74,8 +76,7 @@ def wake(processes):
 
 
 def freeze_outside_a_write(processes, database):
-    with closing(sqlite3.connect(database, timeout=30, isolation_level=None)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
+    with FileLock(DataDir(database.parent).database_lock, poll_interval=0.002):
         freeze(processes)
 
 

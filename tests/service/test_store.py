@@ -1,3 +1,4 @@
+import re
 import sqlite3
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import Pool, event, update
 
 from tests.live import environment
 from tests.released.records import FOLDER
@@ -17,9 +19,10 @@ from tiletune.app.limits import LIMITS
 from tiletune.app.planning import resolve_at_once
 from tiletune.app.schemas.job_request import JobRequest
 from tiletune.app.store import claims, files, jobs, tables
-from tiletune.app.store.database import Database
+from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.records import Base
+from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 from tiletune.engine.models.registry import parse_config
 
@@ -67,6 +70,40 @@ def test_a_newer_data_directory_is_refused_untouched(tmp_path):
     with pytest.raises(EngineError, match="newer tiletune"):
         open_database(tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_every_commit_and_checkpoint_locks_out_all_others(tmp_path):
+    """SQLite before 3.51.3 can lose a commit that meets a checkpoint. It makes automatic ones inside COMMIT."""
+    seen = set()
+
+    def note(statement):
+        if found := re.search("COMMIT|VACUUM$|wal_checkpoint|user_version =", statement):
+            seen.add((found[0], durable.is_locked(DataDir(tmp_path).database_lock)))
+
+    def trace(connection, _):
+        connection.set_trace_callback(note)
+
+    event.listen(Pool, "connect", trace)
+    try:
+        database = open_database(tmp_path)
+        with database.write() as db:
+            mark_for_scrubbing(db)
+        database.scrub()
+    finally:
+        event.remove(Pool, "connect", trace)
+    assert seen == {("COMMIT", True), ("VACUUM", True), ("wal_checkpoint", True), ("user_version =", True)}
+
+
+def test_the_log_stays_short_beside_many_writers(database, add_job):
+    add_job()
+
+    def write(number):
+        with database.write() as db:
+            db.execute(update(tables.jobs).values(stop_reason=f"{number:03}" * 100_000))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(100)))  # 30 MB in all
+    assert (database.data.root / "tiletune.db-wal").stat().st_size < 8 << 20
 
 
 def test_one_worker_gets_the_oldest_job_and_a_lost_claim_changes_nothing(database, add_job):
