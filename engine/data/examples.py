@@ -42,7 +42,6 @@ class Fields:
     reasoning: str | None = None
     marks: tuple[str, ...] = ()  # these may say that the row is not to be trained
     media: tuple[str, ...] = ()
-    split: str | None = None
     template: str | None = None
     placeholders: tuple[tuple[str, str], ...] = ()  # each name in the template, with its column
 
@@ -50,9 +49,7 @@ class Fields:
         single: tuple[str | None, ...] = (self.text, self.messages, self.prompt, self.completion, self.label)
         single += (self.system, self.history, self.reasoning)
         in_template = (column for _, column in self.placeholders)
-        return iter(
-            dict.fromkeys(filter(None, (*single, *self.context, *self.marks, *self.media, self.split, *in_template)))
-        )
+        return iter(dict.fromkeys(filter(None, (*single, *self.context, *self.marks, *self.media, *in_template))))
 
     @property
     def question(self) -> list[str]:
@@ -88,7 +85,6 @@ class _Row:
         fields = self._fields
         self._check_marks()
         self._check_media()
-        self._check_split()
         if fields.label:
             prompt = self._prompt() if fields.template else [Message("user", self._filled(fields.text))]
             return Conversation(self._where, [*prompt, Message("assistant", self._label(fields.label))])
@@ -174,12 +170,6 @@ class _Row:
                 lost = f"rows that fill {name!r} are skipped, since only text can be trained on."
                 self._findings.warn(Where(self._where.file), f"{lost} {cure}")
                 raise UntrainableError(f"it needs the image, audio or video in {name!r}")
-
-    def _check_split(self) -> None:
-        if (name := self._fields.split) and folded(str(self._value(name))) in names.HELD_OUT_SPLITS:
-            lost = f"{name!r} is ignored, so rows that it marks for testing are used like all others in this file."
-            cure = "To keep them out of training, give them only as the validation_file."
-            self._findings.warn(Where(self._where.file), f"{lost} {cure}")
 
     def _document(self, name: str) -> Document:
         if isinstance(self._value(name), list | dict):

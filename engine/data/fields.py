@@ -1,6 +1,5 @@
 """Decides which columns of a table, or keys of a record, hold what is to be trained."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -53,10 +52,10 @@ def choose_fields(
     """
     filled = [name for name in names if name not in nulls]
     fields = (nulls and _own_shape(tuple(names), tuple(filled), options)) or _roles(names, options, where)
-    counts, used = Counter(names), set(fields)
+    used = set(fields)
     for name in fields:
-        if counts[name] > 1:
-            raise where.error(f"two columns are named {name!r}. Rename one.")
+        if usual.twins(name, names) and not among(options.columns, [folded(name)]):
+            raise two_named(name, names, where, "label_column" if name == fields.label else "text_column")
     cure = unused.KEEP_IN_PROMPT if fields.prompt or fields.template else unused.KEEP_IN_MESSAGES
     left = [name for name in filled if name and name not in used]
     inputs = among(left, ["source"]) if folded(fields.completion or "") == "target" else []  # as in a translation
@@ -108,7 +107,6 @@ def _roles(names: Sequence[str], options: DataOptions, where: Where) -> Fields:
     used = set(fields)
     rest = [name for name in names if name not in used]
     marks = among(rest, usual.MARKS)
-    fields = replace(fields, split=first(rest, ["split"]))
     if fields.text or fields.label:  # a document's label is its class
         return replace(fields, marks=tuple(name for name in marks if folded(name) != "label"))
     if among(names, usual.CHOSEN):
@@ -207,6 +205,11 @@ def _guessed(names: Sequence[str], where: Where) -> Fields:
     if contents := first(names, ["contents"]):  # Gemini's name for the messages
         return Fields(messages=contents)
     raise unclear("it is not clear what to train on.", names, where, "text_column")
+
+
+def two_named(name: str, names: Sequence[str], where: Where, option: str, cure: str | None = None) -> DataError:
+    """Builds the error for a guessed column whose heading another column has too."""
+    return unclear(f"two columns are named {name!r}, so it is not clear which is meant.", names, where, option, cure)
 
 
 def unclear(cause: str, names: Sequence[str], where: Where, option: str, cure: str | None = None) -> DataError:

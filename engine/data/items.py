@@ -86,6 +86,7 @@ class Entry(NamedTuple):
     headings: Mapping[str, str] = {}  # by column, the header's cell as it was typed
     as_typed: Mapping[str, str] = {}  # the cells whose line ends were not LF in the file
     header_row: int | None = None  # the number of the table's header, if it has one
+    hidden: bool = False  # in its worksheet
 
 
 class Header(NamedTuple):

@@ -9,8 +9,8 @@ from typing import IO
 
 from tiletune.engine.data.frames import frame_rows
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Findings, Found, Where
-from tiletune.engine.data.names import folded
-from tiletune.engine.data.nesting import HELD_OUT, WRAPPERS, inner_records, key_of_records, report_outer
+from tiletune.engine.data.names import HELD_OUT, folded
+from tiletune.engine.data.nesting import WRAPPERS, inner_records, key_of_records, report_outer
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.records import read_records
 from tiletune.engine.data.telegram import chats_in_account

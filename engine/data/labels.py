@@ -17,12 +17,18 @@ MAX_LABEL_CHARS = 200
 _RARE_ROWS = 5  # a label with fewer is rare
 _ROWS_TO_JUDGE = 10  # fewer rows may well each have a label of their own
 _MOST_DISTINCT = 0.8  # labels for each row
+_MOST_STRAYS = 0.1  # of the rows
 _EXAMPLES_LISTED = 5
 
 
 def commonest_first(counts: Mapping[str, int]) -> tuple[str, ...]:
     """Returns labels by their falling counts, and equals in alphabetical order."""
     return tuple(sorted(counts, key=lambda label: (-counts[label], label)))
+
+
+def are_strays(odd_rows: int, rows: int) -> bool:
+    """Tells whether the rows whose value cannot be a label are few enough to be slips, in a column of labels."""
+    return odd_rows <= max(1, _MOST_STRAYS * rows)
 
 
 def why_not_closed(counts: Counter[str]) -> str | None:

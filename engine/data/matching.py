@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from tiletune.engine.data import names
-from tiletune.engine.data.fields import header_strength, reading_of, unclear
+from tiletune.engine.data.cells import is_prose
+from tiletune.engine.data.fields import reading_of, unclear
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.names import is_numbered, label_names
 from tiletune.engine.data.options import DataOptions
@@ -26,9 +27,9 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
     A column that the options name is used if it is there. Otherwise it is guessed as in training, with a note. The
     answer's column is named even if the file lacks it. Raises DataError if no column can be the question.
     """
+    profile, options = _profile(source, options, task)
     plain = without_columns(options)
     question, answer = options.text_column or options.prompt_column, options.label_column or options.completion_column
-    profile = _profile(source, options, task)
     if not profile.columns:
         return options
     is_named = _has_question(profile, options)
@@ -38,14 +39,21 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
             raise unclear(cause, list(profile.columns), profile.where, "text_column", "Set data.text_column.")
         return plain
     in_template = template_names(options.prompt_template) if options.prompt_template else []
-    taken = [profile.find(name) for name in (question, *in_template)]
-    found_answer = None if task.name == "text" else profile.find(answer) or _answer_column(profile, task, taken)
-    found_question = profile.find(question) or _question_column(profile, task, found_answer)
+    found_question, found_answer = profile.find(question), profile.find(answer)
+    if not _is_chosen_by_number(options, task):  # another file may have other things in the same places
+        if found_question and is_numbered(found_question) and not _holds_texts(profile, found_question, task):
+            found_question = None
+        if found_answer and is_numbered(found_answer) and not _holds_answers(profile, found_answer, task):
+            found_answer = None
+    taken = [found_question, *map(profile.find, in_template)]
+    found_answer = None if task.name == "text" else found_answer or _answer_column(profile, task, taken)
+    found_question = found_question or _question_column(profile, task, found_answer)
     template = options.prompt_template
     if template and not is_named:
         if len(in_template) > 1 or not found_question or not found_question.replace(" ", "_").isidentifier():
             missing = names.listed([name for name in in_template if not profile.find(name)])
-            cause, cure = f"the prompt is built from {missing}, which this file lacks.", "Add or rename its columns."
+            cause = f"the prompt is built from {missing}, which this file lacks."
+            cure = "Add or rename its columns, or set data.text_column to one that holds the whole prompt."
             raise unclear(cause, list(profile.columns), profile.where, "prompt_template", cure)
         template, question = rename_columns(template, found_question), in_template[0]
     elif not template and not found_question:
@@ -53,10 +61,10 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
         cure = "Rename the one with the text, or set data.text_column."
         raise unclear(cause, list(profile.columns), profile.where, "text_column", cure)
     for wanted, found in ((question, found_question), (answer, found_answer)):
-        if wanted and found and not profile.find(wanted):
-            findings.note(profile.where, f"there is no column {wanted!r}, so {found!r} is read in its place.")
+        if wanted and found and found != profile.find(wanted):
+            findings.note(profile.where, f"{_lack(profile, wanted)}, so {found!r} is read in its place.")
     if answer and not found_answer and task.name != "text":
-        findings.note(profile.where, f"there is no column {answer!r}, so the rows have no answers to be scored by.")
+        findings.note(profile.where, f"{_lack(profile, answer)}, so the rows have no answers to be scored by.")
     columns = {"prompt_template": template}
     text = None if template else found_question
     absent = answer if answer and not is_numbered(answer) and answer != text else "(no answer)"
@@ -69,22 +77,47 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
     return plain.model_copy(update=columns)
 
 
-def _profile(source: Source, options: DataOptions, task: Task) -> Profile:
-    """Describes the file as the options read it or, if it lacks their columns, as it reads with none."""
+def _lack(profile: Profile, name: str) -> str:
+    return f"{name!r} holds something other than in training" if profile.find(name) else f"there is no column {name!r}"
+
+
+def _profile(source: Source, options: DataOptions, task: Task) -> tuple[Profile, DataOptions]:
+    """Describes the file as the options read it or, if it lacks their columns, as it reads with none.
+
+    That the training file had no header says nothing of this one. The options come back with `header` set to false if
+    the row that looks like one has a label of the model.
+    """
     plain = without_columns(options)
-    named = profile_of(source, options, is_head_enough=True)
-    is_by_number = any(map(is_numbered, options.columns))
-    if options == plain or (_has_question(named, options) and not is_by_number):
-        profile = named
-    else:
-        profile = profile_of(source, plain, is_head_enough=True)
-    if _has_question(profile, options):
-        return profile
-    if profile.lacks_header(task.labels):
-        return profile.without_header()
-    heads_labels = any(name and column.share_of(task.labels) > 0.5 for name, column in profile.columns.items())
-    has_header = heads_labels or header_strength(profile.columns, plain) or label_names(profile.columns)
-    return named if is_by_number and _has_question(named, options) and not has_header else profile
+    if not any(map(is_numbered, options.columns)) or _is_chosen_by_number(options, task):
+        named = profile_of(source, options, is_head_enough=True)
+        if options != plain and _has_question(named, options):
+            return named, options
+    profile = profile_of(source, plain, is_head_enough=True)
+    rest = [name for name in profile.columns if name not in task.labels]
+    has_label = len(rest) < len(profile.columns) and any(map(is_prose, rest))
+    if profile.has_header and options.header is None and has_label and not _has_question(profile, options):
+        return _profile(source, options.model_copy(update={"header": False}), task)
+    return profile, options
+
+
+def _is_chosen_by_number(options: DataOptions, task: Task) -> bool:
+    """Tells whether the options number the text's column for this very file, and not as training found it."""
+    question, trained = options.text_column or options.prompt_column or "", task.columns
+    trained_question = trained.text_column or trained.prompt_column or trained.prompt_template
+    return is_numbered(question) and trained_question not in (None, question)
+
+
+def _holds_texts(profile: Profile, name: str, task: Task) -> bool:
+    """Tells whether a column may hold the questions: it has no labels, and has text unless no column has."""
+    column = profile.columns[name]
+    return column.share_of(task.labels) <= 0.5 and bool(column.text_chars or not profile.text_column([name]))
+
+
+def _holds_answers(profile: Profile, name: str, task: Task) -> bool:
+    column = profile.columns[name]
+    if task.name == "label":
+        return column.share_of(task.labels) > 0
+    return len(profile.columns) > 1 and 2 * column.dates_and_ids <= column.filled
 
 
 def _has_question(profile: Profile, options: DataOptions) -> bool:

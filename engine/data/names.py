@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Literal
 
 TEXT = ("text", "content", "body", "document", "note", "notes", "message", "article", "story", "sentence")
 PROMPT = ("prompt", "instruction", "question", "input", "query", "user", "human", "request", "q")
@@ -23,7 +24,7 @@ LABELS = (
     *("label", "labels", "category", "categories", "class", "classification", "intent", "sentiment", "queue"),
     *("department", "team", "topic", "emotion", "tag", "tags"),
 )
-HELD_OUT_SPLITS = ("test", "validation", "valid", "val", "dev", "eval")
+HELD_OUT = ("test", "testing", "validation", "valid", "val", "dev", "eval", "evaluation", "holdout", "heldout")
 MEDIA = tuple(
     kind + ending
     for kind in ("image", "img", "photo", "audio", "video")
@@ -40,6 +41,7 @@ NEVER_LABELS = frozenset(
     ("title", "heading", "chapter", "section", "book", "name", "speaker", "sender", "user", "role", "from", "split")
 ).union(MARKS, SYSTEM, CONTEXT, MEDIA, TOOLS, REJECTED)
 
+_SPLIT = re.compile(rf"(.*_)?split(_name|_type)?|(data_?|sub)?set|partition|fold|is_({'|'.join(HELD_OUT[:3])})")
 _NUMBERED = re.compile(r"column_[1-9]\d{0,4}")
 _METADATA = re.compile(
     r"(.*_)?(ids?|uu?id|guid|idx|index|hash|date|time|datetime|timestamp|unixtime|url|uri|version|count|tokens)"
@@ -72,10 +74,25 @@ def first(names: Iterable[str], wanted: Iterable[str]) -> str | None:
     return next(iter(among(names, wanted)), None)
 
 
+def words_of(name: str) -> list[str]:
+    """Returns a name's words in lower case, whether spaces, hyphens, underscores or capitals part them."""
+    return folded(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).split("_")
+
+
 def is_metadata(name: str) -> bool:
     """Tells whether a name plainly stands for an id, a date, a source or the like, which no model should learn."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return _METADATA.fullmatch(folded(words)) is not None
+    return _METADATA.fullmatch("_".join(words_of(name))) is not None
+
+
+def is_split(name: str) -> bool:
+    """Tells whether a name stands for a column that says which rows are for training, and which for testing."""
+    return _SPLIT.fullmatch("_".join(words_of(name))) is not None
+
+
+def split_named(text: str) -> Literal["train", "test"] | None:
+    """Returns the kind of split that a text such as `Training` or `validation_2` names. All held-out ones are tests."""
+    word = folded(text[:40]).replace("_out", "out").partition("_")[0].rstrip("0123456789")
+    return "train" if word in ("train", "training") else "test" if word in HELD_OUT else None
 
 
 def label_names(names: Iterable[str]) -> list[str]:
@@ -86,7 +103,7 @@ def label_names(names: Iterable[str]) -> list[str]:
     """
     ranks = {}
     for name in names:
-        words = folded(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).split("_")
+        words = words_of(name)
         ending = words.pop() if len(words) > 1 and words[-1] in ("text", "name", "id") else ""
         if words[-1] in LABELS and len(words) <= 2 and not is_prediction(name):
             ranks[name] = (ending == "id", len(words), LABELS.index(words[-1]), not ending)
@@ -106,6 +123,11 @@ def numbered(column: int) -> str:
 def is_numbered(name: str) -> bool:
     """Tells whether a name is one that `numbered` gives."""
     return _NUMBERED.fullmatch(folded(name)) is not None
+
+
+def twins(name: str, names: Iterable[str]) -> list[str]:
+    """Returns the later columns that have the same heading as this one, and are told apart by their numbers."""
+    return [other for other in names if other.startswith(f"{name} (column ")]
 
 
 def listed(names: Sequence[str]) -> str:

@@ -13,7 +13,6 @@ from tiletune.engine.data.prompt_template import template_names
 from tiletune.engine.data.unused import report_unused
 from tiletune.engine.data.values import as_text, is_blank, is_null, truth
 
-HELD_OUT = ("test", "validation", "valid", "val", "dev", "eval")
 WRAPPERS = ("data", "records", "rows", "items", "examples", "results", "dataset", "train")
 _REMARKS = ("message", "note", "notes")  # what a wrapper says of itself, as in {"message": "OK", "data": […]}
 _INHERITED = (*names.PROMPT, *names.CONTEXT, *names.SYSTEM, *names.HISTORY, *names.MEDIA, *names.MARKS)
@@ -73,7 +72,7 @@ def inner_records(
 def report_outer(keys: list[str], key_of_list: str, where: Where, findings: Findings) -> None:
     """Reports the keys of an object that its records, under `key_of_list`, do not take."""
     file = Where(where.file)
-    if splits := among(keys, HELD_OUT):
+    if splits := among(keys, names.HELD_OUT):
         cure = "To validate on such a list, upload it as the validation file."
         findings.warn(file, f"only {key_of_list!r} is read, and not {listed(splits)}. {cure}")
     cure = f"To keep such a key, copy it into each record under {key_of_list!r}."

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tiletune.engine.data import names
-from tiletune.engine.data.fields import header_strength, reading_of
+from tiletune.engine.data.cells import is_date, is_date_or_id
+from tiletune.engine.data.fields import reading_of
 from tiletune.engine.data.items import Entry, Findings, Where
-from tiletune.engine.data.labels import MAX_LABEL_CHARS, MAX_LABELS
-from tiletune.engine.data.names import among, folded, is_metadata, label_names, numbered
+from tiletune.engine.data.labels import MAX_LABEL_CHARS, MAX_LABELS, are_strays
+from tiletune.engine.data.names import among, folded, is_metadata, label_names
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.data.records import with_messages_named
@@ -19,7 +20,7 @@ from tiletune.engine.errors import DataError
 
 _COLUMNS_COUNTED = 200  # later ones are known by their names and sizes, but not by their values
 _ENOUGH_ROWS = 2 * MAX_LABELS + 1  # to show that a column has too many values
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b")
+_DIGIT_OR_DOT = re.compile(r"[\d.:]")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -28,9 +29,11 @@ class Column:
     """Sums up the cells of one column that are not blank."""
 
     filled: int = 0
-    text_chars: int = 0  # in the cells that have a letter
+    text_chars: int = 0  # in the cells that have a letter, and are no date or id
     objects: int = 0  # the cells that hold a JSON object
     values: Counter[str] | None = field(default_factory=Counter)  # None once they cannot be labels
+    odd: int = 0  # the cells that cannot be labels, and are not among the values
+    dates_and_ids: int = 0
 
     def add(self, value: object) -> None:
         if isinstance(value, bytes) or is_blank(value):
@@ -39,12 +42,20 @@ class Column:
         is_object = isinstance(value, dict) or (isinstance(value, str) and value.lstrip().startswith("{"))
         self.objects += is_object
         if isinstance(value, str) and not is_object and _LETTER.search(value):
-            self.text_chars += len(value)
+            is_id = _DIGIT_OR_DOT.search(value, 0, 30) is not None and is_date_or_id(value)
+            self.dates_and_ids += is_id
+            self.text_chars += 0 if is_id else len(value)
+        elif self.values is None and isinstance(value, str):
+            self.dates_and_ids += is_date(value)
         if self.values is None:
             return
         text = "" if is_object or isinstance(value, list) else as_text(value)
-        self.values[text] += 1
-        if not 0 < len(text) <= MAX_LABEL_CHARS or len(self.values) > MAX_LABELS or _DATE.match(text):
+        if text in self.values or (0 < len(text) <= MAX_LABEL_CHARS and not is_date(text)):
+            self.values[text] += 1
+        else:
+            self.odd += 1
+            self.dates_and_ids += not _LETTER.search(text) and is_date(text)
+        if len(self.values) > MAX_LABELS or (self.odd > 5 and not are_strays(self.odd, self.filled)):
             self.values = None
 
     def share_of(self, labels: Iterable[str]) -> float:
@@ -53,7 +64,9 @@ class Column:
 
     def has_few_values(self, rows_each: int) -> bool:
         """Tells whether the column has several values, which on average fill at least `rows_each` rows."""
-        return self.values is not None and 1 < len(self.values) <= self.filled / rows_each
+        if self.values is None or not are_strays(self.odd, self.filled):
+            return False
+        return 1 < len(self.values) <= self.filled / rows_each
 
 
 @dataclass
@@ -64,6 +77,7 @@ class Profile:
     rows: int = 0
     columns: dict[str, Column] = field(default_factory=dict)
     is_table: bool = False
+    has_header: bool = False
     has_conversations: bool = False  # whether some row has a prompt with its reply, or messages
 
     def add(self, entry: Entry) -> None:
@@ -73,23 +87,7 @@ class Profile:
             if name in self.columns:
                 self.columns[name].add(entry.cells.get(name))
         self.rows += 1
-        self.is_table = entry.in_table
-
-    def lacks_header(self, labels: Collection[str] = ()) -> bool:
-        """Tells whether what was taken for the header is a row: it has a label or a sentence, and no known name."""
-        header = list(self.columns)
-        recurring = [name for name in header if name in labels or name in (self.columns[name].values or ())]
-        rest = [name for name in header if name not in recurring]
-        if not self.is_table or header_strength(rest, DataOptions()) or label_names(rest):
-            return False
-        return bool(recurring) or any(map(_is_sentence, header))
-
-    def without_header(self) -> "Profile":
-        """Returns the profile of the same table, with its first row as data and its columns numbered."""
-        for name, column in self.columns.items():
-            column.add(name)
-        columns = {numbered(at): column for at, column in enumerate(self.columns.values())}
-        return Profile(self.where, self.rows + 1, columns, is_table=True)
+        self.is_table, self.has_header = entry.in_table, entry.header_row is not None
 
     def find(self, name: str | None) -> str | None:
         """Returns the column that has this name, in any letter case."""
@@ -117,7 +115,7 @@ class Profile:
         return [name for name in self.columns if name and name not in excluded and not is_metadata(name)]
 
 
-def profile_of(source: Source, options: DataOptions, *, is_head_enough: bool = False) -> Profile:
+def profile_of(source: Source, options: DataOptions, *, is_head_enough: bool = False, held_out: bool = True) -> Profile:
     """Describes a file's rows or, in a zip, those of the member that has the most.
 
     It reads no more than it must: the first conversation ends it, and so does a head that settles the guesses. A fault
@@ -126,7 +124,7 @@ def profile_of(source: Source, options: DataOptions, *, is_head_enough: bool = F
     largest = current = Profile(Where(source.name))
     checked: tuple[str, ...] = ()  # a table's rows share their columns, which may be thousands
     try:
-        for entry in read_entries(source, options, Findings(), documents=False):
+        for entry in read_entries(source, options, Findings(), documents=False, held_out=held_out):
             if not isinstance(entry, Entry) or entry.fault:
                 continue
             if entry.where.file != current.where.file:
@@ -153,7 +151,3 @@ def _is_conversation(entry: Entry, options: DataOptions) -> bool:
 def _is_settled(profile: Profile) -> bool:
     has_candidate = any(column.values is not None for column in profile.columns.values())
     return bool(label_names(profile.columns)) or not has_candidate
-
-
-def _is_sentence(name: str) -> bool:
-    return len(name.split()) > 4 or (" " in name and name.endswith((".", "?", "!")))

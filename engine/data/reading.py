@@ -36,9 +36,9 @@ from tiletune.engine.data.items import (
     raise_if_the_machine_failed,
 )
 from tiletune.engine.data.json_records import read_json
-from tiletune.engine.data.nesting import HELD_OUT
 from tiletune.engine.data.options import DataOptions, Format
 from tiletune.engine.data.plain_text import read_text
+from tiletune.engine.data.set_aside import IN_TEST_FILE, SetAside, held_out_members
 from tiletune.engine.data.tables import Row, delimited_rows, find_delimiter, is_plainly_a_table, is_spaced, read_table
 from tiletune.engine.errors import DataError
 
@@ -76,33 +76,50 @@ class Source(NamedTuple):
     name: str
 
 
-def read_items(source: Source, options: DataOptions, findings: Findings) -> Iterator[Item]:
-    """Yields a file's documents and conversations, and records in `findings` what was detected and skipped."""
-    return (each for each in _read(source, options, findings, "items") if not isinstance(each, Entry))
+def read_items(source: Source, options: DataOptions, findings: Findings, *, held_out: bool = False) -> Iterator[Item]:
+    """Yields a file's documents and conversations, and records in `findings` what was detected and skipped.
+
+    Rows that are hidden or marked for testing are left out, unless the file itself is `held_out` from training.
+    """
+    return (each for each in _read(source, options, findings, "items", held_out) if not isinstance(each, Entry))
 
 
 def read_entries(
-    source: Source, options: DataOptions, findings: Findings, *, documents: bool = True
+    source: Source, options: DataOptions, findings: Findings, *, documents: bool = True, held_out: bool = True
 ) -> Iterator[Entry | Document]:
     """Yields a file's rows and records as they stand. A file that has none gives its documents, if they are wanted."""
-    found = _read(source, options, findings, "entries" if documents else "rows")
+    found = _read(source, options, findings, "entries" if documents else "rows", held_out)
     return (each for each in found if isinstance(each, Entry | Document))
 
 
-def _read(source: Source, options: DataOptions, findings: Findings, wanted: _Wanted) -> Iterator[Item | Entry]:
+def _read(
+    source: Source, options: DataOptions, findings: Findings, wanted: _Wanted, held_out: bool
+) -> Iterator[Item | Entry]:
     if options.encoding:
         check_encoding(options.encoding)
-    reader = _Reader(options, findings, archive.Allowance(), wanted, in_zip=False)
-    yield from reader.file(lambda: source.path.open("rb"), Where(source.name))
+    aside = None if held_out else SetAside(options, findings)
+    reader, is_empty = _Reader(options, findings, archive.Allowance(), wanted, aside, in_zip=False), True
+    for found in reader.file(lambda: source.path.open("rb"), Where(source.name)):
+        is_empty = False
+        yield found
+    if aside:
+        aside.report(is_all=is_empty)
 
 
 class _Reader:
-    """Reads an upload or a member of it. `allowance` is shared by all that is unpacked from one upload."""
+    """Reads an upload or a member of it. `allowance` and `aside` are shared by all that is unpacked from one upload."""
 
     def __init__(
-        self, options: DataOptions, findings: Findings, allowance: archive.Allowance, wanted: _Wanted, *, in_zip: bool
+        self,
+        options: DataOptions,
+        findings: Findings,
+        allowance: archive.Allowance,
+        wanted: _Wanted,
+        aside: SetAside | None,
+        *,
+        in_zip: bool,
     ) -> None:
-        self._wanted = wanted
+        self._wanted, self._aside = wanted, aside
         self._options, self._findings, self._allowance, self._in_zip = options, findings, allowance, in_zip
 
     def file(self, opener: Opener, where: Where) -> Iterator[Item | Entry]:
@@ -111,6 +128,8 @@ class _Reader:
             if isinstance(found, Header):
                 if self._wanted == "items":
                     found.check()
+            elif isinstance(found, Entry) and self._aside and self._aside.takes(found):
+                continue
             elif not isinstance(found, Entry) or self._wanted != "items":
                 yield found
             elif found.fault:
@@ -187,13 +206,18 @@ class _Reader:
         """
         findings = self._findings
         findings.detect(format="zip")
-        reader = _Reader(self._options, findings, self._allowance, self._wanted, in_zip=True)
+        reader = _Reader(self._options, findings, self._allowance, self._wanted, self._aside, in_zip=True)
         first_error, has_conversations = None, False
         read: dict[str, Where] = {}  # the members that gave something, by their names
-        for name, member in archive.members(zipped):
+        members = archive.members(zipped)
+        tests = held_out_members([name for name, member in members if not archive.reason_to_skip(name, member)])
+        for name, member in members:
             at = Where(f"{where.file}/{name}")
             if reason := archive.reason_to_skip(name, member):
                 findings.skipped.add(at, reason)
+            elif self._aside and name in tests:
+                for place in self._places_in(zipped, member, at) if self._wanted == "items" else ():
+                    self._aside.add(place, IN_TEST_FILE)
             elif error := self._fault_of(zipped, member, at):
                 first_error = first_error or error
                 cause = error.message.removeprefix(at.file).lstrip(",: ")
@@ -206,15 +230,28 @@ class _Reader:
                     yield item
         if first_error and not read:
             raise first_error
-        if self._wanted == "items":
-            _warn_of_strays(read, findings, has_conversations=has_conversations)
+        if self._wanted == "items" and has_conversations:
+            _warn_of_strays(read, findings)
+
+    def _places_in(self, zipped: zipfile.ZipFile, member: zipfile.ZipInfo, where: Where) -> Iterator[Where]:
+        """Yields the place of each row of a member that is not trained. What cannot be read counts as one row."""
+        reader = _Reader(self._options, Findings(), self._allowance, "entries", None, in_zip=True)
+        try:
+            if error := _encrypted(member, where):
+                raise error
+            with _blaming_the_zip(where):
+                yield from (found.where for found in reader.file(partial(zipped.open, member), where))
+        except archive.UploadLimitError:
+            raise
+        except DataError:
+            yield where
 
     def _fault_of(self, zipped: zipfile.ZipFile, member: zipfile.ZipInfo, where: Where) -> DataError | None:
         """Reads a member to its end on trial, and returns its error if it has one, so that none is half trained."""
-        if member.flag_bits & 1:
-            return where.error("it is encrypted. Zip the files without a password.")
+        if encrypted := _encrypted(member, where):
+            return encrypted
         allowance = copy.copy(self._allowance)
-        trial = _Reader(self._options, Findings(), allowance, self._wanted, in_zip=True)
+        trial = _Reader(self._options, Findings(), allowance, self._wanted, None, in_zip=True)
         try:
             with _blaming_the_zip(where):
                 for item in trial.file(partial(zipped.open, member), where):
@@ -270,17 +307,14 @@ class _Reader:
         return kind or "text", delimiter
 
 
-def _warn_of_strays(read: Mapping[str, Where], findings: Findings, *, has_conversations: bool) -> None:
+def _encrypted(member: zipfile.ZipInfo, where: Where) -> DataError | None:
+    return where.error("it is encrypted. Zip the files without a password.") if member.flag_bits & 1 else None
+
+
+def _warn_of_strays(read: Mapping[str, Where], findings: Findings) -> None:
     """Warns of the members that come with a published data set, but are not meant to be trained."""
-    words = {name: set(re.findall("[a-z]+", name.casefold())) for name in read}
-    everywhere = set.intersection(*words.values()) if words else set()  # such as the folder's own name
-    has_train = any("train" in each - everywhere for each in words.values())
     for name, where in read.items():
-        own = words[name] - everywhere
-        if has_train and "train" not in own and not own.isdisjoint(HELD_OUT):
-            cure = "To hold it out, take it out of the folder or zip, and upload it as the validation file."
-            findings.warn(where, f"this is named as a held-out split, but is trained like the rest. {cure}")
-        elif has_conversations and PurePosixPath(name).stem.casefold() in ("readme", "license", "licence"):
+        if PurePosixPath(name).stem.casefold() in ("readme", "license", "licence"):
             findings.warn(where, "this is trained too. If it only describes the data, leave it out of the upload.")
 
 

@@ -55,14 +55,12 @@ class _Surveyor:
 
     def survey(self) -> Survey:
         options, asked = self._options, self._asked
-        profile = profile_of(self._source, options)
+        profile = profile_of(self._source, options, held_out=False)
         if profile.has_conversations or options.completion_column:
             return self._of_labels(options) if asked == "label" else self._of_replies(options)
         if options.label_column:
             return self._of_labels(self._named(profile, options.label_column))
         reads_as_text = reading_of(profile.columns, options) is not None
-        if profile.lacks_header() and not (options.text_column or options.prompt_template):
-            profile = profile.without_header()
         if asked != "label" and (asked or not reads_as_text) and (pair := self._text_with_objects(profile)):
             return self._of_replies(pair)
         guesses = list(self._guesses(profile, reads_as_text=reads_as_text))[:_GUESSES_TRIED]

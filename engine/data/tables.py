@@ -10,6 +10,7 @@ from statistics import median_high
 from typing import IO, Final, NamedTuple
 
 from tiletune.engine.data.fields import choose_fields, header_strength, is_surely_header
+from tiletune.engine.data.header import is_header
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Entry, Findings, Header, Item, Where
 from tiletune.engine.data.names import is_numbered, label_names, numbered
 from tiletune.engine.data.options import DataOptions
@@ -22,6 +23,7 @@ MAX_BLANK_CELLS = 64 * MAX_BLANK_ROWS  # in those rows
 
 HEADER_ROWS = 30  # which show how wide a table is
 _PREAMBLE_ROWS = 8  # which may be as wide as the table, and yet stand above its header
+_COMPARED_ROWS, _COMPARED_CHARS = 300, 1 << 18  # at most, which show whether the row above them is a header
 _TITLE_ROWS = 2  # at most, above a table that has no header
 _DELIMITERS = ",\t;|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?\n')  # Excel's way to name the delimiter
@@ -78,6 +80,8 @@ def find_header(rows: Sequence[Row], options: DataOptions) -> tuple[int, int]:
     """
     usual = median_high(row.filled for row in rows)
     first_full = next(at for at, row in enumerate(rows) if row.filled >= usual)
+    if first_full and _heads_an_index(rows[first_full - 1], rows[first_full]):
+        first_full -= 1
 
     def rank(at: int) -> tuple[bool, ...]:
         row, names = rows[at], list(rows[at].cells.values())
@@ -92,31 +96,41 @@ def find_header(rows: Sequence[Row], options: DataOptions) -> tuple[int, int]:
     return place, header_strength(rows[place].cells.values(), options)
 
 
+def _heads_an_index(row: Row, below: Row) -> bool:
+    """Tells whether a row lacks only the first cell of the one below it, as the header does over pandas' index."""
+    return row.number + 1 == below.number and 0 not in row.cells and {0, *row.cells} >= below.cells.keys() >= {0, 1}
+
+
 def read_table(
     all_rows: Iterable[Row], options: DataOptions, where: Where, findings: Findings, *, delimited: bool
 ) -> Iterator[Header | Entry]:
     """Finds the header, and yields it and then each row below it.
 
-    A table has no header if the options name its columns by number. In a `delimited` file, a row with more cells than
-    the header is refused, since a cell's text may have been split.
+    In a `delimited` file, a row with more cells than the header is refused, since a cell's text may have been split.
     """
     rows = (row for row in all_rows if row.filled)
-    first = list(islice(rows, HEADER_ROWS))
+    first = _head(rows)
     if not first:
         findings.skipped.add(where, "it is empty")
         return
-    place, known = find_header(first, options)
+    place, known = find_header(first[:HEADER_ROWS], options)
+    header_place = _header_place(first, place, known, options)
+    has_header, place = header_place is not None, place if header_place is None else header_place
     names, top = first[place].names, where.at("row", first[place].number)
-    has_header = known > 0 or not any(map(is_numbered, options.columns))
+    findings.detect(header=has_header)
     if not has_header:
         names, place = [numbered(column) for column in range(max(row.width for row in first))], _title_rows(first) - 1
         if place >= 0:
             title = f"what is above row {first[place + 1].number} is taken for a title, and left out."
             findings.note(where, f"{title} If it is data, give the table a header.")
-        findings.note(where, "there is no header, so the columns are named by their numbers.")
+        cure = " If the first row is one, set data.header to true." if options.header is None else ""
+        findings.note(where, f"there is no header, so the columns are named by their numbers.{cure}")
     elif place:
         findings.note(where, f"the header is row {top.number}, and what is above it is not trained on.")
-    fields = cache(partial(choose_fields, tuple(names), options, top, findings))
+    elif options.header is None and not known and not label_names(names):
+        findings.note(where, "the first row is taken for the header. If it is data, set data.header to false.")
+    distinct = tuple(own if name else "" for name, own in zip(names, _distinct(names), strict=True))
+    fields = cache(partial(choose_fields, distinct, options, top, findings))
     yield Header(fields)
 
     def build(cells: Mapping[str, str], at: Where) -> Item | None:
@@ -129,7 +143,7 @@ def read_table(
     while delimited and not names[-1]:  # a comma at the header's end names no column
         names.pop()
     header, columns = {column: name for column, name in enumerate(names) if name}, _distinct(names)
-    headings = {}
+    headings, header_row = {}, top.number if has_header else None
     if has_header:
         typed = {**first[place].cells, **first[place].as_typed}
         headings = {name: typed.get(column, "") for column, name in enumerate(columns)}
@@ -146,7 +160,37 @@ def read_table(
         fault = "it repeats the header" if len(names) > 1 and _repeats(row, header) else None
         as_typed = {columns[column]: cell for column, cell in row.as_typed.items() if column < len(columns)}
         builder = partial(build, cells, at)
-        yield Entry(at, columns, cells, builder, fault, True, headings, as_typed, top.number if has_header else None)
+        yield Entry(at, columns, cells, builder, fault, True, headings, as_typed, header_row, row.hidden)
+
+
+def _head(rows: Iterator[Row]) -> list[Row]:
+    """Takes the first rows: enough to find the header, and more while they are small."""
+    head, chars = [], 0
+    for row in rows:
+        head.append(row)
+        chars += sum(map(len, row.cells.values()))
+        if len(head) >= (HEADER_ROWS if chars > _COMPARED_CHARS else _COMPARED_ROWS):
+            break
+    return head
+
+
+def _header_place(rows: Sequence[Row], place: int, known: int, options: DataOptions) -> int | None:
+    """Returns the header's index, or None if there is none. `place` is that of the row which ranks highest.
+
+    `data.header` decides it, or else the columns that the options name, or else the look of the rows. If that row is
+    data, the header may be a row just above it that leaves a column unnamed.
+    """
+    if options.header is False or (options.header is None and not known and any(map(is_numbered, options.columns))):
+        return None
+    if known and options.columns:
+        return place
+    has_row_above = place and rows[place - 1].number + 1 == rows[place].number and not rows[place - 1].is_lone_cell
+    places = [place, place - 1] if has_row_above else [place]
+    for at in places:
+        header = {column: name for column, name in enumerate(rows[at].names) if name}
+        if is_header(rows[at].names, [row.cells for row in rows[at + 1 :] if not _repeats(row, header)]):
+            return at
+    return places[-1] if options.header else None
 
 
 def _title_rows(rows: Sequence[Row]) -> int:
@@ -196,6 +240,7 @@ class _Trial(NamedTuple):
     place: int  # of the header, among rows that are not blank
     known: int  # of the names
     fitting: float  # the share of the rows below that are as wide as the header
+    is_punctuation: bool = False  # whether a space mostly follows it, as in prose
 
 
 @lru_cache(maxsize=len(_DELIMITERS))  # a member of a zip is read twice in a row
@@ -207,14 +252,19 @@ def _try_delimiter(head: str, delimiter: str, options: DataOptions) -> _Trial:
         return _Trial([], place=0, known=0, fitting=0)
     place, known = find_header(rows, options)
     header, below = rows[place], rows[place + 1 :]
-    return _Trial(header.names, place, known, sum(row.width == header.width for row in below) / max(1, len(below)))
+    fitting = sum(row.width == header.width for row in below) / max(1, len(below))
+    later_cells = [cell for row in rows for column, cell in row.cells.items() if column]
+    is_punctuation = 2 * sum(cell.startswith(" ") for cell in later_cells) > len(later_cells)
+    return _Trial(header.names, place, known, fitting, is_punctuation)
 
 
 def find_delimiter(head: str, options: DataOptions, fallback: str = ",") -> str:
     """Returns the delimiter that the options or the file name, or else the one that scores best on `head`.
 
     A delimiter scores a point for each known name in the header, and up to one more if it splits most rows as it
-    splits the header. Of equals, the one that gives the more even rows wins, and then the one that gives the wider.
+    splits the header. One that is mostly followed by a space may be punctuation, so it must split every row alike or
+    show a known name. Of equals, the one that gives the more even rows wins, then one that is no punctuation, and then
+    the one that gives the wider rows.
     """
     if options.delimiter:
         return options.delimiter
@@ -223,10 +273,12 @@ def find_delimiter(head: str, options: DataOptions, fallback: str = ",") -> str:
 
     # A sniffer cannot replace this rule. csv.Sniffer gives up on one column and on a ragged row, and takes over 10 s
     # on 30 KB of open quotes. CleverCSV splits a single column at a "|" in its text, and misses quoted cells.
-    def score(delimiter: str) -> tuple[float, float, int]:
+    def score(delimiter: str) -> tuple[float, float, bool, int]:
         trial = _try_delimiter(head, delimiter, options)
-        split_alike = trial.fitting if len(trial.names) > 1 and trial.fitting > 0.5 else 0
-        return trial.known + split_alike, trial.fitting, len(trial.names)
+        is_prose = trial.is_punctuation and not trial.known and (trial.place > 0 or trial.fitting < 1)
+        fitting = 0 if is_prose else trial.fitting
+        split_alike = fitting if len(trial.names) > 1 and fitting > 0.5 else 0
+        return trial.known + split_alike, fitting, not trial.is_punctuation, len(trial.names)
 
     return max(dict.fromkeys(fallback + _DELIMITERS), key=score)
 
@@ -235,7 +287,7 @@ def is_plainly_a_table(head: str, delimiter: str, options: DataOptions) -> bool:
     """Tells whether a text opens with known names over rows that fit them, as prose and Markdown do not."""
     if _SEP_LINE.match(head):
         return True
-    names, place, known, fitting = _try_delimiter(head, delimiter, options)
+    names, place, known, fitting, _ = _try_delimiter(head, delimiter, options)
     if len(names) < 2 or fitting <= 0.8 or not is_surely_header(names, options):
         return False
     is_markdown = delimiter == "|" and not names[0]

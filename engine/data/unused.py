@@ -38,7 +38,13 @@ def report_unused(
             warn_of_label(name, file, findings)
         elif name in never_metadata:
             unknown.append(name)
-        elif name in metadata_too or is_metadata(name) or key == "parallel_tool_calls" or is_author:
+        elif (
+            name in metadata_too
+            or is_metadata(name)
+            or names.is_split(name)
+            or key == "parallel_tool_calls"
+            or is_author
+        ):
             metadata.append(name)
         else:
             unknown.append(name)

@@ -355,19 +355,6 @@ def test_a_warning_about_many_files_does_not_hide_the_others(read):
     assert last.startswith("There are more")
 
 
-@pytest.mark.parametrize(
-    ("train", "test"),
-    [("train.csv", "valid.csv"), ("data/train-0001.csv", "data/test-0001.csv"), ("train/a.csv", "dev/a.csv")],
-)
-def test_a_held_out_split_in_a_zip_gets_a_warning(read, train, test):
-    read("a.zip", zipped({train: "text\nRye.\n", test: "text\nSpelt.\n"}))
-    (warning,) = read.findings.warnings
-    assert warning.startswith(f"a.zip/{test}:")
-    assert "validation file" in warning
-    read("a.zip", zipped({test: "text\nSpelt.\n", "training notes.txt": "Rye."}))
-    assert read.findings.warnings == []
-
-
 def test_a_readme_beside_conversations_gets_a_warning(read):
     read("a.zip", zipped({"README.md": "About.", "faq.csv": "q,a\nRye?,Yes.\n"}))
     assert [warning.partition(":")[0] for warning in read.findings.warnings] == ["a.zip/README.md"]

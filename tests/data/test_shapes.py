@@ -255,13 +255,6 @@ def test_each_shape_trains_what_it_means_in_every_format(read, shape):
     assert native(records) == expected
 
 
-def test_rows_of_a_test_split_are_trained_only_with_a_warning(read):
-    assert read([PAIR | {"split": "train"}]) == read([PAIR])
-    assert read.findings.warnings == []
-    assert read([PAIR | {"split": "Test"}]) == read([PAIR | {"split": "dev"}]) != []
-    assert "validation_file" in read.findings.warnings[0]
-
-
 def test_a_span_of_the_context_is_trained_as_its_text(read):
     spans = [{"text": ["Rye.", "rye"], "answer_start": [0, 0]}, {"text": [], "answer_start": []}]
     records = [{"question": "Which?", "answers": span} for span in spans]
@@ -427,7 +420,7 @@ MENDS = {
     "twice. Remove one": ("a.jsonl", '{"prompt": "Hi", ' + LINE[1:], LINE),
     "Flatten the record": ("a.jsonl", '{"id": ' + "[" * 32 + "]" * 32 + ", " + LINE[1:], LINE),
     "one record on each line": ("a.json", json.dumps(LONG), jsonl([PAIR] * 300)),
-    "named 'q'. Rename one": ("a.csv", "q,q,a\nRye?,Hi,Yes.\n", "q,other,a\nRye?,Hi,Yes.\n"),
+    "two columns are named 'q'": ("a.csv", "q,q,a\nRye?,Hi,Yes.\n", "q,other,a\nRye?,Hi,Yes.\n"),
 }
 
 

@@ -1,0 +1,68 @@
+"""Judges whether a table's top row is a header or data, by comparing each of its cells with those below it."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from tiletune.engine.data.cells import is_date_or_id, word_count
+from tiletune.engine.data.fields import header_strength
+from tiletune.engine.data.names import label_names
+from tiletune.engine.data.options import DataOptions
+
+_COLUMNS_COMPARED = 40
+_ROWS_TO_KNOW_VALUES = 8  # fewer do not show that a column keeps to a few values
+_SENTENCE_ENDS = tuple(".?!。？！")
+_DIGITS = re.compile(r"\d+")
+
+
+def is_header(names: Sequence[str], rows: Sequence[Mapping[int, str]]) -> bool:
+    """Tells whether `names` head the rows below them, whose cells are given by their columns.
+
+    A usual name decides it. Otherwise each column of dates, numbers or labels votes, by whether its top cell is one of
+    them. If that leaves a tie, the row is data if it has a sentence like those below.
+    """
+    if _are_positions(names):
+        return True
+    columns = [
+        (name, [cell for row in rows if (cell := row.get(at, "").strip())])
+        for at, name in enumerate(names[:_COLUMNS_COMPARED])
+        if name
+    ]
+    unique = [*(name for name, cells in columns if name not in cells), *names[_COLUMNS_COMPARED:]]
+    if header_strength(unique, DataOptions()) or label_names(unique):
+        return True
+    if votes := sum(_vote(name, cells) for name, cells in columns if cells):
+        return votes > 0
+    return not any(_is_sentence(name, cells, is_alone=len(columns) == 1) for name, cells in columns)
+
+
+def _are_positions(names: Sequence[str]) -> bool:
+    """Tells whether the names are 0, 1 and so on, as pandas calls unnamed columns, after any for its index."""
+    own = list(names[1:] if names[0] in ("", "index", "Unnamed: 0") else names)
+    return bool(own) and own == [str(at) for at in range(len(own))]
+
+
+def _vote(top: str, cells: Sequence[str]) -> int:
+    """Returns 1 if a column's top cell is unlike its values, -1 if it is one of them, and 0 if they are free text."""
+    form = _DIGITS.sub("0", top)
+    if any(_DIGITS.sub("0", cell) == form for cell in cells if len(cell) < 2 * len(top) + 10):
+        return -1
+    if sum(map(is_date_or_id, cells)) >= 0.9 * len(cells):
+        is_name = not is_date_or_id(top) or (top[0].isalpha() and not cells[0][0].isalpha())  # as in V1 over numbers
+        return 1 if is_name else 0 if top[0].isalpha() else -1
+    counts = Counter(cells)
+    is_closed = len(cells) >= _ROWS_TO_KNOW_VALUES and sum(n == 1 for n in counts.values()) < 0.1 * len(cells)
+    is_short = max(map(word_count, counts)) < 5
+    could_be_rare_label = top.islower() and all(map(str.islower, counts))
+    return int(is_closed and is_short and not could_be_rare_label)
+
+
+def _is_sentence(top: str, cells: Sequence[str], *, is_alone: bool) -> bool:
+    """Tells whether a column's top cell is a text like those below it, and not a name or a form's question."""
+    ends_alike = any(cell.endswith(top[-1]) for cell in cells)
+    if top.endswith(("?", "？", ":")) and cells and not ends_alike and not is_alone:
+        return False
+    words = word_count(top)
+    if words > 4 or (top.endswith(_SENTENCE_ENDS) and (words > 1 or ends_alike)):
+        return True
+    return words > 2 and words + 1 >= min(map(word_count, cells), default=0)

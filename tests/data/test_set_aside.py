@@ -1,0 +1,91 @@
+"""Checks that what a file's owner has set aside is never trained, and is read wherever it is asked for."""
+
+import pytest
+
+from tests.files import table, zipped
+from tests.runs import jsonl
+from tiletune.engine.data.items import Findings, Where
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.reading import Source, read_entries, read_items
+from tiletune.engine.data.set_aside import SetAside
+from tiletune.engine.data.survey import survey
+from tiletune.engine.data.tables import Row, read_table
+from tiletune.engine.errors import DataError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, *, held_out=False, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        read.source, read.findings = Source(tmp_path / name, name), Findings()
+        items = read_items(read.source, DataOptions(**options), read.findings, held_out=held_out)
+        return ["".join(item.chunks).strip() for item in items]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("column", "train", "test"),
+    [
+        ("split", "train", "test"),
+        ("Data Split", "", "Validation"),
+        ("set", "training", "dev"),
+        ("subset", "train", "held-out"),
+        ("is_test", "false", "TRUE"),
+    ],
+)
+def test_rows_that_are_marked_for_testing_are_left_out_and_counted(read, column, train, test):
+    rows = [("Rye.", train), ("Oats.", test), ("Bran.", test)]
+    records = jsonl({"text": text, column: split} for text, split in rows)
+    for name, content in (("a.csv", table([("text", column), *rows])), ("a.jsonl", records)):
+        assert read(name, content) == ["Rye."]
+        assert (read.findings.skipped.count, read.findings.warnings) == (2, [])
+        assert f"2 rows are left out, since a row is not trained if {column!r} marks it" in read.findings.notes[-1]
+        assert read(name, content, held_out=True) == ["Rye.", "Oats.", "Bran."]
+        assert len(list(read_entries(read.source, DataOptions(), Findings()))) == 3
+
+
+def test_a_column_that_is_asked_for_is_no_split(read):
+    assert read("a.csv", "split\ntest\n", text_column="split") == ["test"]
+
+
+def test_a_file_of_nothing_but_test_rows_is_refused_with_the_reason(read):
+    with pytest.raises(DataError, match=r"no row is left .* 'split' marks it for testing. To train on them, remove"):
+        read("a.csv", "text,label,split\nRye.,a,test\nOats.,b,test\n")
+    with pytest.raises(DataError, match="no row is left"):
+        survey(read.source, DataOptions(), "label")
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("train.csv", "test.csv"),
+        ("trainingData.csv", "valid.csv"),
+        ("data/train-0001-of-2-a3f.csv", "data/test-0001-of-1-b4e.csv"),
+        ("train/a.csv", "dev/b.csv"),
+    ],
+)
+def test_a_test_file_beside_a_training_file_is_left_out(read, train, test):
+    content = zipped({train: "text\nRye.\n", test: "text\nSpelt.\nOats.\n"})
+    assert (read("a.zip", content), read.findings.skipped.count) == (["Rye."], 2)
+    assert read.findings.notes[-1].startswith(f"a.zip/{test}: 2 rows are left out")
+    assert len(read("a.zip", content, held_out=True)) == 3
+
+
+@pytest.mark.parametrize(
+    "names", [("train journey.txt", "blood test.txt"), ("train.py", "test.py"), ("a/train.txt", "b/test.txt")]
+)
+def test_a_file_that_only_mentions_a_test_is_trained(read, names):
+    assert read("a.zip", zipped(dict.fromkeys(names, "Rye."))) == ["Rye."] * 2
+
+
+def test_a_larger_test_file_does_not_decide_the_task(read):
+    labelled = table([("text", "label"), ("Rye.", "a"), ("Oats.", "b")])
+    read("a.zip", zipped({"train.csv": labelled, "test.csv": "text\nA\nB\nC\n"}))
+    assert survey(read.source, DataOptions(), None).labels == ("a", "b")
+
+
+def test_a_hidden_row_is_left_out():
+    rows = [Row.of(1, ["text"]), Row.of(2, ["Rye."]), Row.of(3, ["Oats."])._replace(hidden=True)]
+    _, *entries = read_table(rows, DataOptions(), Where("a.xlsx"), Findings(), delimited=False)
+    assert list(map(SetAside(DataOptions(), Findings()).takes, entries)) == [False, True]
