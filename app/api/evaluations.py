@@ -2,21 +2,34 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
+from starlette.concurrency import run_in_threadpool
 
-from tiletune.app import evaluation_planning, prediction_table
+from tiletune.app import evaluation_planning
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
-from tiletune.app.api.service import ServiceOf
+from tiletune.app.api.files import BINARY
+from tiletune.app.api.service import Service, ServiceOf
+from tiletune.app.api.streaming import ClosingStream
 from tiletune.app.errors import conflict
+from tiletune.app.prediction_files.formats import MEDIA_TYPES, download_name
+from tiletune.app.prediction_files.request import FileRequest
 from tiletune.app.schemas.common import Deleted, List
-from tiletune.app.schemas.evaluations import Evaluation, EvaluationPaging, EvaluationRequest, EvaluationRow, RowsQuery
+from tiletune.app.schemas.evaluations import (
+    Evaluation,
+    EvaluationPaging,
+    EvaluationRequest,
+    EvaluationRow,
+    FileQuery,
+    RowsQuery,
+)
 from tiletune.app.store import evaluation_rows, evaluations, files, tables, work
-from tiletune.app.store.database import page, unknown_cursor
+from tiletune.app.store.database import Database, page, unknown_cursor
 from tiletune.app.store.records import ENDED, EvaluationRecord
 
 router = APIRouter(prefix="/v1/evaluations", tags=["evaluations"])
@@ -81,7 +94,7 @@ def resume_evaluation(evaluation_id: str, service: ServiceOf) -> Evaluation:
     response_model=List[EvaluationRow],
     responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
 )
-def list_evaluation_rows(
+async def list_evaluation_rows(
     evaluation_id: str, query: Annotated[RowsQuery, Query()], service: ServiceOf
 ) -> List[EvaluationRow] | StreamingResponse:
     """List the rows that have been answered, in the file's order.
@@ -89,13 +102,41 @@ def list_evaluation_rows(
     Once the evaluation has ended, `format=csv` gives the file's own columns, with a prediction and its confidence."""
     if query.after is not None and not re.fullmatch(r"[0-9]{1,15}", query.after):
         raise unknown_cursor(query.after)
-    with service.database.read() as db:
-        evaluation = evaluations.get(db, evaluation_id)
-    if not evaluation.data:
-        raise conflict("rows_deleted", "The rows were deleted with their file. Upload it again, and evaluate that.")
-    stored = evaluation_rows.read(service.database.data, evaluation, int(query.after) if query.after else None)
+    after = int(query.after) if query.after else None
+    evaluation, filename = await run_in_threadpool(_with_its_file, service.database, evaluation_id)
+    if query.format == "csv":
+        return await _download(service, FileRequest(evaluation, filename, "csv", ",", after, query.right))
+    stored = evaluation_rows.read(service.database.data, evaluation, after)
     rows = (EvaluationRow.of(row) for row in stored if query.right in (None, row.prediction.right))
-    return _csv(Evaluation.of(evaluation), rows) if query.format == "csv" else _page(rows, query.limit)
+    return await run_in_threadpool(_page, rows, query.limit)
+
+
+@router.get(
+    "/{evaluation_id}/file",
+    response_class=StreamingResponse,
+    responses={200: {"content": dict.fromkeys(MEDIA_TYPES.values(), BINARY)}},
+)
+async def download_evaluation_file(
+    evaluation_id: str, query: Annotated[FileQuery, Query()], service: ServiceOf
+) -> StreamingResponse:
+    """Download the evaluation's file, with a prediction and its confidence on each row. It must have ended.
+
+    In its own format, a workbook or a Parquet file comes back as it was, with two more columns."""
+    evaluation, filename = await run_in_threadpool(_with_its_file, service.database, evaluation_id)
+    if evaluation.status in ENDED and not evaluation.rows:
+        raise conflict("no_rows", "The evaluation ended before it had answered a row. Resume it, or create a new one.")
+    own = evaluation.survey and evaluation.survey.format
+    chosen = query.format or next((name for name in MEDIA_TYPES if name == own), "csv")
+    return await _download(service, FileRequest(evaluation, filename, chosen))
+
+
+def _with_its_file(database: Database, evaluation_id: str) -> tuple[EvaluationRecord, str]:
+    """Returns an evaluation and its file's name, or refuses if that file is deleted."""
+    with database.read() as db:
+        evaluation = evaluations.get(db, evaluation_id)
+        if not evaluation.data:
+            raise conflict("rows_deleted", "The rows were deleted with their file. Upload it again, and evaluate that.")
+        return evaluation, files.get(db, evaluation.file_id).filename
 
 
 def _page(rows: Iterator[EvaluationRow], limit: int) -> List[EvaluationRow]:
@@ -108,12 +149,17 @@ def _page(rows: Iterator[EvaluationRow], limit: int) -> List[EvaluationRow]:
     return List[EvaluationRow](data=taken, has_more=next(rows, None) is not None)
 
 
-def _csv(evaluation: Evaluation, rows: Iterator[EvaluationRow]) -> StreamingResponse:
-    if evaluation.status not in ENDED:
-        message = f"The evaluation is {evaluation.status}, so the CSV would lack rows. Wait for it, or cancel it."
+async def _download(service: Service, request: FileRequest) -> StreamingResponse:
+    if (status := request.evaluation.status) not in ENDED:
+        message = f"The evaluation is {status}, so the file would lack rows. Wait for it, or cancel it."
         raise conflict("evaluation_not_ended", message, "format")
-    lines = prediction_table.table(evaluation.columns, evaluation.header, map(dict, rows))
-    chunks = prediction_table.delimited(lines, byte_order_mark=evaluation.byte_order_mark)
-    first = next(chunks)  # a fault in opening the rows is raised here, while it can still be the response
-    headers = {"content-disposition": f'attachment; filename="{evaluation.id}.csv"'}
-    return StreamingResponse(chain([first], chunks), headers=headers, media_type="text/csv")
+    size_bytes, chunks = await service.download("prediction_file", request)
+    name = download_name(request.filename, request.format)
+    headers = {"content-disposition": _attachment(name), "content-length": str(size_bytes)}
+    return ClosingStream(chunks, MEDIA_TYPES[request.format], headers)
+
+
+def _attachment(name: str) -> str:
+    """Returns the header that names a download. A client that knows only ASCII gets `_` for any other character."""
+    plain = re.sub(r"[^A-Za-z0-9 ._()-]", "_", name)
+    return f'attachment; filename="{plain}"' + ("" if plain == name else f"; filename*=UTF-8''{quote(name, safe='')}")

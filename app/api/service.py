@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from typing import Annotated
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
+from starlette.concurrency import run_in_threadpool
 
 from tiletune.app.api.caretaker import Caretaker
 from tiletune.app.api.generation_queue import GenerationQueue
@@ -51,16 +52,43 @@ class Service:
             finally:
                 process.end()
 
+    async def download(self, task: str, request: object) -> tuple[Any, AsyncGenerator[bytes]]:
+        """Starts one of the tasks that make a download. Returns its first event, and the bytes that follow it.
+
+        A refusal is raised here, while it can still be the response.
+        """
+        first, patience = None, 2 * self.settings.lease_seconds
+
+        async def content() -> AsyncGenerator[bytes]:
+            nonlocal first
+            async with AsyncExitStack() as turn:
+                process = await turn.enter_async_context(self.download_process(task))
+                first = await run_in_threadpool(process.ask, request)
+                yield b""
+                while data := await run_in_threadpool(process.next):
+                    # A client that stops reading gives up its turn, and finds its download broken if it reads on.
+                    stall = asyncio.get_running_loop().call_later(
+                        patience, lambda: asyncio.ensure_future(turn.aclose())
+                    )
+                    try:
+                        yield data
+                    finally:
+                        stall.cancel()
+
+        chunks = content()
+        await anext(chunks)
+        return first, chunks
+
     @asynccontextmanager
-    async def download_process(self) -> AsyncIterator[ChildProcess]:
-        """Yields a process once it is this download's turn. Each takes the memory of a model's largest tensor."""
+    async def download_process(self, task: str = "download") -> AsyncIterator[ChildProcess]:
+        """Yields a process once it is this download's turn. Each may take the memory of a model's largest tensor."""
         try:
             await asyncio.wait_for(self._downloads.acquire(), _DOWNLOAD_WAIT_SECONDS)
         except TimeoutError:
             message = f"{LIMITS.downloads_at_once} downloads are running, which is the limit. Let one of them end."
             raise ApiError(429, "too_many_downloads", message) from None
         try:
-            process = ChildProcess("tiletune.app.tasks.download", "download", self.settings)
+            process = ChildProcess(f"tiletune.app.tasks.{task}", "download", self.settings)
             try:
                 yield process
             finally:

@@ -75,7 +75,7 @@ def _print_mistakes(mistakes: list[Json]) -> None:
         print("\nFirst mistakes")
     for row in mistakes:
         confidence = "" if row["confidence"] is None else f" (confidence {row['confidence']:.0%})"
-        print(f"Row {row['row']:,}: {_short(row['prompt'], 3 * _CELL_CHARS)}")
+        print(f"At {printable(row['location'])}: {_short(row['prompt'], 3 * _CELL_CHARS)}")
         print(f"  expected:  {_short(row['expected'] or '', 3 * _CELL_CHARS)}")
         print(f"  predicted: {_short(row['predicted'], 3 * _CELL_CHARS)}{confidence}")
 

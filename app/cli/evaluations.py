@@ -6,11 +6,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from tiletune.app import prediction_table
 from tiletune.app.cli import evaluation_run
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import duration, printable
-from tiletune.app.cli.evaluation_output import check_output, write_table
+from tiletune.app.cli.evaluation_output import check_output, save_output
 from tiletune.app.cli.evaluation_report import print_report, print_scores, print_warnings
 from tiletune.app.cli.model_names import Model, model_name
 from tiletune.app.cli.service import DataDir
@@ -63,7 +62,7 @@ def evaluate(
 def predict(
     model: Model,
     file: File,
-    output: Annotated[Path, Option("--output", "-o", help="A .csv, .tsv, .jsonl or .xlsx file.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .csv, .tsv, .jsonl, .xlsx or .parquet file.")],
     text_column: Column = None,
     prompt_column: Column = None,
     settings: DataSettings = None,
@@ -73,22 +72,24 @@ def predict(
 ) -> None:
     """Write a file again, with the model's prediction and its confidence on each row."""
     data = _data_options(settings, text_column=text_column, prompt_column=prompt_column)
-    check_output(output, file)
+    file_format = check_output(output, file)
     with connect(url, data_dir, to_evaluate=True) as api:
         evaluation = evaluation_run.evaluate(api, model_name(api, model), file, data, to_predict=True)
-        rows = evaluation_run.rows_of(api, evaluation)
-        lines = prediction_table.table(evaluation["columns"], evaluation["header"], rows)
         try:
-            write_table(output, lines, file, evaluation)
+            save_output(api, evaluation, output, file_format)
         except (EngineError, KeyboardInterrupt):
             evaluation_run.tell_what_is_kept(evaluation, "Run the command again to write them, with any --output.")
             raise
         evaluation_run.discard(api, evaluation)
+    guarded = evaluation["guarded_cells"] if file_format in ("csv", "tsv") else 0
     if as_json:
-        print(json.dumps(evaluation | {"output": str(output)}))
+        print(json.dumps(evaluation | {"output": str(output), "guarded_cells": guarded}))
         return
     written, seconds = evaluation["progress"]["rows"], duration(evaluation["seconds"])
     print(printable(f"Wrote {written:,} rows to {output}. Predicting them took {seconds}, measured."))
+    if guarded:
+        cells = "1 cell" if guarded == 1 else f"{guarded:,} cells"
+        print(f"Guarded {cells} that a spreadsheet could run, with an apostrophe in front. An .xlsx file needs none.")
     if evaluation["scores"]:
         print_scores(evaluation)
     print_warnings(evaluation)
@@ -109,4 +110,5 @@ def _no_answers(file: Path, evaluation: Json) -> EngineError:
     flag = "--label-column" if evaluation["task"] == "label" else "--completion-column"
     columns = f" Its columns are {', '.join(map(repr, evaluation['columns'][:30]))}." if evaluation["columns"] else ""
     cure = f"Name the column that holds them with {flag}, or fill them in with `tiletune predict`."
-    return EngineError(f"{file.name} has no answers to score against.{columns} {cure}", code="no_answers")
+    notes = "".join(f"\nNote: {note}" for note in evaluation["notes"])
+    return EngineError(f"{file.name} has no answers to score against.{columns} {cure}{notes}", code="no_answers")

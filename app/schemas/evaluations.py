@@ -2,26 +2,23 @@
 
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field
 
 from tiletune.app.errors import Fault
+from tiletune.app.prediction_files.formats import FileFormat
 from tiletune.app.schemas.common import Paging
 from tiletune.app.schemas.job_request import Name
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Activity, EvaluationRecord, EvaluationStatus
+from tiletune.app.store.survey import AnyColumns
 from tiletune.engine.data.options import DataOptions, Format
 from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
 
-class EvaluationData(DataOptions):
+class EvaluationData(AnyColumns):
     """These options say how an evaluation's file is read. Those left out are as the model was trained with."""
-
-    @model_validator(mode="after")
-    def _columns_agree(self) -> Self:
-        """Takes any columns, which are checked once the model's own have been added to them."""
-        return self
 
 
 class EvaluationRequest(Record):
@@ -66,7 +63,18 @@ class Evaluation(Record):
     )
     header: tuple[str, ...] = Field(default=(), description="These are the columns' names as they were typed.")
     format: Format | None = None
+    encoding: str | None = None
     delimiter: str | None = None
+    sheet: str | None = Field(default=None, description="This is the worksheet that was read.")
+    sheets: tuple[str, ...] | None = None
+    has_header: bool | None = Field(default=None, description="This is null unless the file is a table.")
+    read_as: AnyColumns | None = Field(
+        default=None, description="This is `data`, with the columns that were used in this file."
+    )
+    guarded_cells: int | None = Field(
+        default=None,
+        description="This counts the cells that a spreadsheet could run. In a CSV or TSV file each gets an apostrophe.",
+    )
     byte_order_mark: bool = Field(
         default=True, description="The rows' CSV starts with one, unless the file is UTF-8 text that has none."
     )
@@ -112,7 +120,7 @@ class Evaluation(Record):
                 starts=evaluation.starts,
             ),
             scored_rows=report.rows if report else 0,
-            **(survey.model_dump(exclude={"rows"}) if survey else {}),
+            **(survey.shown() if survey else {}),
             **(report.model_dump(exclude={"rows"}) if report else {}),
         )
 
@@ -133,12 +141,19 @@ class RowsQuery(Paging):
     format: Literal["json", "csv"] = Field(default="json", description="CSV holds every row after `after`.")
 
 
+class FileQuery(Record):
+    """This parameter chooses the format in which an evaluation's file comes back."""
+
+    format: FileFormat | None = Field(default=None, description="By default the file's own, or else `csv`.")
+
+
 class EvaluationRow(Record):
     """A row holds one of the file's rows, and the model's answer to it."""
 
     id: str
     object: Literal["evaluation.row"] = "evaluation.row"
     row: int = Field(description="This counts the file's rows of data from 1, without its header.")
+    location: str = Field(description="This is its place as a spreadsheet or an editor shows it, such as `row 7`.")
     prompt: str
     expected: str | None = Field(description="This is null if the row has no answer.")
     predicted: str
@@ -152,6 +167,7 @@ class EvaluationRow(Record):
         return cls(
             id=str(row.number),
             row=row.number,
+            location=row.location or f"data row {row.number}",
             prompt=row.prompt,
             expected=row.expected,
             predicted=row.prediction.predicted,

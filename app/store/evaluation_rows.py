@@ -12,6 +12,7 @@ from typing import IO
 from pydantic import ValidationError
 
 from tiletune.app.data_dir import DataDir
+from tiletune.app.prediction_files.formulas import could_run
 from tiletune.app.store.records import EvaluationRecord
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
@@ -28,6 +29,9 @@ class AnsweredRow(Record):
     prompt: str
     expected: str | None
     prediction: Prediction
+    # Releases up to 0.2.0 stored neither of these.
+    location: str | None = None  # as messages name it, such as "row 7"
+    file_row: int | None = None  # its number in a table or a Parquet file that is not in a zip
 
 
 def append(data: DataDir, evaluation: EvaluationRecord, rows: Sequence[AnsweredRow]) -> None:
@@ -43,6 +47,9 @@ def append(data: DataDir, evaluation: EvaluationRecord, rows: Sequence[AnsweredR
             sync(data.evaluations)
     evaluation.rows += len(rows)
     evaluation.rows_bytes += written
+    if survey := evaluation.survey:
+        guarded = survey.guarded_predictions + sum(could_run(row.prediction.predicted) for row in rows)
+        evaluation.survey = survey.model_copy(update={"guarded_predictions": guarded})
 
 
 def read(data: DataDir, evaluation: EvaluationRecord, after: int | None = None) -> Iterator[AnsweredRow]:

@@ -11,13 +11,15 @@ from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.worker.evaluation_messages import Answered
 from tiletune.app.worker.order import Move, ShouldStop, config_files, model_files
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.asking import read_rows
+from tiletune.engine.data.asking import AskedRow, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.values import encodable
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
+from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.models.lora import Adapter
 from tiletune.engine.models.model import Model
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights, load_model
@@ -83,16 +85,23 @@ class EvaluationOrder:
         with suppress(StoppedError):
             while group := list(islice(rows, QUESTIONS_AT_ONCE)):
                 predictions = predictor.predict([row.question for row in group], should_stop)
-                answered = [
-                    AnsweredRow(
-                        number=row.number,
-                        cells=row.cells,
-                        prompt=row.prompt,
-                        expected=row.question.expected,
-                        prediction=prediction,
-                    )
-                    for row, prediction in zip(group, predictions, strict=True)
-                ]
+                answered = [answered_row(*pair, self.source.name) for pair in zip(group, predictions, strict=True)]
                 ended = clock_while_awake()
                 yield Answered(answered, ended - began)
                 began = ended
+
+
+def answered_row(row: AskedRow, prediction: Prediction, filename: str) -> AnsweredRow:
+    """Returns a row as it is stored, with its place in the upload of that name."""
+    where = row.where
+    member = where.file.removeprefix(filename).removeprefix("/")  # of a zip
+    place = f"{where.unit} {where.number}" if where.unit else ""
+    return AnsweredRow(
+        number=row.number,
+        cells=row.cells,
+        prompt=row.prompt,
+        expected=row.question.expected,
+        prediction=prediction,
+        location=encodable(", ".join(filter(None, (member, place)))) or f"document {row.number}",
+        file_row=where.number if where.unit == "row" and not member else None,
+    )

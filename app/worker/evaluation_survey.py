@@ -7,26 +7,27 @@ from functools import cache
 import numpy as np
 
 from tiletune.app.evaluation_planning import trained_options
+from tiletune.app.prediction_files.formulas import could_run
 from tiletune.app.store import files
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import JobRecord
-from tiletune.app.store.survey import Survey
+from tiletune.app.store.survey import AnyColumns, Survey
 from tiletune.engine.data.asking import AskedRow
 from tiletune.engine.data.items import Document, Findings, Item
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.tables import MAX_COLUMNS
-from tiletune.engine.data.values import encodable
+from tiletune.engine.data.values import comparable, encodable
 from tiletune.engine.errors import DataError
 
 
 class Prompts:
-    """Remembers prompts by their hashes, in 8 bytes each. Spaces around a prompt do not count."""
+    """Remembers prompts by their hashes, in 8 bytes each. Case and spacing do not count."""
 
     def __init__(self, prompts: Iterable[str]) -> None:
-        self._hashes = np.sort(np.fromiter((hash(prompt.strip()) for prompt in prompts), np.int64))
+        self._hashes = np.sort(np.fromiter((hash(comparable(prompt)) for prompt in prompts), np.int64))
 
     def __contains__(self, prompt: str) -> bool:
-        wanted = hash(prompt.strip())
+        wanted = hash(comparable(prompt))
         return bool(self._hashes.searchsorted(wanted, "left") < self._hashes.searchsorted(wanted, "right"))
 
 
@@ -36,9 +37,12 @@ def survey(
     """Counts a file's rows, and lists its columns. `findings` are those that reading the rows fills."""
     trained = cache(training_prompts)  # only a file with answers needs them
     columns: dict[str, str] = {}  # each with its heading
-    total = asked = with_answers = shared = 0
+    total = asked = with_answers = shared = guarded = 0
+    first: AskedRow | None = None
     for row in rows:
+        first = first or row
         total += 1
+        guarded += sum(map(could_run, row.cells.values()))
         asked += bool(len(row.question.prompt) or len(row.question.answer))
         if len(row.question.answer):
             with_answers += 1
@@ -46,7 +50,7 @@ def survey(
         columns |= {name: encodable(row.headings.get(name, name)) for name in row.cells if name not in columns}
         if len(columns) > MAX_COLUMNS:
             raise DataError(f"{source.name} has over {MAX_COLUMNS:,} different columns. Remove some.", param="file")
-    if not asked:
+    if not asked or not first:
         cause = f"{source.name} has no row to ask the model about.{_first_skipped(findings)}"
         raise DataError(f"{cause} Add rows, or check the columns.", param="file", code="empty_data")
     warnings = list(findings.warnings)
@@ -60,10 +64,16 @@ def survey(
     return Survey(
         rows=total,
         format=findings.format,
+        encoding=findings.encoding,
         delimiter=findings.delimiter,
+        sheet=findings.sheet,
+        sheets=findings.sheets,
+        has_header=bool(first.headings) if findings.format in ("csv", "tsv", "xlsx") else None,
+        read_as=AnyColumns(**dict(first.options)),
         byte_order_mark=not _is_unmarked_utf8(source, findings),
         columns=tuple(columns),
         header=tuple(columns.values()),
+        guarded_cells=guarded + sum(map(could_run, columns.values())),
         rows_in_training=shared if with_answers and trained() is not None else None,
         notes=tuple(findings.notes),
         warnings=tuple(warnings),

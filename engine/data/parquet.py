@@ -11,8 +11,10 @@ from arro3.core import Array, DataType
 
 from tiletune.engine.data.archive import Allowance
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Findings, Found, Where, raise_if_the_machine_failed
+from tiletune.engine.data.messages import holds_messages
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.records import read_records
+from tiletune.engine.data.typed_text import TypedText
 
 MAX_BLANK_ROWS = 100_000  # one after another. A few bytes can stand for any number of them.
 _BATCH_ROWS = 4  # few, since a small file can repeat one value of the largest size in every row
@@ -68,21 +70,27 @@ def _values(column: Array) -> list[object]:
     return [_plain(value) for value in values]
 
 
-def _plain(value: Any) -> object:
-    """Returns a value as JSON would hold it, with dates and decimals as text. Bytes stay bytes."""
+def _plain(value: Any, *, in_messages: bool = False) -> object:
+    """Returns a value as JSON would hold it, with dates and decimals as text. Bytes stay bytes.
+
+    A struct has a null for each key that only other rows have, so its nulls are left out. A message keeps them, since
+    one with a null text is blank, and one without a text is malformed.
+    """
     if value is None or isinstance(value, str | int | bytes):
         return value
     if isinstance(value, float):
         return None if math.isnan(value) else value
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        members = ((key, each) for key, each in value.items() if in_messages or each is not None)
+        return {key: _plain(each, in_messages=in_messages) for key, each in members}
     if isinstance(value, list):
         if value and isinstance(value[0], tuple):  # the entries of a map
             return {str(key): _plain(each) for key, each in value}
-        return [_plain(each) for each in value]
+        in_messages = in_messages or holds_messages(value)
+        return [_plain(each, in_messages=in_messages) for each in value]
     if isinstance(value, datetime.datetime) and value.time() == datetime.time() and not value.tzinfo:
-        return value.date().isoformat()  # as a workbook's date is written
-    return str(value)
+        return TypedText.of(value, value.date().isoformat())  # as a workbook's date is written
+    return TypedText.of(value, str(value))
 
 
 def _size(value: object) -> tuple[int, int]:

@@ -7,14 +7,19 @@ import zipfile
 
 import openpyxl
 import pytest
+from arro3.core import Array, DataType, Field, list_array, struct_array
 from hypothesis import given
 from hypothesis import strategies as st
+from openpyxl.utils.datetime import MAC_EPOCH
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from tests import runs
-from tests.files import Reader, html, parquet, pdf, table, word, workbook, zipped
+from tests.files import Reader, edited, html, parquet, pdf, saved, sheet_xml, table, word, workbook, zipped
 from tests.runs import jsonl
 from tiletune.engine.data import archive, plain_text
-from tiletune.engine.data.items import Where
+from tiletune.engine.data import workbook as workbook_reader
+from tiletune.engine.data.items import Findings, Where
+from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import DataError
 
 PAIRS = [("Café, or tea?", "007"), ("null", 'Two\nlines; "quoted"'), ("NA", "None"), ("“Price”?", "5 € – cheap")]
@@ -149,6 +154,46 @@ def test_a_sheets_numbers_are_as_it_shows_them(read):
     book.save(file := io.BytesIO())
     assert read("a.xlsx", file.getvalue()) == ["007", "3", "0.13", "50%"]
     assert read.findings.skipped.places[0].reason == "a cell holds the error #N/A"
+
+
+def test_shared_strings_and_dates_from_1904_are_read_as_they_show(read):
+    book = openpyxl.Workbook()
+    book.epoch = MAC_EPOCH
+    for value in ("text", datetime.datetime(2024, 2, 1, 9, 30), datetime.timedelta(hours=26), True):
+        book.active.append([value])
+    cell = '<row><c t="s"><v>1</v></c></row></sheetData>'
+    content = edited(saved(book), "xl/worksheets/sheet1.xml", "</sheetData>", cell)
+    rich = (
+        '<r><rPr><b/></rPr><t>東</t></r><r><t>京_x000A__x005F_x0041_</t></r><rPh sb="0" eb="2"><t>トウキョウ</t></rPh>'
+    )
+    with zipfile.ZipFile(file := io.BytesIO(content), "a") as parts:
+        parts.writestr("xl/texts.xml", f'<sst xmlns="{SHEET_MAIN_NS}"><si><t/></si><si>{rich}</si></sst>')
+    listed = f'<Override PartName="/xl/texts.xml" ContentType="{SHARED_STRINGS}"/></Types>'
+    content = edited(file.getvalue(), "[Content_Types].xml", "</Types>", listed)
+    assert read("a.xlsx", content) == ["2024-02-01 09:30:00", "1 day, 2:00:00", "TRUE", "東京\n_x0041_"]
+
+
+def test_a_sheets_reader_marks_its_hidden_rows(monkeypatch):
+    content = sheet_xml('<row hidden="1"><c><v>1</v></c></row><row hidden="0"><c><v>2</v></c></row>')
+    monkeypatch.setattr(workbook_reader, "read_table", lambda rows, *_, **__: rows)
+    rows = workbook_reader.read_workbook(io.BytesIO(content), DataOptions(), Where("a"), Findings())
+    assert [(row.number, row.hidden) for row in rows] == [(1, False), (2, True), (3, False)]
+
+
+def strings(**columns):
+    """Returns a Parquet column of objects, whose members are strings."""
+    arrays = [Array(values, DataType.string()) for values in columns.values()]
+    return struct_array(arrays, fields=[Field(name, DataType.string()) for name in columns])
+
+
+def test_an_object_in_parquet_has_no_null_for_the_keys_of_other_rows(read):
+    content = parquet(prompt=["a", "b"], completion=strings(name=["Jo", None], city=[None, "Ulm"]))
+    assert read("a", content) == [("a", '{"name": "Jo"}'), ("b", '{"city": "Ulm"}')]
+
+
+def test_a_message_in_parquet_with_a_null_text_is_blank(read):
+    messages = strings(role=["user", "assistant"] * 2, content=["Hi", None, "Hey", "Yo"])
+    assert read("a", parquet(messages=list_array(Array([0, 2, 4], DataType.int32()), messages))) == [("Hey", "Yo")]
 
 
 def test_a_formula_gives_the_result_that_was_saved_in_its_own_row(read):
