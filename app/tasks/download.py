@@ -9,7 +9,8 @@ from tiletune.app.child.channel import Channel
 from tiletune.app.schemas.jobs import DownloadQuery
 from tiletune.app.store import jobs
 from tiletune.app.store.database import Database
-from tiletune.app.store.records import JobRecord
+from tiletune.app.store.records import Base, JobRecord
+from tiletune.app.trained_task import task_of
 from tiletune.engine import hub
 from tiletune.engine.export import archive
 from tiletune.engine.export.adapter import AdapterStack
@@ -47,7 +48,8 @@ def download(channel: Channel, job_id: str, query: DownloadQuery) -> None:
         (job, checkpoint), source = models.open_checkpoint(database, job_id, query.checkpoint)
         first = models.under_the_adapter(database, job)
     card = _card(job, checkpoint, first, query)
-    files = archive.contents(source, models.config_folder_of(database, job_id), query.format, card, query.dtype)
+    config_folder, task = models.config_folder_of(database, job_id), task_of(database.data, job)
+    files = archive.contents(source, config_folder, task, query.format, card, query.dtype)
     channel.send(checkpoint.step)
     with io.BufferedWriter(_ToParent(channel), _CHUNK_BYTES) as stream:
         archive.write_zip(files, stream)
@@ -64,36 +66,39 @@ def _stack_under(database: Database, job: JobRecord, adapter: Adapter) -> tuple[
         with database.read() as db:
             parent = jobs.get(db, parent_id)
         if not parent.settings.lora:
-            return AdapterStack(adapters, str(models.whole_folder(database, first.base).absolute())), first
+            break
         adapters.insert(0, models.open_with(database, parent_id, str(first.base.step), _open_adapter)[1])
         first = models.under_the_adapter(database, parent)
     if first.base.repository:
         return AdapterStack(adapters, first.base.repository, first.base.revision), first
-    return AdapterStack(adapters, str((database.data.models / str(first.base.local)).absolute())), first
+    return AdapterStack(adapters, _folder_of(first.base)), first
+
+
+def _folder_of(base: Base) -> str:
+    """Names a base that is not on the hub, with no path of this machine. A bare name could be a hub model's."""
+    return f"./{base.job_id or base.local}"
 
 
 def _card(job: JobRecord, checkpoint: Checkpoint, first: JobRecord, query: DownloadQuery) -> ModelCard:
     """Returns the card of a job's checkpoint. Its base is that of the job `first`."""
-    assert job.results and job.data_summary  # a job has them from its start
     base = first.base
     is_on_the_hub = not base.origin.startswith("local:")
     origin = hub.repository_of(base.origin) if is_on_the_hub else base.origin
-    needs_earlier_model = base.job_id and query.format == "adapter"
     return ModelCard(
         name=job.model_name,
         job_id=job.id,
-        task=job.data_summary.task,
-        prompt_template=job.settings.data.prompt_template,
         base_model=first.settings.model if base.job_id else origin,
-        base_download=f"tiletune download {base.job_id} --checkpoint {base.step}" if needs_earlier_model else None,
+        base_folder=_folder_of(base) if query.format == "adapter" and not base.repository else None,
+        base_download=f"tiletune download {base.job_id} --checkpoint {base.step}" if base.job_id else None,
         origin=origin if base.job_id else None,
         base_is_on_the_hub=is_on_the_hub,
         base_revision=base.revision,
         licence=base.licence,
         quantization=job.settings.lora.quantization if job.settings.lora else None,
         checkpoint=checkpoint,
+        last_step=job.step,
         settings=job.settings.model_dump(mode="json", include=_ON_THE_CARD),
-        results=job.results,
+        results=job.shown_results,
     )
 
 

@@ -20,7 +20,7 @@ class AdapterStack(NamedTuple):
     """Holds adapters that were each trained on the model that the one before made, and the base under them all."""
 
     adapters: Sequence[Adapter]
-    base: str  # a hub id or a folder
+    base: str  # a hub id, or ./NAME for a folder that the user supplies
     revision: str | None = None  # the hub's
 
 

@@ -14,13 +14,14 @@ from tiletune.engine.export.options import RECORD_FILE, ExportDtype, ExportForma
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import MODEL_FILE, Weights
-from tiletune.engine.text.task import TASK_FILE
+from tiletune.engine.text.task import TASK_FILE, Task
 from tiletune.engine.training.config_folder import json_bytes
 
 
 def contents(
     source: Weights | AdapterStack,
     config_folder: Path,
+    task: Task,
     kind: ExportFormat,
     card: ModelCard,
     dtype: ExportDtype = "float32",
@@ -29,22 +30,32 @@ def contents(
 
     The format `adapter` is made from an `AdapterStack`, and the others from `Weights`.
     """
-    model = TunedModel(config_folder, card.task)
+    model = TunedModel(config_folder, task)
     record = ExportRecord(job_id=card.job_id, step=card.checkpoint.step, format=kind, dtype=dtype)
     small = settings_files(model, dtype)
     if isinstance(source, AdapterStack):
         del small["config.json"]  # with it, transformers would take the folder for a whole model
         tensors = adapter_files(source, read_config(config_folder), dtype)
     elif kind == "gguf":
-        from tiletune.engine.export import llama_cpp, ollama  # the gguf package is slow to import
-
-        small = {name: small[name] for name in small if name == TASK_FILE}
-        small["Modelfile"] = ollama.modelfile(model, source.config, llama_cpp.GGUF_FILE).encode()
-        tensors = {llama_cpp.GGUF_FILE: llama_cpp.encode(source, model, card.name, dtype)}
+        small = {TASK_FILE: small[TASK_FILE]}
+        tensors = _gguf_files(source, model, card.name, dtype)
     else:
         tensors = {MODEL_FILE: merged_tensors(source, dtype)}
     about = {"README.md": card.markdown(model, record).encode(), RECORD_FILE: json_bytes(record.model_dump())}
     return {name: Content.of(content) for name, content in (about | small).items()} | tensors
+
+
+def _gguf_files(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype) -> dict[str, Content]:
+    """Returns the files for llama.cpp and Ollama. The two share one GGUF file, unless they read a key differently."""
+    from tiletune.engine.export import llama_cpp, ollama  # the gguf package is slow to import
+
+    config, for_ollama = weights.config, llama_cpp.GGUF_FILE
+    settings = {llama_cpp.GGUF_FILE: config.gguf_settings()}
+    if changes := config.ollama_settings():
+        for_ollama = ollama.OLLAMA_FILE
+        settings[for_ollama] = config.gguf_settings() | changes
+    files = {"Modelfile": Content.of(ollama.modelfile(model, config, for_ollama).encode())}
+    return files | {file: llama_cpp.encode(weights, model, name, dtype, keys) for file, keys in settings.items()}
 
 
 def write_zip(files: Mapping[str, Content], stream: IO[bytes]) -> None:

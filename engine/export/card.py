@@ -1,13 +1,14 @@
-"""Writes the README.md of a download. It holds none of the training text."""
+"""Writes the README.md of a download. Of the training file it holds only the system message and column names."""
 
 import json
 from typing import Any
 
+from tiletune.engine.data.prompting import as_trained, input_columns
 from tiletune.engine.export.options import ExportRecord
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.record import Record
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import TASK_FILE, TaskName
+from tiletune.engine.text.task import TASK_FILE
 from tiletune.engine.training.events import Checkpoint, Results
 
 _TASKS = {
@@ -23,6 +24,10 @@ _LOADING = {
     "tokenizer = transformers.AutoTokenizer.from_pretrained(folder)",
     "gguf": "llama-server -m model.gguf\nollama create NAME -f Modelfile",
 }
+_LOADING_ON_A_BASE = (
+    "base = transformers.AutoModelForCausalLM.from_pretrained(base_folder)\n"
+    "model = peft.PeftModel.from_pretrained(base, folder)"
+)
 
 
 class ModelCard(Record):
@@ -30,9 +35,8 @@ class ModelCard(Record):
 
     name: str
     job_id: str = ""
-    task: TaskName = "reply"
-    prompt_template: str | None = None  # how the job built its prompts from columns
     base_model: str  # which the job started from, or which an adapter fits
+    base_folder: str | None = None  # where an adapter looks for a base that is not on the hub
     base_download: str | None = None  # the command that saves an adapter's base, if that is an earlier job's model
     origin: str | None = None  # the model that an earlier job's model was tuned from
     base_is_on_the_hub: bool = False  # or else its origin
@@ -40,6 +44,7 @@ class ModelCard(Record):
     licence: str | None
     quantization: str | None = None  # of the frozen weights, while the job trained
     checkpoint: Checkpoint
+    last_step: int = 0  # of the job
     settings: dict[str, Any]
     results: Results
 
@@ -51,7 +56,7 @@ class ModelCard(Record):
             "pipeline_tag": "text-generation",
         }
         rows = {
-            "Task": f"`{self.task}`. {_TASKS[self.task]}",
+            "Task": f"`{model.task.name}`. {_TASKS[model.task.name]}",
             **self._scores(),
             f"Revision of `{origin}`": self.base_revision or "not recorded",
             "Format": f"{record.format}, in {record.dtype}",
@@ -59,7 +64,6 @@ class ModelCard(Record):
             "Training loss at that step (measured)": _loss(self.checkpoint.train_loss),
             "Validation loss at that step (measured)": _loss(self.checkpoint.valid_loss),
             "Validation loss of the base model (measured)": _loss(results.initial_valid_loss),
-            "Validation loss at the best step (measured)": _loss(results.best_valid_loss),
             "Tokens trained in the whole job": f"{results.trained_tokens:,}",
             "Time of the whole job (measured)": f"{results.seconds:,.0f} s",
             "Energy of the whole job": f"{energy.joules:,.0f} J. {energy.note}" if energy else "none",
@@ -70,19 +74,29 @@ class ModelCard(Record):
             f"# `{self.name}`",
             f"Fine-tuned from {line} with tiletune. The base model's licence "
             f"({self.licence or 'not stated in its card'}) holds for these weights too. They can reproduce parts of "
-            "the training data, so share them only as you would share that.",
+            "the training data, so share them only as you would share that. The other files hold no row of it, but do "
+            "hold its columns' names, its labels or schema, and a system message that all its rows share.",
             "\n".join(["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in rows.items())]),
+            *self._choice(),
             *self._roundings(record),
             "The training ran on a CPU. The `npu` backend emulates an NPU's arithmetic, and saves no energy.",
             "## Prompts",
             *self._prompts(model),
             "## Loading",
-            _code(_LOADING[record.format]),
-            *self._base_folder(record),
+            *self._loading(record),
             "## Settings",
             _code(json.dumps(self.settings, indent=2)),
         ]
         return "\n\n".join(paragraphs) + "\n"
+
+    def _choice(self) -> list[str]:
+        """Says so if these weights are the job's model although it trained further."""
+        if not self.results.chosen_step == self.checkpoint.step < self.last_step:
+            return []
+        return [
+            f"The job went on to step {self.last_step}, which did worse on the held-out data. That data chose these "
+            "weights, so their figures may flatter them a little."
+        ]
 
     def _roundings(self, record: ExportRecord) -> list[str]:
         """Says where the exported weights are not those that the figures were measured with."""
@@ -98,29 +112,33 @@ class ModelCard(Record):
         return paragraphs
 
     def _prompts(self, model: TunedModel) -> list[str]:
-        if self.task == "text":
+        columns = model.task.columns
+        if model.task.name == "text":
             return ["Give the start of a text, with no chat template."]
-        paragraphs = [
-            "Send your text as a user's message. The chat template makes this of it, and the model writes the rest:",
-            _code(model.prompt(Message("user", "{your text}"))),
-        ]
-        if self.prompt_template:
-            paragraphs += ["The job built that text from a table's columns, so write it in the same way:"]
-            paragraphs += [_code(self.prompt_template)]
-        return paragraphs
+        names = input_columns(columns)
+        row = json.dumps({name: f"{{{name}}}" for name in names}) if names else "{your text}"
+        asked = as_trained(columns, [Message("user", row)])
+        prompt = ["The chat template makes this of it, and the model writes the rest:", _code(model.prompt(*asked))]
+        if len(names) > 1:
+            how = "The model was trained on several columns. Send a user's message with their values in this form:"
+            return [how, _code(asked[-1].content), *prompt]
+        how = "Send your text as a user's message."
+        if names:
+            how += " It takes the place of the name in braces below, unless it has the words around that already."
+        return [f"{how} {prompt[0]}", prompt[1]]
 
-    def _base_folder(self, record: ExportRecord) -> list[str]:
-        """Says what to do about an adapter's base that is not on the hub."""
-        if record.format != "adapter" or (self.base_is_on_the_hub and not self.base_download):
-            return []
-        paragraphs = [
-            "`adapter_config.json` names the base by its folder on the machine that trained it. That path may hold a "
-            "user's name, so change it before you share the adapter. On another machine, load the base yourself and "
-            "use `PeftModel.from_pretrained(base, folder)`."
-        ]
+    def _loading(self, record: ExportRecord) -> list[str]:
+        if not self.base_folder:
+            return [_code(_LOADING[record.format])]
+        source = f"The base is the model `{self.base_model}`, which is not on the hub. Put a copy of its folder there."
         if self.base_download:
-            paragraphs += ["The base is an earlier job's model, which this command saves:", _code(self.base_download)]
-        return paragraphs
+            source = f"The base is an earlier job's model, which `{self.base_download}` saves there."
+        return [
+            f"The adapter names its base as `{self.base_folder}`, in the working directory. {source}",
+            _code(_LOADING[record.format]),
+            "If the base lies elsewhere, load it yourself:",
+            _code(_LOADING_ON_A_BASE),
+        ]
 
     def _scores(self) -> dict[str, str]:
         results, score = self.results, self.checkpoint.valid_score
@@ -130,8 +148,10 @@ class ModelCard(Record):
             results.score_name.replace("_", " ").capitalize(),
             f"measured on {results.score_rows:,} held-out rows",
         )
+        interval = results.chosen_score_interval if results.chosen_step == self.checkpoint.step else None
+        spread = f" (95% interval: {interval[0]:.1%} to {interval[1]:.1%})" if interval else ""
         return {
-            f"{name} at that step ({rows})": f"{score:.1%}",
+            f"{name} at that step ({rows})": f"{score:.1%}{spread}",
             f"{name} of the base model ({rows})": f"{results.initial_score:.1%}",
         }
 

@@ -4,16 +4,20 @@ import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tiletune.engine import durable
 from tiletune.engine.export.content import Content, rows_of, safetensors
 from tiletune.engine.export.options import ExportDtype
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.weights import MODEL_FILE, Weights
+from tiletune.engine.text.rules import RULES_KEY
 from tiletune.engine.text.settings import read_object
+from tiletune.engine.text.task import TASK_FILE
 from tiletune.engine.training.config_folder import json_bytes, read_config_folder
 
 _SAMPLING = ("do_sample", "temperature", "top_k", "top_p")
+_PATH_KEYS = ("_dir", "_file", "_path")  # how the keys end under which transformers has saved where a model lay
 
 
 def merged_tensors(weights: Weights, dtype: ExportDtype = "float32") -> Content:
@@ -24,27 +28,39 @@ def merged_tensors(weights: Weights, dtype: ExportDtype = "float32") -> Content:
 
 def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
     """Returns the config and tokenizer files, changed where transformers would not do with them what is done here."""
-    files, config = read_config_folder(model.folder), read_object(model.folder / "config.json")
-    generation = read_object(model.folder / "generation_config.json")
+    files, config = read_config_folder(model.folder), _without_paths(model.folder / "config.json")
+    generation = _without_paths(model.folder / "generation_config.json")
     for key in ("repetition_penalty", *(_SAMPLING if model.is_greedy else ())):
         generation.pop(key, None)
 
     # The class of a family builds its own pre-tokenizer, whereas the generic one runs tokenizer.json as it stands.
     is_gpt2s = config["model_type"] == "gpt2" and {"vocab.json", "merges.txt"} <= files.keys()
-    tokenizer = read_object(model.folder / "tokenizer_config.json") | model.tokenizer.named_tokens
+    tokenizer = _without_paths(model.folder / "tokenizer_config.json") | model.tokenizer.named_tokens
     tokenizer.pop("auto_map", None)
     tokenizer |= {
         "tokenizer_class": "GPT2Tokenizer" if is_gpt2s else "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
         "chat_template": model.chat_template,
+        RULES_KEY: model.tokenizer.rules.model_dump(),
     }
     return files | {
         "config.json": json_bytes(config | {"dtype": dtype}),
         "generation_config.json": json_bytes(generation),
         "tokenizer_config.json": json_bytes(tokenizer),
         "chat_template.jinja": model.chat_template.encode(),
+        TASK_FILE: json_bytes(model.task.model_dump()),
     }
+
+
+def _without_paths(file: Path) -> dict[str, Any]:
+    """Reads a base's settings, without those that name a place on the machine that saved them."""
+
+    def kept(fields: dict[str, Any]) -> dict[str, Any]:
+        named = {key: value for key, value in fields.items() if not key.endswith(_PATH_KEYS)}
+        return {key: kept(value) if isinstance(value, dict) else value for key, value in named.items()}
+
+    return kept(read_object(file))
 
 
 def write_model(weights: Weights, config_folder: Path, target: Path) -> None:

@@ -15,6 +15,7 @@ from tiletune.engine.export.options import ExportDtype
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.export.vocabulary import add_tokenizer
 from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.models.config import GgufSettings
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.tensor_file import Shape
 
@@ -46,10 +47,10 @@ class _Tensor(NamedTuple):
         return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.type))
 
 
-def encode(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype = "float32") -> Content:
-    """Returns a GGUF file. The header is made at once, so a fault shows before any of it is sent."""
+def encode(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, settings: GgufSettings) -> Content:
+    """Returns a GGUF file with these keys. The header is made at once, so a fault shows before it is sent."""
     tensors = list(_tensors(weights, dtype))
-    header = _header(weights, model, name, dtype, tensors)
+    header = _header(weights, model, name, dtype, settings, tensors)
 
     def pieces() -> Iterator[bytes]:
         yield header + _padding(len(header))
@@ -88,7 +89,9 @@ def _dtype_of(name: str, shape: Shape, asked: ExportDtype) -> ExportDtype:
     return asked
 
 
-def _header(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, tensors: list[_Tensor]) -> bytes:
+def _header(
+    weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, settings: GgufSettings, tensors: list[_Tensor]
+) -> bytes:
     config = weights.config
     with tempfile.TemporaryDirectory() as scratch:  # the library writes only to a path
         writer = gguf.GGUFWriter(Path(scratch, GGUF_FILE), config.gguf_architecture)
@@ -97,8 +100,8 @@ def _header(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, 
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         if model.is_greedy:
             writer.add_float32("general.sampling.temp", 0)
-        settings = {"context_length": config.context_length, "embedding_length": config.build().head.width}
-        for key, value in (settings | config.gguf_settings()).items():
+        sizes = {"context_length": config.context_length, "embedding_length": config.build().head.width}
+        for key, value in (sizes | settings).items():
             writer.add_key_value(f"{config.gguf_architecture}.{key}", value, _VALUE_TYPES[type(value)])
         add_tokenizer(writer, model, config.vocab_size)
         for tensor in tensors:

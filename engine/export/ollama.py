@@ -3,8 +3,11 @@
 import json
 
 from tiletune.engine.export.layout import Layout, Turn, find_layout, is_exact
+from tiletune.engine.export.prompt_form import go_form_test
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.config import Config
+
+OLLAMA_FILE = "ollama.gguf"  # for a model whose settings Ollama reads otherwise than llama.cpp
 
 # Go's templates have no function that trims, so this one looks at each byte.
 _TRIM = """{{- define "trim" }}{{ $size := len . }}{{ $start := $size }}{{ $end := $size }}
@@ -19,6 +22,9 @@ _TRIM = """{{- define "trim" }}{{ $size := len . }}{{ $start := $size }}{{ $end 
 _INEXACT = """# This model's chat template does not write every turn alike, which the TEMPLATE below cannot follow.
 # Compare Ollama's replies with llama.cpp's, which runs the template that is in the GGUF file.
 """
+_OWN_FILE = """# Ollama 0.24 makes a sliding window one token wider than a file says, so this file says one less.
+# It has the weights of model.gguf, which is the one for llama.cpp and for all that is built on it.
+"""
 _WINDOW_PERIOD = 6
 _OTHER_WINDOWS = """# Ollama gives a sliding window to five blocks in every six, which is not how this model has them.
 # Its replies will therefore differ. llama.cpp runs the model as it is.
@@ -28,15 +34,17 @@ _OTHER_WINDOWS = """# Ollama gives a sliding window to five blocks in every six,
 def modelfile(model: TunedModel, config: Config, gguf_file: str) -> str:
     """Returns a Modelfile with the model's template, its system message and its way of decoding."""
     tokenizer, text = model.tokenizer, f"FROM ./{gguf_file}\n"
+    if gguf_file == OLLAMA_FILE:
+        text += _OWN_FILE
     if config.gguf_settings().get("attention.sliding_window_pattern", _WINDOW_PERIOD) != _WINDOW_PERIOD:
         text += _OTHER_WINDOWS
-    if model.task == "text":
+    if model.task.name == "text":
         text += "TEMPLATE {{ .Prompt }}\n"
     else:
         layout = find_layout(model)
         added = tokenizer.decode([tokenizer.bos]) if model.adds_bos and tokenizer.bos is not None else ""
         text += "" if is_exact(layout, model) else _INEXACT
-        text += f'TEMPLATE """{_go_template(layout, added)}"""\n'
+        text += f'TEMPLATE """{_go_template(layout, added, model.form)}"""\n'
         if _fits_in_quotes(layout.default_system):  # the template has it too, but `ollama show` shows this line
             text += f'SYSTEM """{layout.default_system}"""\n'
     for token in sorted(tokenizer.stop_tokens):
@@ -45,7 +53,7 @@ def modelfile(model: TunedModel, config: Config, gguf_file: str) -> str:
     return text + ("PARAMETER temperature 0\n" if model.is_greedy else "")
 
 
-def _go_template(layout: Layout, added_bos: str) -> str:
+def _go_template(layout: Layout, added_bos: str, form: list[str]) -> str:
     """Returns a layout as a Go template, without the BOS token that Ollama adds by itself.
 
     $start is what precedes the next question. It is empty for the first, if the opening lies within that turn.
@@ -61,18 +69,28 @@ def _go_template(layout: Layout, added_bos: str) -> str:
     if system := layout.system:
         written = _turn(system._replace(before=system.before.removeprefix(added_bos), after=""), ".System")
         opening = "{{- if .System }}" + opened_by(written, system.after) + "\n{{- else }}" + opening + "\n{{- end }}"
-    question = "{{ $start }}" + _turn(layout.question._replace(before=""), ".Content")
+    question = _put_in(form) + "{{ $start }}" + _turn(layout.question._replace(before=""), "$text")
     lines = [
         "{{- $start := " + _quoted(start) + " -}}",
         opening,
-        "{{- range .Messages }}",
-        '  {{- if eq .Role "assistant" }}' + _turn(layout.reply, ".Content"),
+        "{{- range $place, $_ := .Messages }}{{ $text := .Content }}",
+        '  {{- if eq .Role "assistant" }}' + _turn(layout.reply, "$text"),
         '  {{- else if ne .Role "system" }}' + question + "{{ $start = " + _quoted(start) + " }}",
         "  {{- end }}",
         "{{- end }}" + _text(layout.asking),
     ]
     trims = any(turn and turn.trimmed for turn in (layout.system, layout.question, layout.reply))
     return (_TRIM if trims else "") + "\n".join(lines)
+
+
+def _put_in(form: list[str]) -> str:
+    """Returns actions that put `$text` between a form's texts, if it is the last message's and lacks them."""
+    if not form:
+        return ""
+    search, has_form = go_form_test(form)
+    filled = "{{- if not (" + has_form + ") }}{{ $text = print " + " $text ".join(map(_quoted, form)) + " }}{{ end }}"
+    lines = ["{{ if eq (len (slice $.Messages $place)) 1 }}", *search.split("\n"), filled, "{{- end }}"]
+    return "\n    ".join(lines)
 
 
 def _turn(turn: Turn, field: str) -> str:

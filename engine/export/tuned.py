@@ -3,11 +3,16 @@
 from pathlib import Path
 
 from tiletune.engine.errors import ModelError
+from tiletune.engine.export.prompt_form import jinja_form, texts_around
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.jinja import literal
-from tiletune.engine.text.task import TaskName
+from tiletune.engine.text.settings import with_prelude
+from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.config_folder import trained_rules
+
+# llama.cpp gives every template today's date under these names. Training gives none, so Llama 3.2's writes a fixed one.
+_DATES = ("date_string", "datetime")
 
 # Goes before a template that ends a reply with no special token, and adds the one that the model was trained with.
 _END_REPLIES = """{%- set ended = namespace(messages=[]) -%}
@@ -25,14 +30,14 @@ _END_REPLIES = """{%- set ended = namespace(messages=[]) -%}
 class TunedModel:
     """Holds all of a tuned model but its weights."""
 
-    def __init__(self, config_folder: Path, task: TaskName) -> None:
+    def __init__(self, config_folder: Path, task: Task) -> None:
         self.folder, self.task = config_folder, task
         self.tokenizer = load_tokenizer(config_folder, rules=trained_rules(config_folder))
 
     @property
     def is_greedy(self) -> bool:
         """Tells whether the model has one right answer, so that it is decoded without sampling."""
-        return self.task in ("label", "json")
+        return self.task.name in ("label", "json")
 
     @property
     def can_chat(self) -> bool:
@@ -46,22 +51,31 @@ class TunedModel:
     def adds_bos(self) -> bool:
         """Tells whether the prompts of the model's task start with a BOS token, which a template may leave out."""
         tokenizer = self.tokenizer
-        if tokenizer.bos is None or self.task == "text":
+        if tokenizer.bos is None or self.task.name == "text":
             return tokenizer.bos is not None
         return tokenizer.encode_prompt([Message("user", "Hello")])[0] == tokenizer.bos
 
     @property
     def chat_template(self) -> str:
         """Returns a Jinja template that gives other programs the text that the model gets here."""
-        # Llama 3's writes today's date if it is given a clock, as it is elsewhere, and else the date that was trained.
+        # transformers and llama.cpp also offer a clock. In llama.cpp it is built in, so no `set` can hide it.
         template = self.tokenizer.chat_template.replace("strftime_now is defined", "false")
-        if not self.can_chat:
-            return template
+        prelude = "".join(f"{{%- set {name} = never_given -%}}\n" for name in _DATES if name in template)
+        if self.can_chat:
+            prelude += (jinja_form(self.form) if self.form else "") + self._end_replies()
+        return with_prelude(template, prelude)
+
+    @property
+    def form(self) -> list[str]:
+        """Returns the texts that the model's prompt has around a user's, or none if it is not made of one column."""
+        return texts_around(self.task.columns.prompt_template)
+
+    def _end_replies(self) -> str:
         chat, reply = self.tokenizer.chat, "\ufde0"
         exchange = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": reply}]
         if reply + chat.ending in chat.text(exchange, add_generation_prompt=False):
-            return template
-        return _END_REPLIES.replace("ENDING", literal(chat.ending)) + template
+            return ""
+        return _END_REPLIES.replace("ENDING", literal(chat.ending))
 
     def prompt(self, *messages: Message) -> str:
         """Returns the text that the model gets for a conversation, with its special tokens spelled out."""

@@ -62,6 +62,10 @@ class Config(BaseModel):
     def gguf_settings(self) -> GgufSettings:
         """Returns llama.cpp's keys for this model, without the architecture's name in front."""
 
+    def ollama_settings(self) -> GgufSettings:
+        """Returns the keys that need other values in Ollama, which runs some families with its own code."""
+        return {}
+
     def gguf_extra_tensors(self) -> dict[str, Floats]:
         """Returns the tensors that llama.cpp wants beside the weights, under its own names."""
         return {}

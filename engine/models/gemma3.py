@@ -184,6 +184,10 @@ class Gemma3Config(LlamaConfig):
             "rope.local.freq_base": self.local_rope_parameters.rope_theta,  # Ollama's name for the same
         }
 
+    def ollama_settings(self) -> GgufSettings:
+        """Narrows the window, since Ollama counts only the tokens before the one that attends."""
+        return {"attention.sliding_window": self.sliding_window - 1}
+
     def gguf_layout(self, name: str, tensor: Floats) -> Floats:
         """Turns each norm's weight into its gain. llama.cpp has no key for the queries' scale, so that goes in too."""
         if name.endswith("q_norm.weight"):

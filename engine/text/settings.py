@@ -1,6 +1,7 @@
 """Reads what a model folder's small JSON files say about its tokenizer."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,10 @@ TOKENIZER_FILES = (
     "tokenizer_config.json",
     "vocab.json",
 )
+
+# In an export's chat template, these enclose what makes other programs do what tiletune does by itself.
+_PRELUDE_START, _PRELUDE_END = "{#- tiletune: for other programs -#}\n", "{#- tiletune: as trained -#}\n"
+_PRELUDE = re.compile(f"{re.escape(_PRELUDE_START)}.*{re.escape(_PRELUDE_END)}", re.DOTALL)
 
 
 class AddedToken(NamedTuple):
@@ -84,6 +89,11 @@ def read_object(path: Path) -> dict[str, Any]:
     return content
 
 
+def with_prelude(template: str, prelude: str) -> str:
+    """Returns a chat template that starts with some statements, which `read_settings` leaves out again."""
+    return _PRELUDE_START + prelude + _PRELUDE_END + template if prelude else template
+
+
 def damaged(file_name: str, cause: object) -> ModelError:
     """Builds the error for a model's file that cannot be read."""
     return ModelError(
@@ -117,13 +127,13 @@ def _eos_ids(config: dict[str, Any]) -> list[int]:
 
 
 def _chat_template(folder: Path, listed: Any) -> str | None:
-    """Returns the model's chat template, or None if it has none.
+    """Returns the model's chat template without an export's prelude, or None if it has none.
 
     As in transformers, chat_template.jinja comes before tokenizer_config.json, and of a list of templates the one
     named "default" is taken.
     """
     if (path := folder / "chat_template.jinja").is_file():
-        return path.read_text(encoding="utf-8")
-    if isinstance(listed, list):
+        listed = path.read_text(encoding="utf-8")
+    elif isinstance(listed, list):
         listed = {entry["name"]: entry["template"] for entry in listed}.get("default")
-    return str(listed) if listed else None
+    return _PRELUDE.sub("", str(listed)) if listed else None

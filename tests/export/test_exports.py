@@ -17,6 +17,7 @@ from tiletune.engine.export.archive import contents
 from tiletune.engine.models.lora import Adapter, Lora, adapter_names
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import Weights
+from tiletune.engine.text.task import Task
 
 
 def export_base(model, kind, tmp_path, **options):
@@ -73,7 +74,6 @@ def test_an_adapter_comes_with_the_settings_that_peft_needs(models, tmp_path, fa
     np.testing.assert_equal(load_file(folder / path.name), tensors)
     assert json.loads((folder / "tokenizer_config.json").read_text())["eos_token"]
     assert not (folder / "config.json").exists()
-    assert "names the base by its folder" in (folder / "README.md").read_text()
 
 
 @pytest.mark.parametrize("header", [{}, {"tiletune.from_bfloat16": "true"}], ids=["float32", "bfloat16"])
@@ -117,7 +117,7 @@ def test_gguf_rounds_the_matrices_that_its_dtype_can_hold(tmp_path, dtype, linea
 @pytest.mark.parametrize(("kind", "dtype"), [("gguf", "q4_0"), ("transformers", "bfloat16")])
 def test_an_export_never_holds_an_embedding_whole(tmp_path, kind, dtype):
     model = tiny.write_model(tmp_path / "model", "llama", vocab_size=8192, hidden_size=512, num_hidden_layers=1)
-    files = contents(Weights(model), model, kind, CARD, dtype)
+    files = contents(Weights(model), model, Task(name="reply"), kind, CARD, dtype)
     tracemalloc.start()
     try:
         written_bytes = sum(len(piece) for content in files.values() for piece in content)
@@ -153,7 +153,7 @@ ONE_EXCHANGE = "{% if messages | length > 2 %}{{ raise_exception('Too many') }}{
 def test_any_usable_template_is_exported_and_the_modelfile_says_if_it_cannot_follow(tmp_path, template, is_exact):
     model = templates.write_chat_model(tmp_path / "model", template)
     modelfile = (export_base(model, "gguf", tmp_path) / "Modelfile").read_text()
-    assert "range .Messages" in modelfile
+    assert ":= .Messages" in modelfile
     assert ("cannot follow" not in modelfile) == is_exact
 
 

@@ -51,6 +51,9 @@ class LlamaServer:
     def tokenize(self, text):
         return _post(self.http, "/tokenize", {"content": text, "add_special": True})["tokens"]
 
+    def render(self, messages):
+        return _post(self.http, "/apply-template", {"messages": messages})["prompt"]
+
     def answer(self, prompt, max_tokens):
         """Continues a text, or replies to a list of messages."""
         body = {"temperature": 0, "max_tokens": max_tokens, "cache_prompt": False}
@@ -60,10 +63,7 @@ class LlamaServer:
         else:
             body |= {"messages": prompt, "logprobs": True, "top_logprobs": 5}
             reply = _post(self.http, "/v1/chat/completions", body)
-            prompt, text = (
-                _post(self.http, "/apply-template", body)["prompt"],
-                reply["choices"][0]["message"]["content"],
-            )
+            prompt, text = self.render(prompt), reply["choices"][0]["message"]["content"]
         ids = self.tokenize(prompt)
         assert len(ids) == reply["usage"]["prompt_tokens"]
         return Answer(

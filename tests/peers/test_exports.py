@@ -11,9 +11,10 @@ from safetensors.numpy import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests import runs, templates, tiny, vocabularies
-from tests.exporting import export
+from tests.exporting import FORMS, asked_in_a_form, export
 from tests.files import table
 from tests.peers.programs import Answer, llama_server, ollama_server
+from tiletune.engine.data.prompting import as_trained
 from tiletune.engine.export.adapter import AdapterStack
 from tiletune.engine.export.folder import write_model
 from tiletune.engine.generation.cache import CachedModel
@@ -24,6 +25,7 @@ from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import ADAPTER_FILE, Weights, load_model
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.system import takes_system
+from tiletune.engine.text.task import Task, read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.checkpoints import Checkpoints
@@ -61,15 +63,19 @@ def with_qwens_tokenizer(folder):
 
 
 def with_a_clock(folder):
-    """Like Llama 3.2's, its template writes today's date where it can."""
+    """Like Llama 3.2's, its template writes the date that it is given, or else today's where it has a clock."""
     tiny.write_model(folder, "llama3")
-    date = "{{ strftime_now('%d %b %Y') if strftime_now is defined else '26 Jul 2024' }}"
+    date = (
+        "{% if not date_string is defined %}{% if strftime_now is defined %}"
+        "{% set date_string = strftime_now('%d %b %Y') %}{% else %}{% set date_string = '26 Jul 2024' %}"
+        "{% endif %}{% endif %}{{ date_string }}"
+    )
     (folder / "chat_template.jinja").write_text(vocabularies.LLAMA3_TEMPLATE.replace("26 Jul 2024", date))
     return folder
 
 
-# Ollama knows only the real models' period of six blocks, and makes a window one token too wide.
-GEMMA = {"num_hidden_layers": 6, "sliding_window_pattern": 6, "sliding_window": 200}
+# Ollama knows only the real models' period of six blocks. Every conversation is longer than the window.
+GEMMA = {"num_hidden_layers": 6, "sliding_window_pattern": 6, "sliding_window": 8}
 GEMMA |= {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}
 
 # Each has a base model, the job's task and its data options.
@@ -77,6 +83,7 @@ CASES = {
     "gpt2": (with_an_added_token, "reply", {}),
     "text": (with_template(None, bos=True), "text", {}),
     "label": (of_family("llama"), "label", {"system": "Sort these."}),
+    "form": (of_family("llama"), "label", {"prompt_template": "Sort: {text} Team?", "label_column": "label"}),
     "system": (with_template(templates.DEFAULT_SYSTEM), "reply", {"system": SYSTEM}),
     "no system": (with_template(templates.DEFAULT_SYSTEM, bos=True), "reply", {"system": ""}),
     "llama3": (with_a_clock, "reply", {}),
@@ -100,8 +107,11 @@ class Ours:
 
     def answer(self, prompt, max_tokens):
         tokenizer = self.tokenizer
-        is_text = isinstance(prompt, str)
-        ids = tokenizer.encode_opening(prompt) if is_text else tokenizer.encode_prompt([Message(**m) for m in prompt])
+        if isinstance(prompt, str):
+            ids = tokenizer.encode_opening(prompt)
+        else:
+            columns = (read_task(self.folder) or Task(name=self.task)).columns
+            ids = tokenizer.encode_prompt(as_trained(columns, [Message(**message) for message in prompt]))
         caches = self._model.read([ids])
         logprobs = likeliest(torch.tensor(self._model.logits(caches)[0]))
         pieces = generate(self._model, tokenizer, caches, Sampling(max_tokens=max_tokens, temperature=0))
@@ -242,6 +252,21 @@ def test_ollama_lays_out_any_conversation_as_we_do(tmp_path, ollama):
         for conversation in conversations:
             messages = [{"role": role, "content": content} for role, content in conversation]
             assert ollama.render(messages) == load_tokenizer(model).chat.text(messages, add_generation_prompt=True)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_program_puts_a_text_into_the_prompt_template_as_we_do(models, tmp_path, ollama, form):
+    model = models["llama"]
+    folders = {kind: tmp_path / kind for kind in ("transformers", "gguf")}
+    for kind, folder in folders.items():
+        export(Weights(model), model, kind, folder, prompt_template=form)
+    tokenizer = AutoTokenizer.from_pretrained(folders["transformers"])
+    ollama.create(folders["gguf"])
+    with llama_server(folders["gguf"] / "model.gguf") as server:
+        for messages, prompt in asked_in_a_form(form, load_tokenizer(model)):
+            assert tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False) == prompt
+            assert server.render(messages) == prompt
+            assert ollama.render(messages) == prompt
 
 
 def write_adapter(folder, base, lora, seed):

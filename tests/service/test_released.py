@@ -1,5 +1,6 @@
 """The current code on the data directories and folders that releases wrote. tests/released/make.py made them."""
 
+import json
 import platform
 import shutil
 from contextlib import ExitStack
@@ -241,6 +242,39 @@ def test_a_saved_folder_predicts_as_its_job_did_when_it_is_a_local_model(resumed
     model = records.local_copy(service, folders / "router")
     expected = SECOND.record["folders"]["router"]["predict"]
     assert records.predictions_by_command(service, model, folders / "router.csv") == expected
+
+
+@pytest.mark.parametrize("kind", ["transformers", "adapter", "gguf"])
+def test_a_new_download_of_a_stored_job_says_how_it_is_asked_and_holds_no_path(released, kind):
+    service = released(SECOND)
+    archive = service.download(SECOND.record["jobs"]["writer"], format=kind)
+    task = json.loads(archive.read("tiletune_task.json"))
+    columns = task["columns"]["prompt_template"], task["columns"]["completion_column"]
+    assert (*columns, task["system"]) == ("Weather: {question}?", "answer", "Be brief.")
+    assert b"Weather: {question}?<|im_end|>" in archive.read("README.md")
+    assert not [name for name in archive.namelist() if service.data_dir.name.encode() in archive.read(name)]
+    if kind == "adapter":
+        assert json.loads(archive.read("adapter_config.json"))["base_model_name_or_path"] == "./llama"
+        assert b"PeftModel.from_pretrained(base, folder)" in archive.read("README.md")
+
+
+def test_a_local_copy_of_a_new_download_uses_its_template_once_and_a_job_on_it_uses_its_own(resumed):
+    service, job_id = resumed(SECOND), SECOND.record["jobs"]["writer"]
+    service.download(job_id).extractall(service.data_dir / "models/copy")
+    for text in ("3: the gale", "Weather: 3: the gale?"):
+        messages = [{"role": "user", "content": text}]
+        assert_writes(service, SECOND.record["completions"]["writer"], model="local:copy", messages=messages)
+
+    fields = {"model": "local:copy", "training_file": service.job(job_id)["training_file"]}
+    data = {"prompt_template": "Sky: {question}", "completion_column": "answer"}
+    further = service.download(service.train({"sequence_length": 96}, data=data, **fields)["id"])
+    assert b"Sky: " in further.read("chat_template.jinja")
+    assert not [name for name in further.namelist() if b"Weather" in further.read(name)]
+
+
+def test_a_download_of_the_first_release_keeps_its_rules_for_tokens(released):
+    archive = released(FIRST).download(FIRST.record["jobs"]["lora"])
+    assert json.loads(archive.read("tokenizer_config.json"))["tiletune_token_rules"]["version"] == 1
 
 
 def test_a_job_with_an_automatic_prompt_of_over_4000_characters_is_shown(tmp_path):
