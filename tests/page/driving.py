@@ -40,6 +40,16 @@ def field(page, label):
     return page.get_by_label(label, exact=True)
 
 
+def shown(page, label):
+    """Returns the choice that a picker shows."""
+    return field(page, label).locator(":checked")
+
+
+def ready(page, name="Start training"):
+    expect(button(page, name)).to_be_enabled()
+    return button(page, name)
+
+
 def status(page):
     return page.locator(".heading .status")
 
@@ -75,16 +85,16 @@ def choose(page, name, content, label="Choose a file", *, by_keyboard=False):
     chooser.value.set_files({"name": name, "mimeType": "application/octet-stream", "buffer": content})
 
 
-def drop(page, name, text):
+def drop(page, name, text, target=None):
     script = (
         "([name, text]) => { const data = new DataTransfer(); data.items.add(new File([text], name)); return data }"
     )
-    main(page).dispatch_event("drop", {"dataTransfer": page.evaluate_handle(script, [name, text])})
+    (target or main(page)).dispatch_event("drop", {"dataTransfer": page.evaluate_handle(script, [name, text])})
 
 
-def run_the_code(page, **options):
+def run_the_code(page, title="The same request in Python", **options):
     """Runs the Python that the page shows for its request, and returns what that prints."""
-    page.get_by_text("The same request in Python").click()
+    page.get_by_text(title).click()
     program = page.locator(".code pre").inner_text()
     return subprocess.check_output([sys.executable, "-c", program], text=True, **options).removesuffix("\n")
 

@@ -35,7 +35,7 @@ def test_compare_has_true_labels_and_a_chart_that_a_diverged_run_leaves_readable
 
 
 def test_a_bookmark_keeps_the_curve_and_its_axis(page, service, label_job):
-    visit(page, service, f"compare?jobs={label_job['id']}&by=time")  # as release 0.1.0 wrote it
+    visit(page, service, f"compare?jobs={label_job['id']}&by=time")
     expect(field(page, "Against").locator(":checked")).to_have_text("Seconds")
     expect(page.locator(".picker")).to_contain_text("measured")
     field(page, "Show").select_option(label="Training loss")

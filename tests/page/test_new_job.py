@@ -18,7 +18,9 @@ from tests.page.driving import (
     labelled_csv,
     link,
     main,
+    ready,
     run_the_code,
+    shown,
     status,
     type_in,
     until,
@@ -28,14 +30,9 @@ from tests.page.driving import (
 PAIRS = [[f"What is {n}?", f"It is {n}.", f"Qu'est {n}?"] for n in range(30)]
 
 
-def ready(page, name="Start training"):
-    expect(button(page, name)).to_be_enabled()
-    return button(page, name)
-
-
 def test_start_trains_the_file_that_is_shown_and_only_once(page, service):
     before = len(service.get(JOBS, limit=1000)["data"])
-    visit(page, service, f"{NEW_JOB}&data.encoding=latin-1&data.delimiter=;")
+    visit(page, service, NEW_JOB)
     choose(page, "first.csv", as_csv(PAIRS, ("question", "answer", "autre"), ";"))
     ready(page)
     with held_back(page, "**/previews") as previews:
@@ -51,7 +48,6 @@ def test_start_trains_the_file_that_is_shown_and_only_once(page, service):
     expect(status(page)).to_have_text("succeeded")
     jobs = service.get(JOBS, limit=1000)["data"]
     assert (len(jobs), jobs[0]["training_filename"]) == (before + 1, "second.csv")
-    assert (jobs[0]["data"]["encoding"], jobs[0]["data"]["delimiter"]) == (None, None)
 
 
 def test_the_sheet_and_one_column_of_a_pair_can_be_changed(page, service):
@@ -61,7 +57,7 @@ def test_the_sheet_and_one_column_of_a_pair_can_be_changed(page, service):
         "Other": [["left", "right"], *(row[:2] for row in PAIRS)],
     }
     choose(page, "book.xlsx", workbook(**sheets))
-    expect(field(page, "Sheet")).to_have_value("Help")
+    expect(shown(page, "Sheet")).to_have_text("Found: Help")
     field(page, "Input column").select_option(MARKUP)
     ready(page)
     expect(field(page, "Answer column")).to_have_value("answer")
@@ -69,10 +65,11 @@ def test_the_sheet_and_one_column_of_a_pair_can_be_changed(page, service):
     expect(page.locator("pre.text").first).to_contain_text("Qu'est")
 
     field(page, "Sheet").select_option("Other")
-    expect(page.get_by_role("alert")).to_contain_text("Choose the input column and the answer column.")
+    expect(field(page, "Input column")).to_have_attribute("aria-invalid", "true")
+    expect(field(page, "Input column")).to_have_value(MARKUP)
+    field(page, "Input column").select_option("right")
     field(page, "Answer column").select_option("left")
     expect(main(page)).to_contain_text("learn to write a reply, as in “left”")
-    expect(field(page, "Input column")).to_have_value("right")
 
 
 def test_an_error_stands_beside_its_field_in_the_pages_words(page, service):
@@ -120,12 +117,12 @@ def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service
     type_in(page, "LoRA rank", "2")
     type_in(page, "System message", 'Be "brief".')
     type_in(page, "Name", "auto")  # in other settings, this word stands for the default
-    type_in(page, "Prompt template", "{autre} {question}")
     page.get_by_text("More settings").click()
     type_in(page, "Other settings", '{"sample_prompts": [], "hyperparameters": {"max_grad_norm": null}}')
     header = ("question", "answer", "autre")
     choose(page, "held.csv", as_csv(PAIRS[:4], header), "Choose a validation file")
     choose(page, "pairs.csv", as_csv(PAIRS, header))
+    type_in(page, "Prompt template", "{autre} {question}")
     page.get_by_role("button", name=re.compile(r"\d warning")).click()
     expect(page.get_by_text("4 of these 4 examples are also in the training data")).to_be_in_viewport()
     ready(page).click()
@@ -157,8 +154,6 @@ def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service
     assert service.get(f"{JOBS}/{second['id']}/request") == request | {"lora": {"rank": 4}}
 
 
-def test_a_bookmark_of_the_released_page_opens_and_wrong_minutes_are_named(page, service):
-    visit(page, service, f"new?model=local:gpt2&file={service.upload()}&lora=1&minutes=1,5")
-    expect(main(page)).to_contain_text("sample.txt")
-    expect(field(page, "Train").locator(":checked")).to_have_text("LoRA adapters")
+def test_wrong_minutes_are_named(page, service):
+    visit(page, service, f"new?model=local:gpt2&training_file={service.upload()}&minutes=1,5")
     expect(field(page, "Minutes you have")).to_have_accessible_description(re.compile("^Give a number of minutes"))

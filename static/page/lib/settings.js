@@ -4,6 +4,28 @@ const text = (label, hint) => ({ label, hint, isText: true });
 const number = (label, hint) => ({ label, hint, isNumber: true });
 const choice = (label, choices, hint) => ({ label, hint, choices });
 
+const HEADERS = [
+  [true, "Names of columns"],
+  [false, "A row of data"],
+];
+
+/** Returns the settings that say how one file is read. The labels of the validation file's start with its `word`. */
+function readingOf(group, word) {
+  const settings = {
+    text_column: text("Input column"),
+    prompt_column: text("Input column"),
+    label_column: text("Answer column"),
+    completion_column: text("Answer column"),
+    sheet: text("Sheet"),
+    header: choice("First row", HEADERS),
+    format: text("Format"),
+    encoding: text("Encoding"),
+    delimiter: text("Delimiter"),
+  };
+  const labelled = (setting) => (word ? { ...setting, label: `${word} ${setting.label.toLowerCase()}` } : setting);
+  return Object.fromEntries(Object.entries(settings).map(([name, setting]) => [`${group}.${name}`, labelled(setting)]));
+}
+
 /** Each choice is a value and its words. */
 export const SETTINGS = {
   model: text("Base model"),
@@ -16,16 +38,10 @@ export const SETTINGS = {
     ["json", "JSON objects"],
     ["text", "Running text"],
   ]),
-  "data.text_column": text("Input column"),
-  "data.prompt_column": text("Input column"),
-  "data.label_column": text("Answer column"),
-  "data.completion_column": text("Answer column"),
-  "data.sheet": text("Sheet"),
+  ...readingOf("data"),
+  ...readingOf("validation_data", "Validation"),
   "data.system": text("System message", "An instruction before every row. It stays with the model."),
   "data.prompt_template": text("Prompt template", "Builds the input from several columns, as {subject}: {body}"),
-  "data.format": text("Format"),
-  "data.encoding": text("Encoding"),
-  "data.delimiter": text("Delimiter"),
   "data.validation_fraction": number("Share held out"),
   "data.max_examples": number("Most rows"),
   "data.template": choice("Layout of pairs", [
@@ -107,12 +123,19 @@ export function nested(pairs) {
 /** Reads a number as it was typed. Other text stays text, for the service to refuse by name. */
 export const asNumber = (text) => (text.trim() && Number.isFinite(Number(text)) ? Number(text) : text);
 
+/** Returns the value that a setting's control stands for. */
+export function typed(name, text) {
+  const { isNumber, choices } = SETTINGS[name];
+  if (choices) return choices.find(([value]) => String(value) === text)?.[0] ?? text;
+  return isNumber ? asNumber(text) : text;
+}
+
 export function valueInWords(value) {
   if (value === null || value === undefined) return "–";
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 
-const GROUPS = ["hyperparameters", "lora", "data", "budget", "npu"];
+const GROUPS = ["hyperparameters", "lora", "data", "validation_data", "budget", "npu"];
 const SINGLES = ["model", "task", "seed", "backend", "recompute", "eval_every", "eval_tokens", "checkpoint_every"];
 
 /** Returns the resolved settings that decide a job's model, by their dotted names. A file stands as its name. */

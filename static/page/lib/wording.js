@@ -7,18 +7,22 @@ const NAMES = new Map();
 for (const [name, { label }] of Object.entries(SETTINGS)) {
   NAMES.set(name, label);
   const ending = name.split(".").at(-1);
-  if (ending.includes("_")) NAMES.set(ending, label); // a plain word, such as "sheet", reads well as it is
+  // A plain word, such as "sheet", reads well as it is. An ending that two files share is the training file's.
+  if (ending.includes("_") && !NAMES.has(ending)) NAMES.set(ending, label);
 }
 NAMES.set("max_tokens", "Most tokens").set("temperature", "Temperature");
 
 const PHRASES = [
   [/Set budget\.fit to true/g, "Give “Minutes you have” instead"],
   [
-    /Set data\.text_column, or data\.prompt_column and data\.completion_column, or data\.label_column\./g,
+    /Set (\w+)\.text_column, or \1\.prompt_column and \1\.completion_column, or \1\.label_column\./g,
     "Choose the input column and the answer column.",
   ],
   [/\b([Ss]et task) to 'reply'/g, "$1 to “Free replies”"],
   [/\b([Ss]et task) to 'json'/g, "$1 to “JSON objects”"],
+  [/\b([Ss]et task) to 'text'/g, "$1 to “Running text”"],
+  [/(data\.header) to false/g, "$1 to “A row of data”"],
+  [/(data\.header) to true/g, "$1 to “Names of columns”"],
   [/^There is no file '[^']*'\./, "That upload has been deleted. Choose the file again."],
   [/^There is no (job|sweep) '.*'\./, "There is no such $1. It may have been deleted."],
   [/ GET \/v1\/models lists those that there are\.| Check the id against the list of \w+\./g, ""],

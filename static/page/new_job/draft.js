@@ -1,12 +1,16 @@
 // A draft is the form's content: strings under the settings' dotted names. This turns it into a request, and back.
-// Beside the settings it has `lora`, `minutes`, `other` (any further fields, as JSON), `grid.NAME` and `stops_early`.
+// Beside the settings it has each file's roles, `lora`, `minutes`, `other` (further fields, as JSON), `grid.NAME` and
+// `stops_early`.
+//
+// It holds only what the user chose, with one name for each control, and nothing but the user changes it. The request
+// follows from the draft alone. A choice that does not apply for the moment, such as a rank without LoRA, stays in the
+// draft, and is neither shown nor sent.
 
 import { ApiError } from "../lib/api.js";
-import { SETTINGS, asNumber, flattened, nested } from "../lib/settings.js";
+import { SETTINGS, flattened, nested, typed } from "../lib/settings.js";
+import { columnFields, draftName, openChoices, rolesOf } from "./roles.js";
 
 const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
-export const INPUT_COLUMNS = ["data.text_column", "data.prompt_column"];
-export const ANSWER_COLUMNS = ["data.label_column", "data.completion_column"];
 export const SWEPT = [
   "hyperparameters.learning_rate",
   "hyperparameters.n_epochs",
@@ -16,20 +20,16 @@ export const SWEPT = [
   "model",
 ];
 
-const cleared = (names) => Object.fromEntries(names.map((name) => [name, ""]));
-export const NO_COLUMNS = cleared(["task", ...INPUT_COLUMNS, ...ANSWER_COLUMNS]);
-/** Clears all that was said about one file, and would be wrong for the next. */
-export const NO_FILE = {
-  ...NO_COLUMNS,
-  ...cleared(["training_file", "validation_file", "data.prompt_template"]),
-  ...cleared(["data.sheet", "data.format", "data.encoding", "data.delimiter"]),
+const QUESTIONS = {
+  task: "Choose the task, which says what the model learns from these columns.",
+  "data.input": "Choose the input column too.",
+  "data.answer": "Choose the answer column too.",
 };
 const NULL_HAS_A_MEANING = ["hyperparameters.max_grad_norm", "eval_tokens"];
 
-function typed(name, text) {
-  const { isNumber, choices } = SETTINGS[name];
-  if (choices) return choices.find(([value]) => String(value) === text)?.[0] ?? text;
-  return isNumber ? asNumber(text) : text;
+/** Returns the properties that tie a control to one of the draft's fields. */
+export function bound(name, { draft, change, errorOf }) {
+  return { name, value: draft[name], error: errorOf(name), onChange: (value) => change({ [name]: value }) };
 }
 
 function otherSettings(text) {
@@ -52,13 +52,23 @@ function secondsIn(minutes) {
 
 function isInUse(name, draft) {
   if (name.startsWith("lora.")) return Boolean(draft.lora);
-  return !(INPUT_COLUMNS.includes(name) && draft["data.prompt_template"]);
+  if (name.startsWith("validation_data.") && !draft.validation_file) return false;
+  return draftName(name) === name;
 }
 
-/** Returns the body of a job. Throws an ApiError if the minutes or the other settings cannot be read. */
+function checkRoles(draft) {
+  const [open] = openChoices(draft);
+  if (open) throw new ApiError({ message: QUESTIONS[open], param: open });
+  if (rolesOf(draft, "data").length > 1 && draft["data.input"] && draft["data.input"] === draft["data.answer"]) {
+    throw new ApiError({ message: "The input and the answer must be two different columns.", param: "data.answer" });
+  }
+}
+
+/** Returns the body of a job. Throws an ApiError if a choice is missing, or if what was typed cannot be read. */
 export function jobBody(draft) {
+  checkRoles(draft);
   const names = Object.keys(SETTINGS).filter((name) => draft[name] && isInUse(name, draft));
-  const pairs = names.map((name) => [name, typed(name, draft[name])]);
+  const pairs = [...names.map((name) => [name, typed(name, draft[name])]), ...columnFields(draft)];
   if (draft.lora) pairs.unshift(["lora", {}]);
   if (draft.other?.trim()) pairs.unshift(...otherSettings(draft.other));
   if (draft.minutes?.trim()) pairs.push(["budget.seconds", secondsIn(draft.minutes)], ["budget.fit", true]);
@@ -72,10 +82,8 @@ export function gridOf(draft) {
   return Object.fromEntries(varied.map((name) => [name, texts(name).map((text) => typed(name, text))]));
 }
 
-/** Returns the draft that a URL's query holds. Release 0.1.0 wrote the training file as `file`, and `lora=1`. */
-export function draftInQuery({ file, lora, ...query }) {
-  return { model: DEFAULT_MODEL, training_file: file, lora: lora ? "on" : "", ...query };
-}
+/** Returns the draft that a URL's query holds. */
+export const draftInQuery = (query) => ({ model: DEFAULT_MODEL, ...query });
 
 /** Tells whether a value leaves the choice to the service. A name or a column can really be "auto". */
 function isDefault(name, value) {
@@ -83,8 +91,8 @@ function isDefault(name, value) {
   return value === "auto" && !SETTINGS[name]?.isText;
 }
 
-/** Returns the draft that gives this body again. */
-export function draftOf({ lora, ...body }) {
+/** Returns the draft that gives a job's body again. Its columns are named by the `task` that the job came to have. */
+export function draftOf({ lora, ...body }, task) {
   const given = new Map(flattened({ ...body, lora: lora ?? {} }));
   const draft = { lora: lora ? "on" : "" };
   if (given.get("budget.fit")) {
@@ -97,8 +105,9 @@ export function draftOf({ lora, ...body }) {
   const others = [];
   for (const [name, value] of given) {
     if (isDefault(name, value)) continue;
-    if (name in SETTINGS && value !== "") draft[name] = String(value);
+    if (name in SETTINGS && value !== "") draft[draftName(name)] = String(value);
     else others.push([name, value]);
   }
+  if (openChoices(draft).includes("task") && task !== "auto") draft.task = task;
   return { ...draft, other: others.length ? JSON.stringify(nested(others)) : "" };
 }

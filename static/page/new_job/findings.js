@@ -69,6 +69,13 @@ export function Findings({ preview: { data, warnings } }) {
         ${warnings.map((warning) => html`<${Notice} text=${warning} />`)}
       </div>`
     }
+    ${
+      data.prompt_template &&
+      html`<div class="stack tight">
+        <p class="faint">Each row's input is built by this template, which stays with the model:</p>
+        <${Text} value=${data.prompt_template} isShort />
+      </div>`
+    }
     ${data.labels && html`<${Labels} labels=${data.labels} />`}
     ${data.notes.map((note) => html`<${Notice} tone="plain" text=${note} />`)}
     <${Tally} verb="skipped" tally=${data.skipped} />

@@ -4,46 +4,76 @@ import { post } from "../lib/api.js";
 import { useRemembered, useSettled } from "../lib/hooks.js";
 import { useResource } from "../lib/resource.js";
 import { SETTINGS } from "../lib/settings.js";
-import { ANSWER_COLUMNS, INPUT_COLUMNS, jobBody } from "./draft.js";
+import { jobBody } from "./draft.js";
+import { FILES, TEMPLATE, draftName, withRoles } from "./roles.js";
 
 const TYPING_MS = 500;
+const TABLE_OPTIONS = ["sheet", "header", "delimiter", "encoding", "format"];
+const NO_ROLES = { task: "", "data.input": "", "data.answer": "", [TEMPLATE]: "" };
+
+const paramOf = (error) => draftName(error?.param?.replace(/^job\./, "") ?? "");
+const groupOf = (error) => (/^validation_(file|data)\b/.test(paramOf(error)) ? "validation_data" : "data");
 
 function attempt(draft) {
   try {
-    return { body: jobBody(draft) };
+    return { body: draft && jobBody(draft) };
   } catch (error) {
     return { error };
   }
 }
 
-/**
- * Returns the draft's `body`, with the `data` or the `error` of a preview of that very body.
- * `found`, `columns` and `sheets` are the latest that is known of the file, and stay while a setting is being changed.
- */
-export function usePreview(draft) {
+/** Returns a draft's `body`, with the `data` or the `error` of a preview of that very body. */
+function useAnswer(draft) {
   const { body, error: formError } = attempt(draft);
   const asked = body?.model && body.training_file ? { ...body, suffix: null } : null; // a name changes nothing
   const key = asked && JSON.stringify(asked);
   const load = (signal) => post("/fine_tuning/previews", asked, { signal });
   const { data, error, retry } = useResource(useSettled(key, TYPING_MS) === key ? key : null, load, { isCostly: true });
+  return { body, data, error: formError ?? error, retry };
+}
 
-  const offered = (code) => error?.code === code && error.choices;
-  const table = JSON.stringify([draft.training_file, draft["data.sheet"], draft["data.delimiter"]]);
-  const found = useRemembered(table, data);
-  const columns = useRemembered(table, data?.data.columns ?? offered("unclear_columns")) || [];
-  const sheets = useRemembered(draft.training_file, data?.data.sheets ?? offered("unclear_sheet")) || [];
-  return { body, data, error: formError ?? error, retry, found, columns: columns.filter(Boolean), sheets };
+/** Returns a draft that leaves out what was refused, if the training file's controls need one to show anything. */
+function withoutFault(draft, error) {
+  if (groupOf(error) === "validation_data") return { ...draft, validation_file: "" };
+  const isAboutRoles = paramOf(error) in NO_ROLES || paramOf(error) === "data";
+  return isAboutRoles && !error.choices ? { ...draft, ...NO_ROLES, validation_file: "" } : null;
+}
+
+/** Returns the latest that is known of one file, which stays while another setting is being changed. */
+function useFile(draft, group, reading, errors) {
+  const offered = (code) => errors.find((error) => error?.code === code && groupOf(error) === group)?.choices;
+  const file = draft[FILES[group]];
+  const table = JSON.stringify([file, ...TABLE_OPTIONS.map((name) => draft[`${group}.${name}`])]);
+  const found = useRemembered(table, reading);
+  const columns = useRemembered(table, reading?.columns ?? offered("unclear_columns")) || [];
+  const sheets = useRemembered(file, reading?.sheets ?? offered("unclear_sheet")) || [];
+  const isUnclear = Boolean(offered("unclear_columns"));
+  return { table, found: withRoles(found), columns: columns.filter(Boolean), sheets, isUnclear };
+}
+
+/**
+ * Returns the draft's `body`, with the `data` or the `error` of a preview of that very body.
+ * `found` is the latest preview of the training file, and `files` has what is known of each file, by its group.
+ */
+export function usePreview(draft) {
+  const whole = useAnswer(draft);
+  const part = useAnswer(withoutFault(draft, whole.error));
+  const latest = whole.data ?? part.data;
+  const files = {
+    data: useFile(draft, "data", latest?.data, [whole.error, part.error]),
+    validation_data: useFile(draft, "validation_data", whole.data?.validation_data, [whole.error]),
+  };
+  const ofTheseRoles = groupOf(whole.error) === "data" ? whole.data : latest;
+  return { ...whole, files, found: useRemembered(files.data.table, ofTheseRoles) };
 }
 
 /** Returns the name of the field beside which an error belongs, or null if it is about none. */
-export function fieldAtFault(error, draft, { columns, sheets }) {
-  const param = error?.param?.replace(/^job\./, "");
+export function fieldAtFault(error, draft) {
+  const param = paramOf(error);
   if (!param) return null;
-  if (INPUT_COLUMNS.includes(param)) return columns.length > 1 ? "input" : "training_file";
-  if (ANSWER_COLUMNS.includes(param)) return columns.length > 1 ? "answer" : "training_file";
-  if (param === "data.sheet") return sheets.length > 1 ? param : "training_file";
-  if (param === "data") return draft["data.prompt_template"] ? "data.prompt_template" : "training_file";
+  if (param === "data" && draft[TEMPLATE]) return TEMPLATE;
+  if (param in FILES) return FILES[param];
   if (["budget", "budget.seconds"].includes(param) && draft.minutes) return "minutes";
-  if (param in SETTINGS || param === "lora" || param.startsWith("grid")) return param;
+  if (param in SETTINGS || /^(lora$|grid)|\.(input|answer)$/.test(param)) return param;
   return draft.other ? "other" : null;
 }

@@ -3,26 +3,24 @@
 import { html } from "../lib/html.js";
 import { SETTINGS, flattened, valueInWords } from "../lib/settings.js";
 import { Input, Select, TextArea } from "../parts/controls.js";
+import { bound } from "./draft.js";
 
 const LONG_TEXTS = ["data.system", "data.prompt_template"];
 
 /** Returns what an empty field stands for: the value that the service has resolved or found, if it has. */
-function defaultOf(name, preview) {
-  if (!preview) return null;
-  const resolved = new Map(flattened(preview.settings)).get(name);
-  const found = name.startsWith("data.") ? preview.data[name.slice("data.".length)] : null;
-  return resolved ?? found ?? null;
+function defaultOf(name, { found, files }) {
+  const [group, option] = name.split(".");
+  const resolved = found && new Map(flattened(found.settings)).get(name);
+  return files[group]?.found[option] ?? (group === "validation_data" ? null : resolved) ?? null;
 }
 
-/** `form` has the `draft`, `change(changes)`, `errorOf(name)` and the latest preview, as `found`. */
+/** `form` has the `draft`, `change(changes)` and `errorOf(name)`, with the preview's `found` and `files`. */
 export function Setting({ name, form }) {
   const { label, hint, choices, isNumber } = SETTINGS[name];
-  const value = form.draft[name];
-  const onChange = (text) => form.change({ [name]: text });
-  const field = { name, label, hint, value, onChange, error: form.errorOf(name) };
+  const field = { label, hint, ...bound(name, form) };
   if (choices) return html`<${Select} choices=${[["", "Default"], ...choices]} ...${field} />`;
-  if (LONG_TEXTS.includes(name)) return html`<${TextArea} ...${field} />`;
-  const usual = defaultOf(name, form.found);
+  const usual = defaultOf(name, form);
   const placeholder = usual === null ? "" : valueInWords(usual);
+  if (LONG_TEXTS.includes(name)) return html`<${TextArea} placeholder=${placeholder} ...${field} />`;
   return html`<${Input} placeholder=${placeholder} inputmode=${isNumber ? "decimal" : null} ...${field} />`;
 }

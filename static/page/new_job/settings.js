@@ -5,9 +5,8 @@ import { SETTINGS, labelOf } from "../lib/settings.js";
 import { Card, Fold } from "../parts/blocks.js";
 import { Check, FieldError, Input, Select, TextArea } from "../parts/controls.js";
 import { ModelPicker } from "../parts/model_picker.js";
-import { SWEPT } from "./draft.js";
+import { SWEPT, bound } from "./draft.js";
 import { Setting } from "./setting.js";
-import { ValidationFile } from "./uploads.js";
 
 const METHODS = [
   ["", "All weights"],
@@ -17,9 +16,6 @@ const GROUPS = {
   Training: [...Object.keys(SETTINGS).filter((name) => name.startsWith("hyperparameters.")), "seed", "eval_every"],
   "Ending early": ["budget.seconds", "budget.joules", "budget.patience"],
   "Reading the data": [
-    "data.encoding",
-    "data.delimiter",
-    "data.format",
     "data.validation_fraction",
     "data.max_examples",
     "data.template",
@@ -37,11 +33,6 @@ const EXAMPLES = {
   seed: "0, 1, 2",
   model: "gpt2, distilgpt2",
 };
-
-/** Returns the properties that tie a control to one of the draft's fields. */
-function bound(name, { draft, change, errorOf }) {
-  return { name, value: draft[name], error: errorOf(name), onChange: (value) => change({ [name]: value }) };
-}
 
 function MoreSettings({ form }) {
   const isShown = (name) => form.draft.lora || !name.startsWith("lora.");
@@ -85,7 +76,7 @@ function Grid({ form }) {
   `;
 }
 
-export function SettingsCard({ form, models, validationUpload }) {
+export function SettingsCard({ form, models }) {
   return html`
     <${Card} title="Settings" basis="each has a default">
       <div class="fields">
@@ -107,11 +98,7 @@ export function SettingsCard({ form, models, validationUpload }) {
         </div>
         <${Setting} name="suffix" form=${form} />
       </div>
-      <div class="fields wide">
-        <${Setting} name="data.system" form=${form} />
-        <${Setting} name="data.prompt_template" form=${form} />
-        <${ValidationFile} form=${form} upload=${validationUpload} />
-      </div>
+      <${Setting} name="data.system" form=${form} />
       <${MoreSettings} form=${form} />
       <${Grid} form=${form} />
     <//>

@@ -1,4 +1,4 @@
-// Chooses the training file and the validation file. The draft forgets a file as soon as another is chosen.
+// Chooses the training file and the validation file. A file stays until another has been uploaded in its place.
 
 import { useAction } from "../lib/action.js";
 import { pathOf } from "../lib/api.js";
@@ -9,8 +9,8 @@ import { useGet } from "../lib/resource.js";
 import { useService } from "../lib/state.js";
 import { Failure } from "../parts/blocks.js";
 import { Button, FieldError } from "../parts/controls.js";
-import { DropZone, FileButton, HiddenFolders, useDrop } from "../parts/files.js";
-import { NO_FILE } from "./draft.js";
+import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
+import { Reading } from "./reading.js";
 
 const FORMATS = "A spreadsheet of examples, or documents: CSV, xlsx, JSONL, Parquet, text, Word, PDF, HTML or a zip.";
 
@@ -38,17 +38,9 @@ export function useUpload(name, draft, change) {
   return { ...uploading, words, hiddenFolders: isLatest ? latest.hiddenFolders : [] };
 }
 
-export function TrainingFile({ form, upload, onReplace }) {
-  const hasFile = Boolean(form.draft.training_file);
-  function take(members) {
-    if (hasFile) {
-      form.change(NO_FILE);
-      onReplace();
-    }
-    upload.run(members);
-  }
-  const isOver = useDrop(take);
-  const isSmall = hasFile || upload.isBusy;
+export function TrainingFile({ form, upload, isOver }) {
+  const take = upload.run;
+  const isSmall = Boolean(form.draft.training_file) || upload.isBusy;
   return html`
     <${DropZone}
       title=${upload.words || "Drop a file or a folder here"}
@@ -66,22 +58,27 @@ export function TrainingFile({ form, upload, onReplace }) {
   `;
 }
 
-export function ValidationFile({ form, upload }) {
-  const forget = () => form.change({ validation_file: "" });
-  function take(members) {
-    forget();
-    upload.run(members);
+/** A file that is dropped anywhere on this card is the validation file. */
+export function ValidationFile({ form, upload, isOver }) {
+  const hasFile = Boolean(form.draft.validation_file);
+  function remove() {
+    upload.reset();
+    form.change({ validation_file: "" });
   }
   return html`
-    <div class="field" role="group" aria-label="Validation file">
-      <span class="label">Validation file</span>
-      <div class="row">
-        <${FileButton} label="Choose a validation file" name="validation_file" onFiles=${take} />
-        ${form.draft.validation_file && html`<${Button} kind="quiet" label="Remove it" onClick=${forget} />`}
-      </div>
+    <div class="card" role="group" aria-label="Validation file" data-takes="validation_file">
+      <${DropZone}
+        title=${upload.words ? `Validation file: ${upload.words}` : "Validation file"}
+        hint=${hasFile ? "The model is checked on it." : "Without one, a share of the training file is held out."}
+        isOver=${isOver}
+        isSmall
+      >
+        <${FileButton} label="Choose a validation file" name="validation_file" onFiles=${upload.run} />
+        ${hasFile && html`<${Button} kind="quiet" label="Remove it" onClick=${remove} />`}
+      <//>
       <${Failure} of=${upload} />
       <${FieldError} error=${form.errorOf("validation_file")} />
-      <p class="faint" role="status">${upload.words || "Without one, a share of the training file is held out."}</p>
+      ${hasFile && html`<${Reading} form=${form} group="validation_data" />`}
     </div>
   `;
 }

@@ -1,21 +1,20 @@
 // New job: choose data, see what will be trained and what it will take, and start.
 
 import { useAction } from "../lib/action.js";
-import { JOBS, SWEEPS, pathOf, post } from "../lib/api.js";
+import { JOBS, SWEEPS, get, pathOf, post } from "../lib/api.js";
 import { html, useLayoutEffect, useMemo } from "../lib/html.js";
-import { useGet } from "../lib/resource.js";
+import { useGet, useResource } from "../lib/resource.js";
 import { go, useQuery } from "../lib/route.js";
 import { Card, Heading, Pending } from "../parts/blocks.js";
 import { Code } from "../parts/code.js";
-import { Columns } from "./columns.js";
+import { useDrop } from "../parts/files.js";
 import { draftInQuery, draftOf, gridOf } from "./draft.js";
 import { Cost, Findings } from "./findings.js";
 import { fieldAtFault, usePreview } from "./preview.js";
+import { Reading, fieldsAbout } from "./reading.js";
 import { SettingsCard } from "./settings.js";
 import { StartBar } from "./start_bar.js";
-import { TrainingFile, useUpload } from "./uploads.js";
-
-const ABOUT_THE_DATA = ["training_file", "task", "input", "answer", "data.sheet"];
+import { TrainingFile, ValidationFile, useUpload } from "./uploads.js";
 
 /** Returns the request that Start sends, and how many `jobs` it makes if it is a sweep. */
 function requestOf(draft, job) {
@@ -41,14 +40,15 @@ function NewJob({ initial, models }) {
   const [draft, change] = useQuery(initial);
   const training = useUpload("training_file", draft, change);
   const validation = useUpload("validation_file", draft, change);
+  const over = useDrop((members, place) => (place === "validation_file" ? validation : training).run(members));
   const preview = usePreview(draft);
   const request = requestOf(draft, preview.body);
   const starting = useStart(request);
 
   const { error, retry } = preview.error ? preview : starting;
-  const field = fieldAtFault(error, draft, preview);
-  const found = ABOUT_THE_DATA.includes(field) ? null : preview.found;
-  const form = { draft, change, found, errorOf: (name) => (name === field ? error : null) };
+  const field = fieldAtFault(error, draft);
+  const found = training.isBusy || fieldsAbout("data").includes(field) ? null : preview.found;
+  const form = { draft, change, found, files: preview.files, errorOf: (name) => (name === field ? error : null) };
 
   let waitingFor = null;
   if (training.isBusy || validation.isBusy) waitingFor = "Uploading…";
@@ -57,11 +57,12 @@ function NewJob({ initial, models }) {
   return html`
     <${Heading} title="New job" />
     <${Card} title="Data">
-      <${TrainingFile} form=${form} upload=${training} onReplace=${validation.reset} />
+      <${TrainingFile} form=${form} upload=${training} isOver=${over === "page"} />
       ${found && html`<div class="stack" aria-busy=${!preview.data}><${Findings} preview=${found} /></div>`}
-      ${draft.training_file && html`<${Columns} form=${form} preview=${preview} />`}
+      ${draft.training_file && html`<${Reading} form=${form} group="data" />`}
     <//>
-    <${SettingsCard} form=${form} models=${models} validationUpload=${validation} />
+    <${ValidationFile} form=${form} upload=${validation} isOver=${over === "validation_file"} />
+    <${SettingsCard} form=${form} models=${models} />
     ${
       found &&
       !preview.error &&
@@ -82,9 +83,10 @@ function NewJob({ initial, models }) {
 /** The query is the draft, or names the job whose request to start `from`. */
 export function NewJobView({ query: { from, ...query } }) {
   const models = useGet("/models");
-  const earlier = useGet(from ? `${pathOf(JOBS, from)}/request` : null, { isCostly: true });
+  const load = (signal) => Promise.all(["/request", ""].map((part) => get(pathOf(JOBS, from) + part, signal)));
+  const earlier = useResource(from ?? null, load, { isCostly: true });
   if (!models.earlier) return html`<${Pending} of=${models} />`;
   if (from && !earlier.data) return html`<${Pending} of=${earlier} />`;
-  const initial = from ? draftOf(earlier.data) : draftInQuery(query);
+  const initial = from ? draftOf(earlier.data[0], earlier.data[1].task) : draftInQuery(query);
   return html`<${NewJob} initial=${initial} models=${models.earlier.data} />`;
 }

@@ -7,16 +7,21 @@ import { Button } from "./controls.js";
 
 export const holdsFiles = (event) => event.dataTransfer?.types.includes("Files");
 
-/** Takes files that are dropped anywhere on the page, and returns whether some are being dragged over it. */
+const placeOf = (event) => event.target.closest?.("[data-takes]")?.dataset.takes ?? "page";
+
+/**
+ * Calls `onFiles(members, place)` for files that are dropped, and returns the place over which some are being dragged.
+ * A place is the `data-takes` of the part that is under them, or else "page".
+ */
 export function useDrop(onFiles) {
-  const [isOver, setOver] = useState(false);
-  useListener(document, "dragover", (event) => setOver(holdsFiles(event)));
-  useListener(document, "dragleave", (event) => event.relatedTarget || setOver(false));
+  const [over, setOver] = useState(null);
+  useListener(document, "dragover", (event) => setOver(holdsFiles(event) ? placeOf(event) : null));
+  useListener(document, "dragleave", (event) => event.relatedTarget || setOver(null));
   useListener(document, "drop", (event) => {
-    setOver(false);
-    if (holdsFiles(event)) onFiles(dropped(event.dataTransfer));
+    setOver(null);
+    if (holdsFiles(event)) onFiles(dropped(event.dataTransfer), placeOf(event));
   });
-  return isOver;
+  return over;
 }
 
 export function FileButton({ onFiles, isFolder = false, ...button }) {
