@@ -2,16 +2,18 @@
 
 import { bytes, date, jobName, loss, modelName, percent } from "./lib/format.js";
 import { html } from "./lib/html.js";
+import { earlierStepOf, figuresOf } from "./lib/results.js";
 import { href } from "./lib/route.js";
 import { Heading } from "./parts/blocks.js";
 import { JobSearch } from "./parts/job_search.js";
 import { Status } from "./parts/status.js";
 
-/** Returns a job's score, or else its validation loss. Before its first step, both are still the base model's. */
-export function headline({ results, progress }) {
-  if (!progress.step) return "";
-  if (results.score !== null) return percent(results.score);
-  return results.valid_loss === null ? "" : `loss ${loss(results.valid_loss)}`;
+/** Returns the score of a job's model, or else its validation loss. Before the first step, both are the base model's. */
+export function headline(job) {
+  const { score, valid_loss: validLoss } = figuresOf(job);
+  if (!job.progress.step) return "";
+  if (score !== null) return percent(score);
+  return validLoss === null ? "" : `loss ${loss(validLoss)}`;
 }
 
 export function JobList({ current }) {
@@ -21,7 +23,9 @@ export function JobList({ current }) {
       <b>${headline(job)}</b>
       <span class="faint">${modelName(job.model)}</span>
       <${Status} of=${job} />
-      <span class="faint">${date(job.created_at)} · ${bytes(job.disk_bytes)}</span>
+      <span class="faint"
+        >${[date(job.created_at), bytes(job.disk_bytes), earlierStepOf(job)].filter(Boolean).join(" · ")}</span
+      >
     </a>
   `;
   return html`<${JobSearch} label="Search the jobs" item=${item} none="No jobs yet. Each one will be listed here." />`;

@@ -1,9 +1,12 @@
 """The Playground: any model, several turns, a Stop that is immediate, and code that gives the same reply."""
 
+import json
+
 import psutil
 from playwright.sync_api import expect
 
 from tests import tiny
+from tests.evaluating import as_csv, tickets
 from tests.page.driving import button, field, main, run_the_code, type_in, until, visit
 
 
@@ -75,3 +78,34 @@ def test_stop_reaches_a_model_that_reads_a_long_prompt_and_the_reply_stays_in_si
     expect(page.locator(".reply").last).to_contain_text("stopped")
     expect(main(page)).not_to_contain_text("Waiting")
     until(page, lambda: model.cpu_percent(0.5) == 0)
+
+
+def test_a_model_of_several_columns_is_asked_as_it_was_trained_here_and_by_the_code_on_use(page, service):
+    rows = [[f"No. {n}", text, label] for n, (text, label) in enumerate(tickets(40))]
+    file_id = service.upload(as_csv(rows, ("subject", "body", "team")), "mail.csv")
+    data = {"prompt_template": "On {{{subject}}} {body}", "label_column": "team", "system": "Sort it."}
+    job = service.train({"max_steps": 2, "sequence_length": 96}, training_file=file_id, data=data)
+    model, bodies = job["fine_tuned_model"], {}
+
+    def labels_for(prompt):
+        asked = {"model": model, "messages": [{"role": "user", "content": prompt}]}
+        return service.post("/v1/chat/completions", asked)["choices"][0]["label_probabilities"]
+
+    def record(route):
+        bodies[route.request.post_data_json["model"]] = route.request.post_data_json["messages"]
+        route.continue_()
+
+    page.route("**/completions", record)
+    visit(page, service, f"playground?model={model}&beside=local:llama&max_tokens=20&mode=text")
+    expect(page.get_by_role("group", name="Its own system message")).to_contain_text("Sort it.")
+    type_in(page, "subject", 'A "big" one')
+    type_in(page, "body", "the storm")
+    page.keyboard.press("Enter")
+    shares = [f"{label} {share:.1%}" for label, share in labels_for('On {A "big" one} the storm').items()]
+    expect(page.get_by_role("list", name="probabilities").get_by_role("listitem")).to_have_text(shares)
+    assert json.loads(bodies[model][0]["content"]) == {"subject": 'A "big" one', "body": "the storm"}
+    assert [message["content"] for message in bodies["local:llama"]] == ["Sort it.", 'On {A "big" one} the storm']
+
+    visit(page, service, f"jobs/{job['id']}/use")
+    labels = labels_for("On {Your subject} Your body")
+    assert run_the_code(page, "A request in Python") == max(labels, key=labels.get)

@@ -3,13 +3,14 @@
 import { hasDiverged } from "../job/verdict.js";
 import { duration, energyBasis, interval, joules, loss, percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { earlierStepOf, figuresOf } from "../lib/results.js";
 import { href } from "../lib/route.js";
 import { Swatch } from "../parts/blocks.js";
 import { Status } from "../parts/status.js";
 
 /** Before a run's first check, its score and its validation loss are still the base model's. */
 function ownResult(name) {
-  return ({ job, rows }) => (rows.some((row) => row.step && row.valid_loss !== null) ? job.results[name] : null);
+  return ({ job, rows }) => (rows.some((row) => row.step && row.valid_loss !== null) ? figuresOf(job)[name] : null);
 }
 
 function figure(title, sortKey, write, note = () => null) {
@@ -19,7 +20,10 @@ function figure(title, sortKey, write, note = () => null) {
 }
 
 export function nameColumn(title, nameOf) {
-  const cell = (run) => html`<${Swatch} hue=${run.hue} /> <a href=${href(`jobs/${run.id}`)}>${nameOf(run)}</a>`;
+  const cell = (run) => html`
+    <${Swatch} hue=${run.hue} /> <a href=${href(`jobs/${run.id}`)}>${nameOf(run)}</a>
+    ${earlierStepOf(run.job) && html`<p class="faint">Its model is ${earlierStepOf(run.job)}.</p>`}
+  `;
   return { title, kind: "prose", cell };
 }
 
@@ -29,11 +33,11 @@ export const STATUS = {
     html`<${Status} of=${job} /> ${hasDiverged(job, rows) && html`<span class="status bad">diverged</span>`}`,
 };
 export const SCORE = {
-  ...figure("Score", ownResult("score"), percent, ({ results }) => interval(results.score_interval)),
+  ...figure("Score", ownResult("score"), percent, (job) => interval(figuresOf(job).score_interval)),
   lowFirst: false,
 };
-export const VALIDATION_LOSS = figure("Validation loss", ownResult("valid_loss"), loss, ({ results }) =>
-  results.best_valid_loss < results.valid_loss ? `best step: ${loss(results.best_valid_loss)}` : null,
+export const VALIDATION_LOSS = figure("Validation loss", ownResult("valid_loss"), loss, (job) =>
+  job.results.best_valid_loss < figuresOf(job).valid_loss ? `best step: ${loss(job.results.best_valid_loss)}` : null,
 );
 export const TRAINING_LOSS = figure("Training loss", ({ job }) => job.results.train_loss, loss);
 export const TIME = figure("Time", ({ job }) => job.results.seconds, duration);

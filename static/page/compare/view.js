@@ -23,7 +23,7 @@ function Comparison({ runs, query, change }) {
   const columns = [nameColumn("Job", nameOf), hasScores && SCORE, VALIDATION_LOSS, STATUS, TRAINING_LOSS, TIME, ENERGY];
   const obstacle = obstacleIn(jobs);
   return html`
-    <${Card} title="Results" basis="the latest, measured unless marked">
+    <${Card} title="Results" basis="of each job's model, or the latest while it trains; measured unless marked">
       ${obstacle && html`<${Notice} text=${obstacle} />`}
       <${Table} label="Results" columns=${columns} rows=${runs} sortedBy=${hasScores ? "Score" : "Validation loss"} />
     <//>

@@ -5,6 +5,7 @@ import { JOBS, pathOf } from "../lib/api.js";
 import { count, counted, interval, loss, percent, scoreName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
+import { earlierStepOf, figuresOf } from "../lib/results.js";
 import { hasEnded } from "../lib/state.js";
 import { Bar, Card, Fold, Notice, Pending } from "../parts/blocks.js";
 import { Answers, Breakdown } from "../parts/breakdown.js";
@@ -16,26 +17,42 @@ import { verdictOn } from "./verdict.js";
 
 const MISTAKES_AT_FIRST = 5;
 
-function scoreInWords({ results, status }, step) {
+function scoreInWords(job, step) {
+  const { results, status } = job;
+  const { score, score_interval: range } = figuresOf(job);
   const rows = counted(results.score_rows, "held-out row");
   const right = results.score_name === "accuracy" ? "right" : "exactly right";
   if (!step) return `Before training, the base model is ${right} on ${percent(results.initial_score)} of ${rows}.`;
   const subject = status === "succeeded" ? "The trained model" : `At step ${count(step)}, the model`;
   return (
-    `${subject} is ${right} on ${percent(results.score)} of ${rows} (95% interval: ` +
-    `${interval(results.score_interval)}), where the base model got ${percent(results.initial_score)}.`
+    `${subject} is ${right} on ${percent(score)} of ${rows} (95% interval: ` +
+    `${interval(range)}), where the base model got ${percent(results.initial_score)}.`
   );
 }
 
-function lossInWords({ initial_valid_loss: before, valid_loss: now }, step) {
+function lossInWords(job, step) {
+  const [before, now] = [job.results.initial_valid_loss, figuresOf(job).valid_loss];
   if (before === null) return "Nothing is held out, so there is only the training loss. Lower is better.";
   if (!step) return `Before training, the loss on the held-out data is ${loss(before)}. Lower is better.`;
   const moved = now <= before ? "fallen" : "risen";
   return `On the held-out data, the loss has ${moved} from ${loss(before)} to ${loss(now)}. Lower is better.`;
 }
 
+/** Says which step is the job's model, and what the last one came to. Returns null if they are the same. */
+function choiceInWords(job) {
+  const earlier = earlierStepOf(job);
+  const { score, valid_loss: validLoss } = job.results;
+  const last = score === null ? `a loss of ${loss(validLoss)}` : `${percent(score)}, with a loss of ${loss(validLoss)}`;
+  return (
+    earlier &&
+    `The model is ${earlier}, since the later steps did worse: the last one had ${last}. ` +
+      "It was picked on these very rows, which flatters it a little."
+  );
+}
+
 function Score({ job, rows, step, children }) {
-  const { score, score_name: name, score_interval: range, initial_score: base, majority_score: majority } = job.results;
+  const { score, score_interval: range } = figuresOf(job);
+  const { score_name: name, initial_score: base, majority_score: majority } = job.results;
   const bar = (label, share, isTrained = false) => html`
     <li>
       <span>${label}</span> <b>${percent(share)}</b>
@@ -65,7 +82,7 @@ function Score({ job, rows, step, children }) {
 
 function Mistakes({ job }) {
   const [showsAll, setShowsAll] = useState(false);
-  const scores = useGet(`${pathOf(JOBS, job.id)}/scores`, { version: job.results.valid_loss });
+  const scores = useGet(`${pathOf(JOBS, job.id)}/scores`, { version: `${job.results.valid_loss} ${job.status}` });
   if (scores.error?.code === "not_scored") return null;
   if (!scores.data) return html`<${Pending} of=${scores} />`;
   const { step, rows, mistakes, scores: figures } = scores.data;
@@ -94,9 +111,10 @@ export function ResultsTab({ job, metrics }) {
   }
   const step = rows.findLast((row) => row.valid_loss !== null)?.step ?? 0;
   const verdict = verdictOn(job, rows);
+  const choice = choiceInWords(job);
   const warnings = job.data_summary?.warnings ?? [];
   const notes = html`
-    ${verdict && html`<${Notice} text=${verdict} />`}
+    ${choice && html`<${Notice} tone="plain" text=${choice} />`} ${verdict && html`<${Notice} text=${verdict} />`}
     ${
       warnings.length > 0 &&
       html`<${Fold} title="${counted(warnings.length, "warning")} about the data">
@@ -112,7 +130,7 @@ export function ResultsTab({ job, metrics }) {
   }
   return html`
     <${Card} title="Loss" basis="measured">
-      <p class="lead">${lossInWords(job.results, step)}</p>
+      <p class="lead">${lossInWords(job, step)}</p>
       <${LossChart} rows=${rows} />
       ${notes}
     <//>

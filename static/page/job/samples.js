@@ -22,7 +22,7 @@ export function Samples({ job }) {
   const missing = hasEnded(job) ? "The job ended before it wrote one." : "Not yet.";
   function pair(prompt) {
     const own = samples.filter((sample) => sample.prompt === prompt);
-    const after = own.findLast(({ step }) => step);
+    const after = own.find(({ step }) => step === job.results.chosen_step) ?? own.findLast(({ step }) => step);
     return html`
       <div key=${prompt} class="stack tight">
         <p class="prompt" tabindex="0"><b>${prompt}</b></p>

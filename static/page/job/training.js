@@ -56,7 +56,11 @@ export function TrainingTab({ job, metrics }) {
   const basis = energyBasis(results.energy?.source, results.energy?.shared);
   const figures = [
     ["Training loss", loss(results.train_loss), "measured, last step"],
-    ["Validation loss", loss(results.valid_loss), results.valid_loss === null ? "none is held out" : "measured"],
+    [
+      "Validation loss",
+      loss(results.valid_loss),
+      results.valid_loss === null ? "none is held out" : "measured, last step",
+    ],
     ["Tokens a second", count(results.tokens_per_second), "measured"],
     ["Time", duration(results.seconds), "measured"],
     ["Energy", joules(results.energy?.joules), basis],

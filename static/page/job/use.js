@@ -5,12 +5,15 @@ import { EVALUATIONS, JOBS, getList, pathOf, post, withQuery } from "../lib/api.
 import { uploadMembers } from "../lib/folder.js";
 import { count, loss, percent } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
-import { useResource } from "../lib/resource.js";
+import { useGet, useResource } from "../lib/resource.js";
+import { checkpointInWords, earlierStepOf } from "../lib/results.js";
 import { hasEnded, useService } from "../lib/state.js";
 import { Card, Failure, Notice, Pending } from "../parts/blocks.js";
+import { Code } from "../parts/code.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
 import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
+import { columnsOf, laneOf, requestFor } from "../playground/request.js";
 import { Evaluation } from "./evaluation.js";
 
 const EVALUATIONS_AT_ONCE = 5;
@@ -37,12 +40,14 @@ export function useEvaluating(model) {
   return { ...useAction(evaluate, { onDone: setHiddenFolders, latestWins: true }), hiddenFolders };
 }
 
-function CheckpointPicker({ weights: { all, chosen, choose, prunedStep } }) {
-  function words({ step_number: step, best, metrics }, place) {
-    const { valid_score: score, valid_loss: validLoss } = metrics;
+function CheckpointPicker({ job, weights: { all, chosen, choose, prunedStep } }) {
+  function words(saved, place) {
+    const { valid_score: score, valid_loss: validLoss } = saved.metrics;
     const figure = score === null ? validLoss !== null && `loss ${loss(validLoss)}` : percent(score);
-    return [`Step ${count(step)}`, !place && "the latest", best && "the best", figure].filter(Boolean).join(", ");
+    return [...checkpointInWords(saved, place), figure].filter(Boolean).join(", ");
   }
+  const earlier = earlierStepOf(job);
+  const pruned = `Step ${count(prunedStep)} is no longer kept, so this is step ${count(chosen.step_number)}.`;
   return html`
     <div class="fields wide">
       <${Select}
@@ -53,7 +58,8 @@ function CheckpointPicker({ weights: { all, chosen, choose, prunedStep } }) {
         onChange=${(step) => choose(Number(step))}
       />
     </div>
-    ${prunedStep && html`<${Notice} text="Step ${count(prunedStep)} is no longer kept, so this is the latest." />`}
+    ${earlier && html`<p class="faint">The job's model is ${earlier}, since the later steps did worse.</p>`}
+    ${prunedStep && html`<${Notice} text=${pruned} />`}
   `;
 }
 
@@ -93,6 +99,19 @@ function Export({ job, step }) {
   `;
 }
 
+/** Shows a program that asks the model as it was trained. */
+function Program({ name }) {
+  const model = useGet(pathOf("/models", name), { isCostly: true }).earlier;
+  if (!model) return null;
+  const lane = laneOf(name, { ...model, id: name });
+  const cells = new Map(columnsOf(lane).map((column) => [column, `Your ${column}`]));
+  return html`
+    <${Card} title="Ask it from a program">
+      <${Code} title="A request in Python" request=${requestFor(lane, { text: "Your text", cells })} />
+    <//>
+  `;
+}
+
 export function UseTab({ job, weights, evaluating, isOver }) {
   if (!weights.resource.data) return html`<${Pending} of=${weights.resource} />`;
   if (!weights.chosen) {
@@ -114,9 +133,10 @@ export function UseTab({ job, weights, evaluating, isOver }) {
       <//>
       <${Failure} of=${evaluating} />
       ${!isBusy && html`<${HiddenFolders} folders=${hiddenFolders} />`}
-      <${CheckpointPicker} weights=${weights} />
+      <${CheckpointPicker} job=${job} weights=${weights} />
     <//>
     <${Evaluations} job=${job} />
+    <${Program} name=${weights.model} />
     <${Export} job=${job} step=${weights.chosen.step_number} />
   `;
 }

@@ -1,6 +1,7 @@
 // Tells from a job's curves whether it has diverged or overfits, and what to do then.
 
 import { count, loss, percent } from "../lib/format.js";
+import { figuresOf } from "../lib/results.js";
 
 const LOSS_MARGIN = 0.02; // by which the validation loss must have risen
 const STRETCHES = 10; // the training loss is averaged over each, since one step's is noisy
@@ -50,5 +51,6 @@ export function verdictOn(job, rows) {
     return "Training has diverged: even its training loss has risen. Run it again with a tenth of the learning rate.";
   }
   if (!rows.some((row) => row.step && row.valid_loss !== null)) return null;
-  return job.results.score === null ? byLoss(job.results) : byScore(job.results);
+  const results = { ...job.results, ...figuresOf(job) };
+  return results.score === null ? byLoss(results) : byScore(results);
 }

@@ -3,6 +3,7 @@
 import { JOBS, pathOf } from "../lib/api.js";
 import { html, useState } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
+import { checkpointName } from "../lib/results.js";
 import { go, href } from "../lib/route.js";
 import { Pending } from "../parts/blocks.js";
 import { useDrop } from "../parts/files.js";
@@ -20,14 +21,14 @@ const TABS = new Map([
   ["npu", { title: "NPU", Tab: NpuTab }],
 ]);
 
-/** Returns the job's checkpoints, and the one that the user has chosen, or else the latest, with its `model`. */
+/** Returns the job's checkpoints, and the one that the user has chosen, or else the job's own, with its `model`. */
 function useWeights(job) {
   const [step, choose] = useState(null);
   const resource = useReport(job, "checkpoints?limit=1000");
   const all = resource.data?.data ?? [];
   const wanted = all.find((saved) => saved.step_number === step);
-  const chosen = wanted ?? all[0];
-  const model = (chosen === all[0] && job.fine_tuned_model) || chosen?.fine_tuned_model_checkpoint;
+  const chosen = wanted ?? all.find((saved) => saved.chosen) ?? all[0];
+  const model = chosen && checkpointName(job, chosen);
   return { resource, all, chosen, model, choose, prunedStep: wanted ? null : step };
 }
 

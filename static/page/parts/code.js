@@ -6,12 +6,12 @@ import { useService } from "../lib/state.js";
 import { Fold, Text } from "./blocks.js";
 import { Button } from "./controls.js";
 
-export function Code({ request }) {
+export function Code({ request, title = "The same request in Python" }) {
   const [copied, setCopied] = useState(null);
   const program = pythonFor(request, useService().system.needs_key);
   const copy = () => navigator.clipboard.writeText(program).then(() => setCopied(program));
   return html`
-    <${Fold} title="The same request in Python">
+    <${Fold} title=${title}>
       <div class="code"><${Text} value=${program} /></div>
       ${navigator.clipboard && html`<${Button} label=${copied === program ? "Copied" : "Copy"} onClick=${copy} />`}
     <//>

@@ -6,7 +6,7 @@ import { Bar, Failure, Text } from "../parts/blocks.js";
 import { Code } from "../parts/code.js";
 import { Button, TextArea } from "../parts/controls.js";
 import { historyOf, useConversation } from "./conversation.js";
-import { answersRows, requestFor } from "./request.js";
+import { EMPTY_ROW, answersRows, columnsOf, requestFor } from "./request.js";
 
 const ENDINGS = { length: "cut at its most tokens", stopped: "stopped" };
 
@@ -35,13 +35,26 @@ function Reply({ reply: { request, text, isOpen, ending, probabilities, error },
   `;
 }
 
-function hintFor({ mode, job }) {
-  if (answersRows(job)) return "Write one input, as in the training file. Each is answered by itself.";
+function hintFor({ mode, like }) {
+  if (answersRows(like)) return "Write one input, as in the training file. Each is answered by itself.";
   return mode === "chat" ? "The model reads the earlier turns too." : "Begin a text, and the model continues it.";
 }
 
-/** Asks the model of each of `lanes`. The `prompt` is kept above this, so that it outlasts a change of model. */
-export function Chat({ lanes, options, prompt, setPrompt }) {
+/** Lists the boxes to write in: one for each column that a model's prompt is built from, and one for a plain text. */
+function boxesFor(lanes) {
+  const cellBox = (column) => ({
+    key: `cell ${column}`,
+    label: column,
+    read: (row) => row.cells.get(column) ?? "",
+    write: (row, text) => ({ ...row, cells: new Map(row.cells).set(column, text) }),
+  });
+  const textBox = { key: "text", label: "Prompt", read: (row) => row.text, write: (row, text) => ({ ...row, text }) };
+  const takesText = lanes.some((lane) => !columnsOf(lane).length);
+  return [...[...new Set(lanes.flatMap(columnsOf))].map(cellBox), ...(takesText ? [textBox] : [])];
+}
+
+/** Asks the model of each of `lanes`. The `row` is kept above this, so that it outlasts a change of model. */
+export function Chat({ lanes, options, row, setRow }) {
   const { turns, ask, stop, clear, isWriting } = useConversation();
   const [seed, setSeed] = useState(randomSeed);
   const form = useRef();
@@ -49,18 +62,18 @@ export function Chat({ lanes, options, prompt, setPrompt }) {
     if (turns.length) form.current.scrollIntoView({ block: "nearest" });
   }, [turns.at(-1)?.id, isWriting]);
 
-  const requestsFor = (text, before) =>
-    lanes.map(({ model, mode, job }, lane) =>
-      requestFor(model, text, { options, mode, job, seed, history: historyOf(before, lane) }),
-    );
-  function send(text, before) {
-    ask(text, requestsFor(text, before), before);
+  const boxes = boxesFor(lanes);
+  const isBlank = boxes.every(({ read }) => !read(row).trim());
+  const requestsFor = (asked, before) =>
+    lanes.map((lane, place) => requestFor(lane, asked, { options, seed, history: historyOf(before, place) }));
+  function send(asked, before) {
+    ask(asked, requestsFor(asked, before), before);
     setSeed(randomSeed());
   }
   function submit() {
-    if (isWriting || !prompt.trim()) return;
-    send(prompt, turns);
-    setPrompt("");
+    if (isWriting || isBlank) return;
+    send(row, turns);
+    setRow(EMPTY_ROW);
   }
   function onKeyDown(event) {
     if (event.key === "Escape") stop();
@@ -69,30 +82,33 @@ export function Chat({ lanes, options, prompt, setPrompt }) {
     submit();
   }
 
-  const turn = ({ id, prompt: asked, replies }, place) => {
+  const turn = ({ id, row: asked, replies }, place) => {
     const retry = () => send(asked, turns.toSpliced(place, 1));
+    const typed = boxes.map(({ label, read }) => (boxes.length > 1 ? `${label}: ${read(asked)}` : read(asked)));
     return html`
       <div key=${id} class="turn stack tight">
-        <${Text} value=${asked} isShort />
+        <${Text} value=${typed.join("\n")} isShort />
         <div class="columns">${replies.map((reply) => html`<${Reply} reply=${reply} retry=${retry} />`)}</div>
       </div>
     `;
   };
-  const shown = turns.length && !prompt ? turns.at(-1).replies[0].request : requestsFor(prompt, turns)[0];
+  const hint = `${hintFor(lanes[0])} Enter sends, Shift+Enter starts a new line, and Escape stops.`;
+  const box = ({ key, label, read, write }, place) =>
+    html`<${TextArea}
+      ...${{ key, label, onKeyDown }}
+      rows=${boxes.length > 1 ? 2 : 3}
+      hint=${place === boxes.length - 1 && hint}
+      value=${read(row)}
+      onChange=${(text) => setRow(write(row, text))}
+    />`;
+  const shown = turns.length && isBlank ? turns.at(-1).replies[0].request : requestsFor(row, turns)[0];
   return html`
     <div class="card">
       <div class="stack" role="log" aria-label="Conversation">${turns.map(turn)}</div>
       <div ref=${form} class="stack tight">
-        <${TextArea}
-          label="Prompt"
-          rows="3"
-          hint="${hintFor(lanes[0])} Enter sends, Shift+Enter starts a new line, and Escape stops."
-          value=${prompt}
-          onChange=${setPrompt}
-          onKeyDown=${onKeyDown}
-        />
+        ${boxes.map(box)}
         <div class="row">
-          <${Button} kind="primary" label="Send" isOff=${isWriting || !prompt.trim()} onClick=${submit} />
+          <${Button} kind="primary" label="Send" isOff=${isWriting || isBlank} onClick=${submit} />
           <${Button} label="Stop" isOff=${!isWriting} onClick=${stop} />
           <${Button} kind="quiet" label="Start over" isOff=${!turns.length} onClick=${clear} />
         </div>

@@ -1,4 +1,4 @@
-// The turns of a conversation. Each turn has a prompt, and one reply for each of the models that are asked.
+// The turns of a conversation. Each turn has the row that was typed, and one reply for each of the models that are asked.
 
 import { postForEvents } from "../lib/api.js";
 import { useEffect, useRef, useState } from "../lib/html.js";
@@ -25,12 +25,12 @@ export function useConversation() {
   useEffect(() => stop, []);
 
   /** Adds a turn after those that are `kept`. An update finds its turn by its id, so a late one changes nothing. */
-  function ask(prompt, requests, kept = turns) {
+  function ask(row, requests, kept = turns) {
     stop();
     writing.current = new AbortController();
     const id = crypto.getRandomValues(new Uint32Array(1))[0];
     const replies = requests.map((request) => ({ request, text: "", isOpen: true }));
-    setTurns([...kept, { id, prompt, replies }]);
+    setTurns([...kept, { id, row, replies }]);
     requests.forEach((request, lane) => {
       const changed = (turn, changes) => ({
         ...turn,
@@ -51,10 +51,6 @@ export function useConversation() {
 
 /** Returns the messages that one model has exchanged, without the turns that it failed to answer. */
 export function historyOf(turns, lane) {
-  return turns
-    .filter(({ replies }) => replies[lane].text && !replies[lane].error)
-    .flatMap(({ prompt, replies }) => [
-      { role: "user", content: prompt },
-      { role: "assistant", content: replies[lane].text },
-    ]);
+  const answered = turns.map(({ replies }) => replies[lane]).filter(({ text, error }) => text && !error);
+  return answered.flatMap(({ request, text }) => [request.body.messages?.at(-1), { role: "assistant", content: text }]);
 }

@@ -1,15 +1,15 @@
 // Playground: ask any model or checkpoint, by itself or beside another.
 
 import { JOBS, get, pathOf } from "../lib/api.js";
-import { count } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
+import { checkpointInWords, checkpointName } from "../lib/results.js";
 import { useQuery } from "../lib/route.js";
-import { Fold, Heading, Pending } from "../parts/blocks.js";
+import { Fold, Heading, Pending, Text } from "../parts/blocks.js";
 import { Input, Select, TextArea } from "../parts/controls.js";
 import { ModelPicker } from "../parts/model_picker.js";
 import { Chat } from "./chat.js";
-import { usualMode, usualTemperature } from "./request.js";
+import { EMPTY_ROW, answersRows, laneOf, usualTemperature } from "./request.js";
 
 const MODES = [
   ["chat", "As a conversation"],
@@ -27,22 +27,34 @@ async function describe(name, signal) {
 }
 
 function checkpointChoices({ job, checkpoints }) {
-  return checkpoints.map((saved, place) => [
-    (!place && job.fine_tuned_model) || saved.fine_tuned_model_checkpoint,
-    `Step ${count(saved.step_number)}${place ? "" : ", the latest"}${saved.best ? ", the best" : ""}`,
-  ]);
+  return checkpoints.map((saved, place) => [checkpointName(job, saved), checkpointInWords(saved, place).join(", ")]);
 }
 
-/** Returns each `model` to ask, with its `mode` and `job`. A base model beside another is asked as that one is. */
+/** Returns the lane of each model to ask. A base model beside another is asked as that one is. */
 function lanesOf(options, chosen, beside) {
-  const lane = (name, { model, job }) => ({ model: name, job, mode: options.mode || usualMode(model) });
-  const first = lane(options.model, chosen);
-  return beside ? [first, lane(options.beside, beside.job ? beside : chosen)] : [first];
+  const first = laneOf(options.model, chosen.model, options.mode);
+  if (!beside) return [first];
+  return [first, laneOf(options.beside, (beside.model.task ? beside : chosen).model, options.mode)];
+}
+
+/** Shows what a model adds to every prompt, as it did in training. */
+function Trained({ model, isSystemReplaced }) {
+  const parts = [
+    ["Its own system message", !isSystemReplaced && model.system],
+    ["Its prompt template", model.prompt_template],
+  ].filter(([, text]) => text);
+  const part = ([title, text]) => html`
+    <div class="stack tight" role="group" aria-label=${title}>
+      <p class="faint">${title}</p>
+      <${Text} value=${text} isShort />
+    </div>
+  `;
+  return parts.length > 0 && html`<div class="columns">${parts.map(part)}</div>`;
 }
 
 function Playground({ initial, models }) {
   const [options, change] = useQuery(initial);
-  const [prompt, setPrompt] = useState("");
+  const [row, setRow] = useState(EMPTY_ROW);
   const bound = (name) => ({ value: options[name], onChange: (value) => change({ [name]: value }) });
   const chosen = useResource(options.model || null, (signal) => describe(options.model, signal));
   const beside = useResource(options.beside || null, (signal) => describe(options.beside, signal));
@@ -50,7 +62,8 @@ function Playground({ initial, models }) {
   // While another checkpoint of the same job is looked up, its picker stays, and keeps the keyboard's focus.
   const whole = options.model.replace(CHECKPOINT, "");
   const known = chosen.earlier?.model.id.replace(CHECKPOINT, "") === whole ? chosen.earlier : null;
-  const mode = options.mode || (known ? usualMode(known.model) : "chat");
+  const mode = known ? laneOf(options.model, known.model, options.mode).mode : options.mode || "chat";
+  const modes = answersRows(known?.model) ? [[mode, "As it was trained"]] : MODES;
   const pending = [options.model && chosen, options.beside && beside].find((resource) => resource && !resource.data);
   const lanes = options.model && !pending && lanesOf(options, chosen.data, beside.data);
   return html`
@@ -68,14 +81,15 @@ function Playground({ initial, models }) {
           html`<${Select} label="Checkpoint" choices=${checkpointChoices(known)} ...${bound("model")} />`
         }
         <${ModelPicker} label="Beside it" none="No other model" models=${models} ...${bound("beside")} />
-        <${Select} label="Ask it" choices=${MODES} ...${bound("mode")} value=${mode} />
+        <${Select} label="Ask it" choices=${modes} ...${bound("mode")} value=${mode} />
       </div>
+      ${known && html`<${Trained} model=${known.model} isSystemReplaced=${mode === "chat" && options.system} />`}
       <${Fold} title="System message, seed and sampling" reveal=${Boolean(initial.system || initial.seed)}>
         ${
           mode === "chat" &&
           html`<${TextArea}
             label="System message"
-            placeholder=${known?.job?.data.system ?? ""}
+            hint=${known?.model.system && "It takes the place of the model's own."}
             ...${bound("system")}
           />`
         }
@@ -84,13 +98,13 @@ function Playground({ initial, models }) {
           <${Input}
             label="Temperature"
             inputmode="decimal"
-            placeholder=${usualTemperature(known?.job) ?? "as it was scored"}
+            placeholder=${usualTemperature(known?.model) ?? "as it was scored"}
             ...${bound("temperature")}
           />
           <${Input}
             label="Most tokens"
             inputmode="numeric"
-            placeholder="the model's default"
+            placeholder=${mode === "chat" ? "until the reply ends" : "the service's default"}
             ...${bound("max_tokens")}
           />
         </div>
@@ -99,10 +113,7 @@ function Playground({ initial, models }) {
     ${pending && html`<${Pending} of=${pending} />`}
     ${
       lanes &&
-      html`<${Chat}
-        key=${lanes.map((lane) => [lane.model, lane.mode]).join()}
-        ...${{ lanes, options, prompt, setPrompt }}
-      />`
+      html`<${Chat} key=${lanes.map((lane) => [lane.name, lane.mode]).join()} ...${{ lanes, options, row, setRow }} />`
     }
   `;
 }

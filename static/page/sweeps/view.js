@@ -8,6 +8,7 @@ import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
 import { count, counted, date, interval, loss, modelName, percent, sweepName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
+import { earlierStepOf } from "../lib/results.js";
 import { href, leave } from "../lib/route.js";
 import { labelOf, valueInWords } from "../lib/settings.js";
 import { hasEnded } from "../lib/state.js";
@@ -27,9 +28,11 @@ function combinationInWords({ combination }) {
   return Object.entries(combination).map(pair).join(", ");
 }
 
-function Winner({ sweep }) {
+function Winner({ sweep, runs }) {
   const best = sweep.ranking.find(({ job }) => job === sweep.best_job);
   if (!best) return html`<p class="lead"><${Message} text=${sweep.summary} /></p>`;
+  const run = runs.get(best.job);
+  const earlier = run && earlierStepOf(run.job);
   const figure =
     best.score === null
       ? `a validation loss of ${loss(best.valid_loss)}`
@@ -37,7 +40,8 @@ function Winner({ sweep }) {
   return html`
     <p class="lead">
       The best${hasEnded(sweep) ? "" : " so far"} is
-      <a href=${href(`jobs/${best.job}`)}>${combinationInWords(best)}</a>, with ${figure}.
+      <a href=${href(`jobs/${best.job}`)}>${combinationInWords(best)}</a>, with
+      ${figure}${earlier && `, at ${earlier}`}.
       ${sweep.best_within_interval === false && "That is above the interval of the next."}
     </p>
     ${sweep.best_within_interval && html`<${Notice} text=${MAY_BE_CHANCE} />`}
@@ -65,7 +69,7 @@ function Ranking({ sweep, runs }) {
   ];
   return html`
     <${Card} title="Ranking" basis="measured on the held-out data">
-      <${Winner} sweep=${sweep} />
+      <${Winner} sweep=${sweep} runs=${byId} />
       <${Table} label="Ranking" columns=${columns} rows=${ranked} />
     <//>
     <${Curves} runs=${ranked} nameOf=${combinationInWords} query=${query} change=${change} />

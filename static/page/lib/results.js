@@ -1,0 +1,23 @@
+// A job's model is the weights of one of its steps, which need not be the last.
+
+import { count } from "./format.js";
+
+/** Returns the `score`, `score_interval` and `valid_loss` of a job's model, or the latest until that is chosen. */
+export function figuresOf({ results }) {
+  const figure = (name) => [name, results[results.chosen_step === null ? name : `chosen_${name}`]];
+  return Object.fromEntries(["score", "score_interval", "valid_loss"].map(figure));
+}
+
+/** Returns words such as "step 20 of 90" if a job's model is not its last step, and otherwise null. */
+export function earlierStepOf({ results: { chosen_step: chosen }, progress: { step } }) {
+  return chosen === null || chosen === step ? null : `step ${count(chosen)} of ${count(step)}`;
+}
+
+/** Returns the name by which one of a job's checkpoints is asked. */
+export const checkpointName = (job, saved) =>
+  (saved.chosen && job.fine_tuned_model) || saved.fine_tuned_model_checkpoint;
+
+/** Lists what there is to say of a checkpoint, at its `place` among the newest first. */
+export function checkpointInWords({ step_number: step, chosen, best }, place) {
+  return [`Step ${count(step)}`, chosen && "the model", !place && "the latest", best && "the best"].filter(Boolean);
+}
