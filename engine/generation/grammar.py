@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
 
 MAX_SCHEMA_CHARS = 100_000
 MAX_SCHEMA_PROPERTIES = 1000  # the time to compile optional ones grows with the square of their number
+
+_TOO_COMPLEX = "it is too complex, as with very many optional properties, or many parts that `allOf` or `$ref` joins"
+# The library's words for a bound that it has reached, or for a fault of its own.
+_EXHAUSTED = re.compile(r"panic|schema too large|fuel exhausted|Unable to determine|Current row has")
 
 _JSON_OPTIONS = {
     # One space, or one line break and its indentation. With no bound, a model can write white space for ever.
@@ -49,12 +55,13 @@ class JsonGuide:
 
 
 def check_schema(schema: dict[str, Any]) -> None:
-    """Refuses a schema that cannot be kept to. This needs no model, so it can come before one is loaded."""
-    import llguidance
-
-    failed, messages = llguidance.LLMatcher.validate_grammar_with_warnings(_grammar_of(schema))
-    if failed:
-        raise _unusable(messages[0])
+    """Refuses a schema that cannot be kept to, by a trial in another process. This needs no model."""
+    command = [sys.executable, "-P", "-m", "tiletune.engine.generation.schema_trial"]
+    trial = subprocess.run(command, input=_grammar_of(schema).encode(), capture_output=True, check=False)
+    if trial.returncode == 1 and b"PanicException" not in trial.stderr:  # Python's own fault, and not the schema's
+        raise RuntimeError(trial.stderr.decode(errors="replace")[-400:])
+    if trial.returncode or trial.stdout:
+        raise _unusable(trial.stdout.decode() or _TOO_COMPLEX)
 
 
 def _grammar_of(schema: dict[str, Any]) -> str:
@@ -111,6 +118,7 @@ class _Vocabulary:
 def _unusable(cause: str) -> SettingError:
     """Builds the error for a schema. The library's cause loses its quotation of our grammar, and its place there."""
     cause = re.sub(r"^at \d+\(\d+\): (failed to compile JSON schema: )?|\n +\d+ \| .*", "", cause, flags=re.DOTALL)
+    cause = _TOO_COMPLEX if _EXHAUSTED.search(cause) else cause
     cause = cause.replace("<non-verbose/>", "").replace("NoExtensionBias", "it leaves the reply no way to go on")
     return SettingError(
         f"The JSON schema cannot be used: {' '.join(cause.split())[:500]}. Simplify it, or leave that part out.",

@@ -67,6 +67,27 @@ def test_a_schema_that_cannot_be_kept_to_is_refused_by_its_cause(schema, cause):
         check_schema(schema)
 
 
+def chain(length, link, end):
+    """Returns a schema of definitions that each refer to the next."""
+    links = {f"d{at}": link({"$ref": f"#/$defs/d{at + 1}"}) for at in range(length)}
+    return {"$defs": links | {f"d{length}": end}, "$ref": "#/$defs/d0"}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"anyOf": [{"required": [f"a{at}"]}, {"required": [f"b{at}"]}]} for at in range(20)]},
+        {"type": "string", "allOf": [{"pattern": f"a{at}"} for at in range(8)]},
+        {"type": "string", "allOf": [{"pattern": f"a{at}"} for at in range(100)]},
+        chain(2500, lambda reference: reference, {"type": "string"}),
+    ],
+    ids=["many choices", "a bound of the library's", "endless work", "a stack overflow"],
+)
+def test_a_schema_that_overwhelms_the_library_is_refused_in_plain_words(schema):
+    with pytest.raises(SettingError, match=r"^The JSON schema cannot be used: it is too complex, .*`allOf`"):
+        check_schema(schema)
+
+
 def test_a_remote_schema_is_never_fetched():
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"http://127.0.0.1:{server.getsockname()[1]}/schema.json"
