@@ -107,9 +107,7 @@ class Decoder:
         Returns each request's new pieces, or the error that has ended it.
         """
         self._admit()
-        texts = self._running
-        if _tokens_beside_longest(texts, reserved=False) > self._cached_tokens:
-            texts = [_longest(texts)]  # the others keep their caches, and go on once there is room
+        texts = self._with_room()
         self._read([text.prompt for text in texts])
         ready = [text for text in texts if not text.prompt.next_chunk]
 
@@ -140,6 +138,17 @@ class Decoder:
             counts[request] += 1
             if not waiting:
                 del self._waiting[request]
+
+    def _with_room(self) -> list[_Text]:
+        """Returns the texts that go on now. The others keep their caches, and go on once there is room.
+
+        Past its reserve, a text may hold only as many tokens as are still free, so that long texts leave room for new
+        ones.
+        """
+        texts = self._running
+        free = self._cached_tokens - _tokens_beside_longest(texts, reserved=False)
+        longest = _longest(texts) if texts else None
+        return [text for text in texts if text is longest or max(0, text.written_tokens - _RESERVED_TOKENS) <= free]
 
     def _read(self, prompts: Sequence[_Prompt]) -> None:
         """Reads one more chunk of each prompt, as far as a step's bound goes. Equal chunks are read once."""

@@ -116,8 +116,18 @@ def test_the_cache_keeps_its_bound_and_every_text_ends(model, tokenizer, bound):
     for piece in pieces:
         held[piece.prompt] = 0 if piece.finish_reason else 1 + piece.tokens
         most = max(most, sum(sorted(held.values())[:-1]))
-    assert 520 <= most <= 520 + 2  # one step's tokens
+    assert 2 * 257 < most <= 520 + 2  # past two texts' reserves, and within one step's tokens of the bound
     assert len(pieces) == 4 * 300
+
+
+def test_texts_that_run_on_leave_room_for_a_new_one(model, tokenizer):
+    decoder = Decoder(model, tokenizer, Bounds(cached_tokens=900))
+    decoder.add(request([[40], [41]], 1_000_000))
+    for _ in range(950):
+        decoder.step()
+    short = request([[42]], 3)
+    decoder.add(short)
+    assert len(pieces_of([decoder.step() for _ in range(3)], short)) == 3
 
 
 def test_a_request_that_leaves_in_its_prompt_is_read_no_further(model, tokenizer):
