@@ -7,6 +7,7 @@ x-tiletune: &tiletune
     - data:/data
   environment:
     TILETUNE_API_KEY: ${TILETUNE_API_KEY:-}
+    TILETUNE_ALLOWED_HOSTS: api,${TILETUNE_ALLOWED_HOSTS:-} # other containers reach the API by its service's name
     HF_TOKEN: ${HF_TOKEN:-}
 
 services:
