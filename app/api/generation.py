@@ -89,7 +89,8 @@ def _order(
         choices=body.n or 1,
         options={name: value for name, value in options.items() if value is not None},
         response_format=body.response_format,
-        may_think=body.reasoning_effort != "none",
+        thinking=body.thinking,
+        template_variables=list(body.chat_template_kwargs.model_extra or ()) if body.chat_template_kwargs else [],
     )
 
 

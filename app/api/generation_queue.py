@@ -8,7 +8,7 @@ from tiletune.app.child.process import ChildProcess
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
 from tiletune.app.settings import Settings
-from tiletune.app.tasks.generation_messages import Order, Progress, Reports, Round
+from tiletune.app.tasks.generation_messages import Order, Progress, Round, Stepped
 
 
 class _Inbox:
@@ -43,6 +43,7 @@ class GenerationQueue:
         self._requests = 0
         self._inboxes: dict[int, _Inbox] = {}  # of the orders that are unfinished
         self._round = Round()
+        self._is_fetching = False
 
     async def progress(self, order: Order) -> AsyncGenerator[Progress]:
         """Yields what each step writes for an order. Work starts when this is first read, and stops if it is closed."""
@@ -65,7 +66,7 @@ class GenerationQueue:
     def end(self) -> None:
         if self._process:
             self._process.end()
-        self._process = None
+        self._process, self._is_fetching = None, False
 
     def _withdraw(self, number: int) -> None:
         if self._inboxes.pop(number, None) and not self._round.new.pop(number, None):
@@ -75,7 +76,7 @@ class GenerationQueue:
         if self._idle:
             self._idle.cancel()
         try:
-            while self._inboxes or self._round.left:
+            while self._inboxes or self._round.left or self._is_fetching:
                 await self._step()
         finally:
             self._stepping = None
@@ -89,14 +90,15 @@ class GenerationQueue:
             if not self._process or (len(numbers) == len(current.new) and not self._process.alive):
                 self._process = ChildProcess("tiletune.app.tasks.generation", "generation", self._settings)
             process = self._process
-            reports: Reports = await asyncio.to_thread(process.ask, current)
+            stepped: Stepped = await asyncio.to_thread(process.ask, current)
         except Exception as error:
             self.end()
             self._round.left.clear()
             for number in numbers:
                 self._fail(number, error)
             return
-        for number, report in reports.items():
+        self._is_fetching = stepped.is_fetching and process is self._process
+        for number, report in stepped.reports.items():
             if isinstance(report, Progress):
                 self._deliver(number, report)
             else:

@@ -4,9 +4,9 @@ import json
 import sys
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from tiletune.app.cli.client import AsJson, Json, Url, connect
+from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
 from tiletune.app.cli.display import printable
 from tiletune.app.cli.model_names import Model, model_name
 from tiletune.app.cli.service import DataDir
@@ -14,9 +14,9 @@ from tiletune.app.cli.service import DataDir
 
 def generate(
     model: Model,
-    prompt: str,
+    prompt: Annotated[str, Argument(help="A text, or a JSON object of the columns that the model was trained on.")],
     chat: Annotated[bool, Option("--chat", help="Make the prompt a user's message, whatever the model.")] = False,
-    max_tokens: int | None = None,
+    max_tokens: Annotated[int | None, Option(help="By default a reply runs to its end.")] = None,
     temperature: float | None = None,
     top_p: float | None = None,
     seed: int | None = None,
@@ -31,9 +31,31 @@ def generate(
         body: Json = {"model": model, "prompt": prompt, "template": "chat" if chat else None, "stream": not as_json}
         body |= {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "seed": seed, "stop": stop}
         if as_json:
-            print(json.dumps(api.post("/completions", json=body)))
-            return
-        for _, chunk in api.events("POST", "/completions", json=body):
-            text = chunk["choices"][0]["text"]
-            print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
-        print()
+            reply = api.post("/completions", json=body)
+            print(json.dumps(reply))
+            finish_reason, tokens = reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]
+        else:
+            finish_reason, tokens = _print_stream(api, body)
+    if finish_reason == "length":
+        print(f"The text was cut after {tokens:,} tokens. {_cure(tokens, max_tokens)}", file=sys.stderr)
+
+
+def _print_stream(api: Api, body: Json) -> tuple[str | None, int]:
+    """Prints a text as it is written. Returns why it ended, and how many tokens it has."""
+    finish_reason, tokens = None, 0
+    for _, chunk in api.events("POST", "/completions", json=body | {"stream_options": {"include_usage": True}}):
+        for choice in chunk["choices"]:
+            print(printable(choice["text"]) if sys.stdout.isatty() else choice["text"], end="", flush=True)
+            finish_reason = choice["finish_reason"]
+        if chunk["usage"]:
+            tokens = chunk["usage"]["completion_tokens"]
+    print(flush=True)
+    return finish_reason, tokens
+
+
+def _cure(tokens: int, max_tokens: int | None) -> str:
+    from tiletune.app.schemas.generation import CONTINUATION_TOKENS
+
+    if tokens == (max_tokens or CONTINUATION_TOKENS):
+        return "For more, give a higher --max-tokens."
+    return "The model has no room for more. Shorten the prompt, or ask for less."

@@ -1,16 +1,15 @@
 """The bodies of the models, completions and chat routes, in OpenAI's shapes."""
 
-import json
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
+from tiletune.app.schemas.client_fields import own_message_fields, own_request_fields
 from tiletune.engine.errors import SettingError
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
-DEFAULT_MAX_TOKENS = 256
+CONTINUATION_TOKENS = 256  # by default; a reply has an end of its own, and a document may have none
 MAX_CHOICES = 2048  # of one request: its prompts times `n`
 
 Template = Literal["chat", "raw"]
@@ -19,62 +18,6 @@ TokenCount = Annotated[int, Field(ge=1, le=1_000_000)]
 StopText = Annotated[str, Field(min_length=1, max_length=1000)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 TopCount = Annotated[int, Field(ge=0, le=20)]
-
-# OpenAI's fields that demand nothing of the reply, whatever their values. Tools may be called, and never are.
-_IGNORED = (
-    "functions",
-    "metadata",
-    "parallel_tool_calls",
-    "prediction",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "safety_identifier",
-    "service_tier",
-    "tools",
-)
-# OpenAI's options that are not implemented, each with the values that demand nothing besides null and false.
-_UNSUPPORTED: dict[str, list[object]] = {
-    "audio": [],
-    "best_of": [1],
-    "echo": [False],
-    "function_call": ["none", "auto"],
-    "modalities": [["text"]],
-    "reasoning_effort": ["none"],
-    "store": [False],
-    "suffix": [""],
-    "tool_choice": ["none", "auto"],
-    "verbosity": ["medium"],
-    "web_search_options": [],
-}
-_FALSE_IS_NULL = (
-    "frequency_penalty",
-    "logit_bias",
-    "logprobs",
-    "n",
-    "presence_penalty",
-    "response_format",
-    "top_logprobs",
-)
-# A client may send a reply back as a message, with all the fields that its own library gave it.
-_IGNORED_IN_MESSAGES = ("annotations", "name", "parsed", "reasoning", "reasoning_content", "refusal")
-_UNSUPPORTED_IN_MESSAGES: dict[str, list[object]] = {
-    "audio": [],
-    "function_call": [],
-    "tool_call_id": [],
-    "tool_calls": [[]],
-}
-
-
-def _without(body: dict[str, Any], ignored: Sequence[str], unsupported: dict[str, list[object]]) -> dict[str, Any]:
-    """Drops the fields that demand nothing, and refuses the first that demands what is not implemented."""
-    for name, harmless in unsupported.items():
-        value = body.get(name)
-        if value is not None and value is not False and value not in harmless:
-            choices = "".join(f", or set it to {json.dumps(each)}" for each in harmless)
-            message = f"`{name}` is not supported{' with this value' * bool(harmless)}. Leave it out{choices}."
-            raise SettingError(message, param=name, code="unsupported_parameter")
-    return {name: value for name, value in body.items() if name not in ignored and name not in unsupported}
 
 
 class Model(Record):
@@ -131,20 +74,33 @@ class ResponseFormat(Record):
         return self
 
 
+class TemplateVariables(Record):
+    """These are variables for the chat template. Another one is refused if the model's template has it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    enable_thinking: bool | None = Field(
+        default=None, description="False is `reasoning_effort: none`. True holds unless the model was tuned without."
+    )
+
+
 class GenerationRequest(Record):
     """These fields are common to completions and chat."""
 
     model: str = Field(min_length=1, max_length=500, examples=["gpt2"])
     max_tokens: TokenCount | None = Field(
         default=None,
-        description=f"Null means {DEFAULT_MAX_TOKENS}, but 1,024 for a `json` model. "
-        "The text also ends with the model's context.",
+        description="With null or -1, a reply runs to its end token, and a plain text is continued by "
+        f"{CONTINUATION_TOKENS} tokens. The model's context ends either.",
     )
     temperature: float | None = Field(
         default=None, ge=0, le=2, description="0 is greedy. Null means 1, but 0 for a `json` model."
     )
     top_p: float | None = Field(default=None, ge=0, le=1, description="Null means 1.")
     top_k: int | None = Field(default=None, ge=-1, le=1_000_000, description="Null, 0 and -1 keep all tokens.")
+    min_p: float | None = Field(
+        default=None, ge=0, le=1, description="A token needs this share of the likeliest one's probability."
+    )
     frequency_penalty: Penalty | None = Field(
         default=None, description="A token's logit loses this for each time that the text has the token."
     )
@@ -157,7 +113,9 @@ class GenerationRequest(Record):
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = Field(
         default=None, max_length=1024, description="This maps token ids to what is added to their logits."
     )
-    seed: int | None = Field(default=None, ge=0, lt=2**63, description="The same seed gives the same text.")
+    seed: int | None = Field(
+        default=None, ge=-(2**63), lt=2**63, description="The same seed gives the same text. -1 is none."
+    )
     stop: StopText | Annotated[list[StopText], Field(max_length=16)] | None = None
     n: int | None = Field(default=None, ge=1, le=128, description="Each prompt gets this many choices. Null means 1.")
     logprobs: TopCount | StrictBool | None = Field(
@@ -170,6 +128,7 @@ class GenerationRequest(Record):
     reasoning_effort: Literal["none"] | None = Field(
         default=None, description="`none` has a model that can think, such as Qwen3, reply without thinking."
     )
+    chat_template_kwargs: TemplateVariables | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     user: str | None = Field(default=None, description="This is a label of the client's own. It is not stored.")
@@ -177,16 +136,13 @@ class GenerationRequest(Record):
     @model_validator(mode="before")
     @classmethod
     def _drop_what_demands_nothing(cls, body: Any) -> Any:
-        if not isinstance(body, dict):
-            return body
-        given = {name: value for name, value in body.items() if value is not False or name not in _FALSE_IS_NULL}
-        if given.get("best_of") == given.get("n"):  # all are returned, so none has to be chosen
-            given.pop("best_of", None)
-        match given.get("tool_choice"):
-            case {"type": "allowed_tools", "allowed_tools": {"mode": "auto"}}:
-                del given["tool_choice"]
-        effort = {"reasoning_effort": "none"} if given.get("reasoning_effort") == "none" else {}
-        return _without(given, _IGNORED, _UNSUPPORTED) | effort
+        return own_request_fields(body) if isinstance(body, dict) else body
+
+    @property
+    def thinking(self) -> bool | None:
+        """Returns whether the model is asked to think, or None if that is left to it."""
+        variables = self.chat_template_kwargs or TemplateVariables()
+        return False if self.reasoning_effort == "none" else variables.enable_thinking
 
     @property
     def listed_tokens(self) -> int | None:
@@ -238,11 +194,7 @@ class ChatMessage(Record):
     @model_validator(mode="before")
     @classmethod
     def _drop_what_demands_nothing(cls, body: Any) -> Any:
-        if not isinstance(body, dict):
-            return body
-        given = {name: value for name, value in body.items() if value is not None}
-        defaults = {"content": ""} if given.get("role") == "assistant" else {}
-        return defaults | _without(given, _IGNORED_IN_MESSAGES, _UNSUPPORTED_IN_MESSAGES)
+        return own_message_fields(body) if isinstance(body, dict) else body
 
     @property
     def text(self) -> str:

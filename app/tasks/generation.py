@@ -1,83 +1,146 @@
 """The process that holds models in memory, and decodes all orders for them a step at a time."""
 
-from functools import partial
+import gc
+import json
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from tiletune.app import models
 from tiletune.app.child.channel import Channel
 from tiletune.app.child.messages import Crash, Done, Failure
-from tiletune.app.tasks.generation_messages import Order, Reports, Round
+from tiletune.app.limits import LIMITS
+from tiletune.app.tasks.generation_messages import Order, Reports, Round, Stepped
+from tiletune.app.tasks.model_lookup import Found, lack_of_memory, look_up
 from tiletune.app.tasks.served_model import ServedModel, asked_schema
+from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.generation.grammar import check_schema
 from tiletune.engine.training.backend_choice import choose_backend
 
 _MODELS_HELD = 2  # a base model and a tuned one, side by side
+_TRIALS_AT_ONCE, _TRIALS_KEPT = 2, 64  # of schemas
+_PATIENCE_SECONDS = 0.05  # for which a round with nothing to decode waits for the threads, and new orders wait for it
+
+
+class _Waiting(NamedTuple):
+    """Holds an order that has not reached its model."""
+
+    order: Order
+    found: Future[Found]
+    trial: Future[None] | None  # of its schema
+
+
+class _Loading(NamedTuple):
+    """Holds the one model that is being read."""
+
+    exact_name: str
+    served: Future[ServedModel]
 
 
 class Generator:
-    """Gives each order to its model. An order waits while two other models are busy."""
+    """Gives each order to its model. An order waits while two other models are busy.
+
+    Models are found, downloaded and read in other threads, and schemas are tried there, so that no step waits for that.
+    """
 
     def __init__(self, channel: Channel) -> None:
         self._channel, self._database = channel, channel.database
-        self._backend = choose_backend(channel.settings.machine)
+        self._threads = ThreadPoolExecutor(LIMITS.generation_requests)
+        trials = ThreadPoolExecutor(_TRIALS_AT_ONCE)
+        self._trial_of = lru_cache(_TRIALS_KEPT)(lambda schema: trials.submit(check_schema, json.loads(schema)))
+        self._lookups: dict[str, Future[Found]] = {}  # those that are under way, by the names that orders give
+        self._loading: _Loading | None = None
         self._held: dict[str, ServedModel] = {}  # by their exact names, the one that was last asked for last
-        self._waiting: dict[int, tuple[str, Order]] = {}  # each with its model's exact name
-        self._exact_names: dict[str, str] = {}  # of this round's orders
+        self._waiting: dict[int, _Waiting] = {}
         self._reports: Reports = {}
 
     def work(self, news: Round) -> None:
-        self._exact_names, self._reports = {}, {}
+        self._reports = {}
+        self._lookups = {name: found for name, found in self._lookups.items() if not found.done()}
         for number in news.left:
             self._waiting.pop(number, None)
-            for served in self._held.values():
-                served.remove(number)
+            for name in self._held:
+                self._held[name].remove(number)
         for number, order in news.new.items():
             self._report(number, self._channel.attempt(partial(self._accept, number, order)))
+        self._finish_loading()
         self._start_waiting()
         self._step_models()
-        self._channel.send(self._reports)
+        self._wait_if_idle()
+        self._channel.send(Stepped(self._reports, is_fetching=bool(self._lookups)))
 
     def _accept(self, number: int, order: Order) -> None:
-        if (schema := asked_schema(order)) is not None:
-            check_schema(schema)
-        if order.model not in self._exact_names:
-            self._exact_names[order.model] = self._exact_name(order.model)
-        self._waiting[number] = self._exact_names[order.model], order
+        if order.model not in self._lookups:
+            self._lookups[order.model] = self._threads.submit(look_up, self._database, order.model, self._held)
+        schema = asked_schema(order)
+        trial = None if schema is None else self._trial_of(json.dumps(schema))
+        self._waiting[number] = _Waiting(order, self._lookups[order.model], trial)
 
-    def _exact_name(self, name: str) -> str:
-        """Returns a name that stands for the weights that a name has now, and never for others."""
-        database = self._database
-        if tuned := models.find_tuned(database, name):
-            job = tuned.job
-            base = models.under_the_adapter(database, job).base
-            if job.settings.lora and base.local:  # so that the answer does not depend on what is still in memory
-                models.base_in_use(database, base)
-            return f"{job.model_name}:ckpt-step-{tuned.checkpoint.step}"
-        base = models.pinned(database, models.inspect(database, name)[0])
-        return f"{base.repository or base.origin}@{base.revision}"
+    def _wait_if_idle(self) -> None:
+        """Waits a little for the threads if there is nothing to decode or to report, so that the rounds do not spin."""
+        if self._reports or any(served.numbers for served in self._held.values()):
+            return
+        futures: list[Future[Any]] = [*self._lookups.values(), *([self._loading.served] if self._loading else [])]
+        futures += [each.trial for each in self._waiting.values() if each.trial and not each.trial.done()]
+        wait(futures, _PATIENCE_SECONDS, FIRST_COMPLETED)
+
+    def _finish_loading(self) -> None:
+        """Holds the model that has been read, or fails the orders that wait for it."""
+        if not self._loading or not self._loading.served.done():
+            return
+        (name, served), self._loading = self._loading, None
+        ending = self._channel.attempt(lambda: self._held.update({name: served.result()}))
+        if not isinstance(ending, Done):
+            for number, each in list(self._waiting.items()):
+                if each.found.done() and not each.found.exception() and each.found.result().exact_name == name:
+                    self._report(number, ending)
 
     def _start_waiting(self) -> None:
-        """Starts orders as they came. Once one waits for room, only the latest model takes more of them."""
-        is_room_due = False
-        for number, (name, order) in list(self._waiting.items()):
-            if name not in self._held and not self._make_room():
-                is_room_due = True
-            elif not is_room_due or name == next(reversed(self._held)):
-                del self._waiting[number]
-                self._report(number, self._channel.attempt(partial(self._start, number, name, order)))
+        """Starts orders as they came, and then loads the model of the first that is left, if there is room.
 
-    def _make_room(self) -> bool:
-        """Drops an idle model if another would be one too many, and tells whether another can be loaded now."""
-        idle = [name for name, served in self._held.items() if not served.numbers]
-        if len(self._held) == _MODELS_HELD and idle:
+        While an order waits for room, only the latest model takes more of them, and only if another is held too.
+        """
+        due: tuple[int, Found] | None = None
+        for number, each in list(self._waiting.items()):
+            if not self._is_prepared(number, each):
+                continue
+            found = each.found.result()
+            if found.exact_name not in self._held:
+                due = due or (number, found)
+            elif not due or self._loading or (len(self._held) > 1 and found.exact_name == next(reversed(self._held))):
+                self._report(number, self._channel.attempt(partial(self._start, number, found.exact_name)))
+        if due and not self._loading:
+            self._report(due[0], self._channel.attempt(partial(self._load_if_room, due[1])))
+
+    def _is_prepared(self, number: int, waiting: _Waiting) -> bool:
+        """Tells whether an order needs nothing more but its model in memory. One that has met a fault is ended."""
+        for future in filter(None, (waiting.trial, waiting.found)):
+            if not future.done():
+                return False
+            if error := future.exception():
+                self._report(number, self._channel.attempt(partial(_raise, error)))
+                return False
+        return True
+
+    def _load_if_room(self, found: Found) -> None:
+        """Drops idle models until there is room for another. Refuses it if there is none with no model left."""
+        while (lack := lack_of_memory(found)) or len(self._held) == _MODELS_HELD:
+            if lack and not self._held:
+                raise lack
+            if not (idle := [name for name, served in self._held.items() if not served.numbers]):
+                return
             del self._held[idle[0]]
-        return len(self._held) < _MODELS_HELD
+            gc.collect()
+        # A backend keeps its memory and serves one thread at a time, so each model has its own.
+        backend = choose_backend(self._channel.settings.machine)
+        self._loading = _Loading(found.exact_name, self._threads.submit(self._load, found.exact_name, backend))
 
-    def _start(self, number: int, name: str, order: Order) -> None:
-        served = self._held.pop(name, None)
-        if not served:
-            served = ServedModel(models.load(self._database, name, self._backend), self._backend)
-        self._held[name] = served
-        served.add(number, order)
+    def _load(self, name: str, backend: Backend) -> ServedModel:
+        return ServedModel(models.load(self._database, name, backend), backend)
+
+    def _start(self, number: int, name: str) -> None:
+        self._held[name] = served = self._held.pop(name)
+        served.add(number, self._waiting.pop(number).order)
 
     def _step_models(self) -> None:
         for name, served in list(self._held.items()):
@@ -92,6 +155,11 @@ class Generator:
     def _report(self, number: int, ending: Done | Failure | Crash) -> None:
         if not isinstance(ending, Done):
             self._reports[number] = ending
+            self._waiting.pop(number, None)
+
+
+def _raise(error: BaseException) -> None:
+    raise error
 
 
 if __name__ == "__main__":

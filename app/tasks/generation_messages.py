@@ -1,6 +1,6 @@
 """What the service and the generation process say to each other, as the requests and events of `app/child/`.
 
-Each request is a `Round`. The process takes one step for all its orders, and its one event has their `Progress`.
+Each request is a `Round`. The process takes one step for all its orders, and its one event is `Stepped`.
 """
 
 from dataclasses import dataclass, field
@@ -18,12 +18,13 @@ class Order:
 
     model: str
     conversations: list[list[Message]]  # a completion's prompt is one message of a user's
-    param: Literal["prompt", "messages"]  # the request's field that they are from, which tells the route
+    param: Literal["prompt", "messages"]  # the request's field that they are from
     template: Template | None
     choices: int
     options: dict[str, Any]  # the fields of `Sampling` that the request sets; the model's task decides the others
     response_format: ResponseFormat | None
-    may_think: bool
+    thinking: bool | None
+    template_variables: list[str]  # the names of those that the request would set, besides the one for thinking
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,11 @@ class Progress:
 
 
 Reports = dict[int, Progress | Failure | Crash]  # by the orders' numbers
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """Holds what a round has brought."""
+
+    reports: Reports
+    is_fetching: bool  # a download goes on when its client gives up, so that a later request finds the model

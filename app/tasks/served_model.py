@@ -1,24 +1,26 @@
 """A loaded model as the routes see it: its task decides the template, the defaults and the kind of answer."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from tiletune.app.child.messages import Failure
 from tiletune.app.models import Loaded
-from tiletune.app.schemas.generation import DEFAULT_MAX_TOKENS
+from tiletune.app.schemas.generation import CONTINUATION_TOKENS
 from tiletune.app.tasks.generation_messages import Order, Progress, Reports
+from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.prompting import as_trained
 from tiletune.engine.data.trimming import Trimmer
 from tiletune.engine.errors import DataError, EngineError, SettingError
-from tiletune.engine.evaluation.predictor import LONGEST_ANSWER_TOKENS
-from tiletune.engine.generation.cache import CachedModel
+from tiletune.engine.generation.cache import CachedModel, token_bytes
 from tiletune.engine.generation.decoder import Decoder, Request
 from tiletune.engine.generation.labels import LabelTree
 from tiletune.engine.generation.sampling import Sampling
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
+from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer
 
 
@@ -36,10 +38,17 @@ class ServedModel:
 
     def __init__(self, loaded: Loaded, backend: Backend) -> None:
         self._tokenizer, self._task = loaded.tokenizer, loaded.task or Task(name="text")
-        self._without_thinking = self._tokenizer.with_thinking(False)
+        # By whether an order asks for thinking. A model that was tuned without has not learnt its task with it.
+        self._tokenizers = {None: self._tokenizer, False: self._tokenizer.with_thinking(False)}
+        may_think = chosen_thinking(self._tokenizer.chat_template) is not False
+        self._tokenizers[True] = self._tokenizer.with_thinking(may_think)
         self._labels = LabelTree(self._tokenizer, self._task.labels) if self._task.name == "label" else None
         self._decoder = Decoder(CachedModel(loaded.model, backend), self._tokenizer)
         self._context_length = loaded.model.context_length
+        # A long context's cache can be larger than the machine, and a reply that repeats itself would fill it.
+        self._reply_tokens = max(
+            CONTINUATION_TOKENS, machine.available_memory_bytes() // 2 // token_bytes(loaded.model)
+        )
         self._open: dict[Request, _Open] = {}
 
     @property
@@ -48,10 +57,12 @@ class ServedModel:
         return [each.number for each in self._open.values()]
 
     def add(self, number: int, order: Order) -> None:
-        # A schema holds from a reply's first token, and so leaves no room for thinking.
-        tokenizer = self._tokenizer if order.may_think and asked_schema(order) is None else self._without_thinking
-        prompts = self._prompts(order, tokenizer)
-        request = Request(prompts, self._sampling(order), order.choices, self._labels)
+        is_reply = order.template == "chat" if order.template else self._task.name != "text"
+        if is_reply:
+            prompts = self._prompts(order)
+        else:
+            prompts = [self._tokenizer.encode_opening(messages[0].content) for messages in order.conversations]
+        request = Request(prompts, self._sampling(order, is_reply=is_reply), order.choices, self._labels)
         self._decoder.add(request)
         self._open[request] = _Open(number, sum(map(len, prompts)), len(prompts) * order.choices)
 
@@ -74,12 +85,17 @@ class ServedModel:
                 del self._open[request]
         return reports
 
-    def _prompts(self, order: Order, tokenizer: Tokenizer) -> list[list[int]]:
-        """Returns the tokens of each prompt. A model that answers gets those that an evaluation gives it."""
-        if self._task.name == "text" and order.template == "chat":
+    def _prompts(self, order: Order) -> list[list[int]]:
+        """Returns the tokens that ask for each reply. A tuned model gets those that an evaluation gives it."""
+        # A schema holds from a reply's first token, and so leaves no room for thinking.
+        tokenizer = self._tokenizers[order.thinking if asked_schema(order) is None else False]
+        if used := set(order.template_variables).intersection(re.findall(r"\w+", tokenizer.chat_template)):
+            message = (
+                f"The model's chat template has `{min(used)}`, but only `enable_thinking` can be set. Leave it out."
+            )
+            raise SettingError(message, param=f"chat_template_kwargs.{min(used)}", code="unsupported_parameter")
+        if self._task.name == "text":
             return list(map(tokenizer.encode_prompt, order.conversations))
-        if self._task.name == "text" or order.template == "raw":
-            return [tokenizer.encode_opening(messages[0].content) for messages in order.conversations]
         prompts = []
         for place, messages in enumerate(order.conversations):
             try:
@@ -97,15 +113,15 @@ class ServedModel:
                 return fitted[1]
         return tokenizer.encode_prompt(messages)
 
-    def _sampling(self, order: Order) -> Sampling:
+    def _sampling(self, order: Order, *, is_reply: bool) -> Sampling:
         """Fills in what an order leaves open. A `json` model decodes as its scores were taken."""
         schema, kind = asked_schema(order), order.response_format and order.response_format.type
-        defaults: dict[str, Any] = {"max_tokens": DEFAULT_MAX_TOKENS}
+        defaults: dict[str, Any] = {"max_tokens": self._reply_tokens if is_reply else CONTINUATION_TOKENS}
         if self._task.name == "label" and schema is not None:
             message = "This model answers with one of its labels, and not with JSON. Leave `response_format` out."
             raise SettingError(message, param="response_format", code="unsupported_parameter")
         if self._task.name == "json":
-            defaults = {"max_tokens": LONGEST_ANSWER_TOKENS, "temperature": 0}
+            defaults = {"max_tokens": self._reply_tokens, "temperature": 0}
             if kind in (None, "json_object"):
                 schema = self._task.json_schema or schema
         return Sampling(**defaults | order.options, json_schema=schema)

@@ -19,6 +19,7 @@ class Sampling(Record):
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0  # none is cut if this is 0 or less
+    min_p: float = 0.0  # the share of the likeliest token's probability that another needs
     seed: int | None = None
     stop: tuple[str, ...] = ()
     frequency_penalty: float = 0.0
@@ -72,8 +73,9 @@ def pick(logits: Floats, sampling: Sampling, random: np.random.Generator) -> int
         return int(logits.argmax())
     weights = np.exp((logits - logits.max()) / sampling.temperature)
     if sampling.top_p == 1 and sampling.top_k <= 0:
-        return _draw(weights, random.random())
+        return _draw(weights * (weights >= sampling.min_p) if sampling.min_p else weights, random.random())
     ranked = _likeliest(weights, sampling)
+    ranked = ranked[ranked >= sampling.min_p]
     rank = _draw(ranked, random.random())
     # Only the weights were sorted, which is several times as fast. Equal ones rank in the order of their tokens.
     equals = np.flatnonzero(weights == ranked[rank])

@@ -1,13 +1,14 @@
 import json
 import math
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 from tests import tiny
-from tests.live import ENDLESS, JOBS, is_gone, refusal, wait_for
+from tests.live import ENDLESS, JOBS, TILETUNE, is_gone, refusal, wait_for
 from tests.runs import jsonl
 from tiletune.engine.data.question import Question
 from tiletune.engine.evaluation.predictor import Predictor
@@ -121,6 +122,12 @@ def test_a_seed_repeats_a_text_while_a_job_trains(service):
         ({"echo": True}, 400, "`echo` is not supported"),
         ({"store": True}, 400, "`store` is not supported"),
         ({"tool_choice": "required"}, 400, "`tool_choice` is not supported"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "auto"}, 400, "cannot call tools"),
+        ({"functions": [{"name": "f"}]}, 400, "`functions` is not supported"),
+        ({"mirostat": 2}, 400, "`mirostat` is not supported with this value. Leave it out, or set it to 0."),
+        ({"skip_special_tokens": False}, 400, "`skip_special_tokens` is not supported"),
+        ({"temprature": 0}, 400, "Did you mean `temperature`"),
+        ({"template": "chat", "chat_template_kwargs": {"eos_token": "."}}, 400, "only `enable_thinking`"),
         ({"best_of": 3, "n": 2}, 400, "`best_of` is not supported"),
         ({"prompt": ["a"] * 1025, "n": 2}, 400, "limit is 2,048"),
         ({"logit_bias": {"419": 1}}, 400, "ids run from 0 to 418"),
@@ -192,7 +199,9 @@ def test_each_sampling_option_reaches_the_model(service):
         return service.post(COMPLETIONS, body | options)["choices"][0]["text"]
 
     greedy = text()
-    assert text(temperature=2, top_k=1) == greedy
+    assert text(temperature=2, top_k=1) == text(temperature=2, min_p=1) == greedy
+    assert text(repeat_penalty=2) == text(repetition_penalty=2)
+    assert text(temperature=1, seed=-1) != text(temperature=1, seed=-1)
     for name in ("frequency_penalty", "presence_penalty", "repetition_penalty"):
         assert text(**{name: 2}) != greedy
 
@@ -205,9 +214,12 @@ def test_fields_that_demand_nothing_change_nothing(service):
     ]
     body = {"model": "local:llama", "max_tokens": 5, "seed": 1, "messages": turns}
     dumped = {"refusal": None, "annotations": [], "audio": None, "tool_calls": [], "parsed": {"a": 1}}
+    dumped |= {"provider_specific_fields": {"refusal": None}, "thinking_blocks": [], "images": [], "id": "7"}
     extras = {
         "messages": [turns[0] | {"name": "ann"}, turns[1] | dumped, turns[2]],
-        "tools": [{"type": "function", "function": {"name": "look_up", "parameters": {}}}],
+        **{"tools": [], "functions": [], "chat_template_kwargs": {"enable_thinking": False, "thinking": False}},
+        **{"cache_prompt": True, "samplers": ["top_k"], "typ_p": 1.0, "dry_multiplier": 0, "dry_base": 1.75},
+        **{"num_ctx": 2048, "mirostat": 0, "mirostat_tau": 5, "think": False, "min_p": 0, "n_predict": 9},
         "metadata": {"chat": "1"},
         **{"tool_choice": "auto", "parallel_tool_calls": True, "store": False, "service_tier": "flex", "user": "ann"},
         **{"logprobs": False, "top_logprobs": 0, "n": 1, "response_format": {"type": "text"}, "logit_bias": {}},
@@ -215,6 +227,43 @@ def test_fields_that_demand_nothing_change_nothing(service):
     assert service.post(CHAT, body | extras)["choices"] == service.post(CHAT, body)["choices"]
     called = body | {"messages": [turns[0], turns[1] | {"tool_calls": [{"id": "1"}]}]}
     assert refusal(service.http.post(CHAT, json=called), 400)["param"] == "tool_calls"
+
+
+def test_a_reply_runs_to_the_contexts_end_and_a_plain_text_for_256_tokens(service):
+    tiny.write_model(service.data_dir / "models/roomy", "llama", max_position_embeddings=400)
+    body = {"model": "local:roomy", "logit_bias": NEVER_STOPS["logit_bias"]}
+    for path, asked in (
+        (CHAT, asking("Hi")),
+        (CHAT, asking("Hi") | {"max_tokens": -1}),
+        (COMPLETIONS, {"prompt": "Hi", "template": "chat"}),
+    ):
+        reply = service.post(path, body | asked)
+        assert (reply["usage"]["total_tokens"], reply["choices"][0]["finish_reason"]) == (400, "length")
+    assert service.post(COMPLETIONS, body | {"prompt": "Hi"})["usage"]["completion_tokens"] == 256
+
+
+def test_the_command_says_when_it_cut_a_text(service, tuned):
+    def generate(*options):
+        command = [*TILETUNE, "generate", tuned["fine_tuned_model"], "Hi", "--temperature", "0", "--url", service.url]
+        done = subprocess.run([*command, *options], env=service.environment, capture_output=True, encoding="utf-8")
+        return done.stdout, done.stderr
+
+    assert generate() == ("Café 😀 au lait\n", "")
+    assert (
+        generate("--max-tokens", "2")[1] == "The text was cut after 2 tokens. For more, give a higher --max-tokens.\n"
+    )
+
+
+def test_enable_thinking_holds_as_far_as_the_model_allows(service):
+    def prompt_tokens(model, **variables):
+        body = {"model": f"local:{model}", "max_tokens": 1, "chat_template_kwargs": variables}
+        return service.post(CHAT, body | asking("Sum?"))["usage"]["prompt_tokens"]
+
+    folder = tiny.write_model(service.data_dir / "models/unthinking", "qwen3")
+    (folder / "chat_template.jinja").write_text(load_tokenizer(folder).with_thinking(False).chat_template)
+    without = prompt_tokens("qwen3", enable_thinking=False)
+    assert prompt_tokens("qwen3") == prompt_tokens("qwen3", enable_thinking=True) < without
+    assert prompt_tokens("unthinking", enable_thinking=True) == without
 
 
 def test_a_label_model_always_gives_the_label_that_is_scored(service, folders):

@@ -14,6 +14,9 @@ from tiletune.engine.generation.sampling import Penalties, Sampling, pick, rando
         ({"top_p": 0}, [0, 1, 0]),
         ({"top_k": 2}, [0, 2 / 3, 1 / 3]),
         ({"top_k": 2, "top_p": 0.65}, [0, 1, 0]),  # of what top_k leaves
+        ({"min_p": 0.2}, [0, 2 / 3, 1 / 3]),
+        ({"min_p": 0.3, "temperature": 0.5}, [0, 1, 0]),  # after the temperature
+        ({"min_p": 1, "top_k": 2}, [0, 1, 0]),
     ],
 )
 def test_tokens_come_in_their_shares(options, shares):
