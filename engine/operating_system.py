@@ -1,9 +1,10 @@
-"""All that differs between Linux, Windows and macOS, in Python. kernels/c/platform.h is its counterpart in C."""
+"""What differs between Linux, Windows and macOS, in Python. kernels/c/platform.h is its counterpart in C."""
 
 import ctypes
 import os
 import re
 import signal
+import stat
 import struct
 import subprocess
 import sys
@@ -27,6 +28,13 @@ _NOT_A_WINDOWS_NAME = re.compile(r'.*[<>:"|?*\x00-\x1f].*|.*[^.][. ]|(con|prn|au
 def is_in_use(error: OSError) -> bool:
     """Tells whether Windows may have refused a change because a file is open. No other system refuses for that."""
     return getattr(error, "winerror", None) in _IN_USE_ERRORS
+
+
+def is_hidden(path: Path) -> bool:
+    """Tells whether a file or a folder is hidden: by a dot before its name, or by Windows' or macOS's mark."""
+    status = path.lstat()
+    attributes, flags = getattr(status, "st_file_attributes", 0), getattr(status, "st_flags", 0)
+    return path.name.startswith(".") or bool(attributes & stat.FILE_ATTRIBUTE_HIDDEN or flags & stat.UF_HIDDEN)
 
 
 def discharge_watts(battery_state: bytes) -> float:

@@ -3,9 +3,11 @@
 import errno
 import fcntl
 import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -88,6 +90,12 @@ def macos(monkeypatch):
     operating_system._sysctl.cache_clear()
     yield
     operating_system._sysctl.cache_clear()
+
+
+@pytest.mark.parametrize("mark", [{"st_flags": stat.UF_HIDDEN}, {"st_file_attributes": stat.FILE_ATTRIBUTE_HIDDEN}])
+def test_a_file_that_macos_or_windows_marks_as_hidden_is_hidden(monkeypatch, mark):
+    monkeypatch.setattr(Path, "lstat", lambda path: SimpleNamespace(**mark if path.name == "marked" else {}))
+    assert [operating_system.is_hidden(Path(name)) for name in ("marked", "plain")] == [True, False]
 
 
 def test_macos_flushes_the_drives_cache(macos, tmp_path, monkeypatch):

@@ -1,14 +1,16 @@
 """Builds a job's body from a command's flags and files."""
 
 import json
+import sys
 import tempfile
-import zipfile
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
 from tiletune.app.cli.client import Api, Json
+from tiletune.app.cli.display import printable
+from tiletune.app.cli.folder import pack
 
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600.")
@@ -46,15 +48,12 @@ def nested(fields: Json) -> Json:
 
 
 def upload(api: Api, path: Path) -> str:
-    """Uploads a file, or a folder as a zip, and returns its id. Hidden folders, such as .git, stay behind."""
+    """Uploads a file, or a folder as a zip, and returns its id. It says what it leaves out of a folder."""
     if not path.is_dir():
         with path.open("rb") as file:
             return str(api.post("/files", files={"file": (path.name, file)})["id"])
     with tempfile.TemporaryFile() as packed:
-        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-            for member in path.rglob("*"):
-                name = member.relative_to(path)
-                if member.is_file() and not any(part.startswith(".") for part in name.parent.parts):
-                    archive.write(member, name.as_posix().encode(errors="replace").decode())
+        for note in pack(path, packed):
+            print(printable(note), file=sys.stderr)
         packed.seek(0)
         return str(api.post("/files", files={"file": (f"{path.resolve().name}.zip", packed)})["id"])
