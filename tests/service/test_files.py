@@ -47,6 +47,9 @@ def form(*parts, end=b"--b--"):
         (form((FILE, b"x"), (FILE, b"y")), "several files"),
         (form((b'name="purpose"', b"x")), "no part named `file`"),
         (form((FILE, b"x"), (b'name="purpose"', b"x" * (2 << 20))), "cannot be read"),
+        (form((FILE, b"x"), *[(b'name="purpose"', b"x")] * 4), "too many parts"),
+        (form((b'filename="a"', b"x")), "a part with no name"),
+        (form((FILE, b"x")) | {"headers": {"content-type": "multipart/form-data"}}, "no boundary"),
         (form(end=b"no form"), "cannot be read"),
         (form((FILE + b" " * (2 << 20), b"x")), "cannot be read"),
     ],
@@ -61,6 +64,15 @@ def test_a_part_is_known_by_its_name_and_not_by_having_a_file_name(service):
     parts = (b'name="file"', content), (b'name="purpose"; filename="purpose"', b"evals")
     file = service.http.post("/v1/files", **form(*parts)).json()
     assert (file["filename"], file["purpose"]) == ("upload", "evals")
+    assert service.http.get(f"/v1/files/{file['id']}/content").content == content
+
+
+def test_a_form_reads_the_same_in_any_chunks(service):
+    content = b"\r\n--\r\n-b\r\n--c\r" * 3
+    request = form((b'name="purpose"', "évals".encode()), (b'name="file"; filename="n\xe9.txt"', content))
+    request["content"] = (bytes([byte]) for byte in request["content"])
+    file = service.http.post("/v1/files", **request).json()
+    assert (file["filename"], file["purpose"]) == ("né.txt", "évals")
     assert service.http.get(f"/v1/files/{file['id']}/content").content == content
 
 
