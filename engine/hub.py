@@ -43,7 +43,8 @@ CATALOGUE = {
 _REPOSITORY = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _REVISION = re.compile(r"(?!.*\.\.)\w[\w./-]{0,99}", re.ASCII)
 _CONFIG_FILES = ("config.json", INDEX_FILE)
-_SMALL_FILES = (*_CONFIG_FILES, "README.md", "generation_config.json", *TOKENIZER_FILES)
+_CARD = "README.md"
+_SMALL_FILES = (*_CONFIG_FILES, _CARD, "generation_config.json", *TOKENIZER_FILES)
 _TIMEOUT_SECONDS = 15
 
 Progress = Callable[[int, int], None]  # bytes so far, and in all
@@ -116,27 +117,21 @@ def remove_cut_downloads() -> None:
 
 def licence_of(folder: Path) -> str | None:
     """Reads the licence from the front matter of the model's card."""
-    card = (folder / "README.md").read_text("utf-8", "replace") if (folder / "README.md").is_file() else ""
+    card = (folder / _CARD).read_text("utf-8", "replace") if (folder / _CARD).is_file() else ""
     found = re.match(r"---\n(?:(?!---).*\n)*?license: *[\"']?([\w.+-]+)", card)
     return found[1] if found else None
 
 
 def _snapshot(repository: str, revision: str | None, names: Sequence[str]) -> _Snapshot:
-    """Makes sure that each of these files is in the cache, if the commit has it, and that the model can be trained.
-
-    The library tells a whole snapshot from a part of one by the commit's list of files, which it keeps. A cache that
-    was filled file by file has no such list. If the hub cannot give it either, the cache is trusted only with the
-    model's card and tokenizer_config.json in it, which a program that wants just the weights leaves out.
-    """
+    """Makes sure that each of these files is in the cache, if the commit has it, and that the model can be trained."""
     if revision is not None and not _REVISION.fullmatch(revision):
         raise _unknown_revision(repository, revision)
     try:
         snapshot = _from_cache(repository, revision, names) or _from_hub(repository, revision, names)
-    except HubError:
-        folder = cached(repository, revision)
-        if not folder or _listed_sizes(repository, revision) or not _has(folder, "README.md", "tokenizer_config.json"):
+    except ModelError:
+        if not (usable := _without_the_hub(repository, revision, names)):
             raise
-        snapshot = _Snapshot(folder, {path.name: path.stat().st_size for path in folder.iterdir()})
+        snapshot = usable
     if "config.json" not in snapshot.sizes:
         raise ModelError(f"{repository} has no config.json. Choose a transformers model.", param="model")
     read_config(snapshot.folder)
@@ -153,6 +148,22 @@ def _from_cache(repository: str, revision: str | None, names: Sequence[str]) -> 
                 repository, revision=revision, allow_patterns=list(names), local_files_only=True
             )
             return _Snapshot(Path(folder), sizes)
+    return None
+
+
+def _without_the_hub(repository: str, revision: str | None, names: Sequence[str]) -> _Snapshot | None:
+    """Returns what the cache holds, if that is enough to train on. The card is not needed: it only names the licence.
+
+    The library tells a whole snapshot from a part of one by the commit's list of files, which it keeps. A cache that
+    was filled file by file has no such list, and is trusted only if tokenizer_config.json was asked for, which a
+    program that wants just the weights leaves out.
+    """
+    if _listed_sizes(repository, revision):
+        return _from_cache(repository, revision, [name for name in names if name != _CARD])
+    folder = cached(repository, revision)
+    # The library also remembers the files that a commit does not have.
+    if folder and huggingface_hub.try_to_load_from_cache(repository, "tokenizer_config.json", revision=folder.name):
+        return _Snapshot(folder, {path.name: path.stat().st_size for path in folder.iterdir()})
     return None
 
 
@@ -207,7 +218,9 @@ def _hub_errors(repository: str, revision: str | None) -> Iterator[None]:
                 raise ModelError(message, param="model") from raised
             if revision and status == 404 and not isinstance(error, errors.RepositoryNotFoundError):
                 raise _unknown_revision(repository, revision) from raised
-            if status in (401, 403, 404):
+            if isinstance(error, errors.HfHubHTTPError) and status in (401, 403):
+                raise _refused(repository, status, "authorization" in error.response.request.headers) from raised
+            if status == 404:
                 raise _unknown(repository) from raised
             if status == 429:
                 cause = "the hub is limiting the rate of requests (429). Wait a few minutes, or set HF_TOKEN"
@@ -218,10 +231,26 @@ def _hub_errors(repository: str, revision: str | None) -> Iterator[None]:
             elif isinstance(error, OSError) and error.errno:
                 raise
             else:
-                cause = f"the hub cannot be reached ({type(error).__name__}). Check the network, or use local:NAME"
+                trouble = "did not answer in time" if isinstance(error, httpx.TimeoutException) else "cannot be reached"
+                cause = f"the hub {trouble}. Check the network and any proxy, or use local:NAME"
             raise HubError(
                 f"The model {repository!r} is not whole in the cache, and {cause}.", param="model"
             ) from raised
+
+
+def _refused(repository: str, status: int, sent_token: bool) -> ModelError:
+    """Explains a 401 or a 403. Without a token, the hub gives a private model and a wrong name the same 401."""
+    if status == 403:
+        cure = "Give your HF_TOKEN the right to read it" if sent_token else "Set HF_TOKEN to a token that may read it"
+        message = f"The hub, or a proxy before it, forbids access to {repository} (403). {cure}, or check the proxy."
+    elif sent_token:
+        message = (
+            f"The hub refused your token (401) for {repository}. Set HF_TOKEN to a valid one, or `hf auth logout`."
+        )
+    else:
+        message = f"{repository} is private, or is not on the hub (401). Check the name, or set HF_TOKEN."
+        return ModelError(message, param="model", code="model_not_found")
+    return HubError(message, param="model", code="hub_refused")
 
 
 def _unknown_revision(repository: str, revision: str | None) -> ModelError:

@@ -4,10 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests import tiny
+from tests.commands import run
 from tests.faults.machine import TRAINER
 from tests.live import ENDLESS, JOBS, Service, refusal, wait_for
 from tests.mock_hub import MAIN_COMMIT, OLD_COMMIT, MockHub
@@ -104,10 +106,40 @@ def test_a_cache_that_an_earlier_release_filled_needs_no_hub(hub, service):
     assert service.train(model="us/whole")["base_revision"] == MAIN_COMMIT
 
 
+@pytest.mark.parametrize("status", [401, 403, 503])
+def test_a_cached_model_needs_no_card(hub, service, status):
+    names = [path.name for path in publish(hub, f"bare{status}", "llama").iterdir() if path.name != "README.md"]
+    download_as_another_program(service, f"us/bare{status}", names)
+    hub.status = status
+    assert service.train(model=f"us/bare{status}")["base_revision"] == MAIN_COMMIT
+
+
+def test_a_snapshot_needs_no_card_but_does_need_its_template(hub, service):
+    (publish(hub, "listed", "llama") / "chat_template.jinja").write_text(tiny.CHATML)
+    script = "import huggingface_hub as hub; print(hub.snapshot_download('us/listed', ignore_patterns='README.md'))"
+    folder = subprocess.check_output([sys.executable, "-c", script], env=service.environment, text=True).strip()
+    hub.status = 503
+    assert service.train(model="us/listed")["base_revision"] == MAIN_COMMIT
+    Path(folder, "chat_template.jinja").unlink()
+    assert "not whole" in service.until(service.submit(model="us/listed"), "paused")["error"]["message"]
+
+
+@pytest.mark.parametrize(("status", "words"), [(401, "refused your token"), (403, "the right to read it")])
+def test_a_refused_token_is_named(hub, service, status, words):
+    hub.status = status
+    script = "from tiletune.engine import hub; hub.fetch('us/none')"
+    variables = service.environment | {"HF_TOKEN": "made-up", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "0"}
+    last_line = run(sys.executable, "-c", script, env=variables, status=1).splitlines()[-1]
+    assert "HubError" in last_line  # which pauses a job, and does not fail it
+    assert words in last_line
+
+
 @pytest.mark.parametrize(
     ("status", "code", "words"),
     [
         (None, "model_not_found", "There is no model"),
+        (401, "model_not_found", "is private, or is not on the hub (401)"),
+        (403, "hub_refused", "forbids access to us/none (403)"),
         (429, "hub_unreachable", "limiting the rate"),
         (503, "hub_unreachable", "a fault of its own (503)"),
     ],
