@@ -1,6 +1,8 @@
 """Faults as the API reports them."""
 
-from typing import Self
+import re
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -19,6 +21,19 @@ _STATUSES = {
     "insufficient_disk": 507,
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 409: "conflict_error"}
+# For the kinds of fault whose message from pydantic names a Python type or shows a regular expression.
+_CAUSES = {
+    "model_type": "it should be an object",
+    "model_attributes_type": "it should be an object",
+    "dataclass_type": "it should be an object",
+    "dict_type": "it should be an object",
+    "list_type": "it should be a list",
+    "tuple_type": "it should be a list",
+    "set_type": "it should be a list",
+    "frozen_set_type": "it should be a list",
+    "none_required": "it should be null",
+    "string_pattern_mismatch": "it should have another form",
+}
 
 
 class ApiError(EngineError):
@@ -56,6 +71,23 @@ class ErrorBody(Record):
 
 def status_of(error: EngineError) -> int:
     return error.status if isinstance(error, ApiError) else _STATUSES.get(error.code, 400)
+
+
+def cause_of(fault: Mapping[str, Any]) -> str:
+    """Returns what pydantic found wrong with a value, as a clause in JSON's terms."""
+    cause: str = _CAUSES.get(fault["type"], fault["msg"]).removeprefix("Value error, ").removesuffix(".")
+    cause = re.sub(r"^\w+ should", "it should", cause) if fault["type"] != "value_error" else cause
+    if fault["type"] == "literal_error":
+        spellings = {"None": "null", "True": "true", "False": "false"}
+        cause = re.sub(r"(?<= )(None|True|False)\b", lambda word: spellings[word[0]], cause)
+    return cause[:1].lower() + cause[1:].replace(" after validation", "")
+
+
+def unexpected(error: Exception) -> str:
+    """Returns what a process did that met an error that nothing expected. Python's words for it belong in the log."""
+    if isinstance(error, MemoryError):
+        return "ran out of memory. Close other programs, or take a smaller model"
+    return "failed with an error of its own. The service's log has the details"
 
 
 def not_found(kind: str, identifier: str, param: str | None = None) -> ApiError:

@@ -31,7 +31,7 @@ class Settings(BaseSettings):
     ray: str | None = None  # the address of the Ray cluster on which jobs and evaluations run
     ray_cores: int | None = Field(default=None, ge=1, le=256)  # for each of them; by default, the smallest node's
     ray_without_token: bool = False
-    api_key: str | None = Field(default=None, pattern=r"^[!-~]+$")
+    api_key: str | None = None
     allowed_hosts: str = ""  # further names for the Host header, with commas between them
     kernel: str | None = None
     watts_per_core: float = Field(default=_ENERGY.watts_per_core, gt=0, le=1000)
@@ -44,6 +44,13 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, path: Path) -> Path:
         return with_room_for_long_paths(path.expanduser().absolute())
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: str | None) -> str | None:
+        if key is not None and not re.fullmatch(r"[!-~]+", key):
+            raise PydanticCustomError("key", "Use only ASCII letters, digits and punctuation, with no spaces")
+        return key
 
     @field_validator("ray")
     @classmethod

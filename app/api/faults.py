@@ -1,8 +1,8 @@
 """Turns every error into a response of the shape {"error": {"message", "type", "param", "code"}}."""
 
-import difflib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, get_args
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from tiletune.app.errors import ApiError, ErrorBody, Fault, status_of
+from tiletune.app.api.field_names import models_in, suggestion
+from tiletune.app.errors import ApiError, ErrorBody, Fault, cause_of, status_of, unexpected
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
@@ -36,8 +37,8 @@ def add_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        hints = request.scope["endpoint"].__annotations__.values()
-        return error_response(explain(error.errors(), [model for hint in hints for model in _models_in(hint)]))
+        hints = [hint for name, hint in request.scope["endpoint"].__annotations__.items() if name != "return"]
+        return error_response(explain(error.errors(), [model for hint in hints for model in models_in(hint)]))
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
@@ -53,9 +54,8 @@ def add_handlers(app: FastAPI) -> None:
         return error_response(durable.storage_fault(error, "the data directory"))
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> JSONResponse:
-        message = f"tiletune failed with {type(error).__name__}. The service's log has the details."
-        return error_response(ApiError(500, "internal_error", message))
+    async def unknown(_: Request, error: Exception) -> JSONResponse:
+        return error_response(ApiError(500, "internal_error", f"tiletune {unexpected(error)}."))
 
 
 def explain(faults: Sequence[Mapping[str, Any]], models: Sequence[type[BaseModel]]) -> ApiError:
@@ -65,43 +65,35 @@ def explain(faults: Sequence[Mapping[str, Any]], models: Sequence[type[BaseModel
     """
     fault = next((fault for fault in faults if fault["type"] == "extra_forbidden"), faults[0])
     location = list(fault["loc"][1:])
-    path: list[str] = []
     unknown = str(location.pop()) if fault["type"] == "extra_forbidden" else None
+    path: list[str] = []
+    inner, description = models, None
     for part in location:  # pydantic names a union's branch too, which is left out
-        fields = [model.model_fields[part] for model in models if part in model.model_fields]
+        fields = [model.model_fields[part] for model in inner if part in model.model_fields]
         if fields or isinstance(part, int) or not path:
             path.append(str(part))
-            models = [model for field in fields for model in _models_in(field.annotation)] if fields else models
+        if fields:
+            inner = [model for field in fields for model in models_in(field.annotation)]
+            description = fields[0].description
     if unknown is not None:
         param = ".".join(filter(None, [*path, unknown]))[:200]
-        return ApiError(400, "unknown_field", f"There is no field `{param}`.{_suggestion(unknown, models)}", param)
+        message = f"There is no field `{param}`. {suggestion(unknown, path, models)}"
+        return ApiError(400, "unknown_field", message, param)
     param = ".".join(path)
     if not param and fault["type"] != "value_error":
         return ApiError(400, "invalid_body", "The body must be a JSON object, sent as Content-Type: application/json.")
     if fault["type"] == "missing":
         return ApiError(400, "missing_field", f"`{param}` is required. Add it.", param)
-    shown = "" if isinstance(fault["input"], dict | list) else f", not {str(fault['input'])[:60]!r}"
-    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return ApiError(400, "invalid_value", f"`{param}` is wrong: {cause[0].lower()}{cause[1:]}{shown}.", param or None)
+    subject, shown = f"`{param}`" if param else "The body", _shown(fault["input"])
+    if fault["type"] == "string_pattern_mismatch":
+        message = f"{subject} cannot be {shown}. {description or '/docs gives its form.'}"
+    else:
+        message = f"{subject} is wrong: {cause_of(fault)}{f', not {shown}' if shown else ''}."
+    return ApiError(400, "invalid_value", message, param or None)
 
 
-_NICKNAMES = {"lr": "learning_rate", "r": "rank"}
-
-
-def _suggestion(unknown: str, models: Sequence[type[BaseModel]]) -> str:
-    """Returns a sentence that names the nearest field. It looks one level down too, for a field in the wrong place."""
-    fields = [item for model in models for item in model.model_fields.items()]
-    paths = {name: name for name, _ in fields}
-    for name, field in fields:
-        inner_names = [inner for model in _models_in(field.annotation) for inner in model.model_fields]
-        paths = {inner: f"{name}.{inner}" for inner in inner_names} | paths
-    nearest = difflib.get_close_matches(_NICKNAMES.get(unknown, unknown[:100].lower()), paths, n=1, cutoff=0.0)
-    return f" Did you mean `{paths[nearest[0]]}`?" if nearest else ""
-
-
-def _models_in(hint: object) -> Iterator[type[BaseModel]]:
-    """Yields the pydantic models that a type hint names, at any depth."""
-    if isinstance(hint, type) and issubclass(hint, BaseModel):
-        yield hint
-    for argument in get_args(hint):
-        yield from _models_in(argument)
+def _shown(value: object) -> str | None:
+    """Returns the start of a single value as JSON spells it, or None for an object or a list."""
+    if isinstance(value, str):
+        return repr(value[:60] + "…" * (len(value) > 60))
+    return json.dumps(value)[:60] if isinstance(value, int | float | None) else None

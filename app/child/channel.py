@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from tiletune.app.child.messages import Crash, Done, Failure, Next, Request, SetStop
 from tiletune.app.data_dir import DataDir
+from tiletune.app.errors import unexpected
 from tiletune.app.lifeline import take_standard_input
 from tiletune.app.settings import Settings
 from tiletune.app.store.database import Database
@@ -74,7 +75,7 @@ class Channel:
             return Failure.of(error)
         except Exception as error:
             traceback.print_exc()
-            return Crash(f"{type(error).__name__}: {error}"[:500])
+            return Crash(unexpected(error))
         return Done()
 
     def _write(self, message: object) -> None:

@@ -52,6 +52,6 @@ class Failure:
 
 @dataclass(frozen=True)
 class Crash:
-    """Names an error that nothing expected. Its traceback is in the service's log."""
+    """Tells in words of an error that nothing expected. Its traceback is in the service's log."""
 
     summary: str

@@ -82,7 +82,7 @@ class ChildProcess:
         """Returns the error that stands for a message of the child's."""
         if isinstance(message, Failure):
             return ChildFailedError(message)
-        return ChildCrashedError(self._name, f"failed with {message.summary}. The service's log has the details")
+        return ChildCrashedError(self._name, message.summary)
 
     def _write(self, message: object) -> None:
         with self._writing, suppress(OSError, ValueError):  # the child has ended, as the next read will say

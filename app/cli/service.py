@@ -85,6 +85,7 @@ def read_settings(**flags: Any) -> "Settings":
     """Returns the settings from the flags and the environment. An error names the flag or variable that is wrong."""
     from pydantic import ValidationError
 
+    from tiletune.app.errors import cause_of
     from tiletune.app.settings import Settings
 
     try:
@@ -93,4 +94,4 @@ def read_settings(**flags: Any) -> "Settings":
         fault = error.errors()[0]
         name = str(fault["loc"][0])
         source = f"--{name.replace('_', '-')}" if flags.get(name) is not None else f"TILETUNE_{name.upper()}"
-        raise SettingError(f"{source} is wrong. {fault['msg']}.") from None
+        raise SettingError(f"{source} is wrong: {cause_of(fault)}.") from None

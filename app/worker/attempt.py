@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
 from tiletune.app.child.process import ChildCrashedError
-from tiletune.app.errors import Fault
+from tiletune.app.errors import Fault, unexpected
 from tiletune.app.settings import Settings
 from tiletune.app.stopwatch import Stopwatch
 from tiletune.app.store.claims import Claim, ClaimLostError, Outcome
@@ -79,7 +79,7 @@ class Attempt(ABC):
             outcome = Outcome("interrupted", cause=str(error))
         except Exception as error:
             log.exception("The worker failed on %s", self.claim.work_id)
-            outcome = Outcome("crashed", Fault.of(EngineError(f"The worker failed with {type(error).__name__}.")))
+            outcome = Outcome("crashed", Fault.of(EngineError(f"The worker {unexpected(error)}.")))
         self._process.end()
         self.outcome = outcome
         wake.set()
