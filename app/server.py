@@ -1,35 +1,46 @@
 """`tiletune serve`: the API in this process, and a worker beside it that is started again if it dies or freezes."""
 
 import asyncio
-import secrets
 import signal
 import socket
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from types import FrameType
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from tiletune.app.api.access import is_loopback
+from tiletune.app.announcement import Announcement, announced, url_of
+from tiletune.app.api.access import Peer, is_loopback
 from tiletune.app.api.application import create_app
+from tiletune.app.api.keys import Keys
 from tiletune.app.api.service import Service
 from tiletune.app.lifeline import when_parent_ends
 from tiletune.app.settings import Settings
 from tiletune.app.store.opening import open_database
 from tiletune.app.supervisor import supervised_worker
-from tiletune.engine import durable
 from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.kernels.native import choose_kernel
 from tiletune.engine.operating_system import STOP_SIGNALS, write_utf8
 
 # httpx reuses an idle connection for 5 seconds. A request fails if the server closes the connection as it is sent.
 _IDLE_CONNECTION_SECONDS = 75
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class _Connection(H11Protocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """Puts the connection's peer into the state that each of its requests starts with."""
+        self.app_state = self.app_state | {"peer": Peer(transport.get_extra_info("socket"))}
+        super().connection_made(transport)
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, keys: Keys, announcement: Announcement) -> None:
         config = uvicorn.Config(
-            create_app(service),
+            create_app(service, keys, announcement),
+            http=_Connection,
+            ws="none",
             log_level="warning",
             timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
             timeout_graceful_shutdown=3,
@@ -43,24 +54,30 @@ class _Server(uvicorn.Server):
         self._service.closing = self.should_exit = True
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, *, for_one_command: bool = False) -> None:
+    """Serves until it is signalled. A service that will end with its command is not made known to the others."""
     choose_kernel(settings.kernel)
     database = open_database(settings.data_dir, settings.lease_seconds)
     listener = _listen(settings)
-    host = "127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host
-    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    host, port = listener.getsockname()[:2]
+    keys = Keys(settings, database)
+    announcement = Announcement.new(url_of(_LOOPBACK_OF.get(host, host), port), has_worker=not settings.no_worker)
+    address = url_of(_LOOPBACK_OF.get(settings.host, settings.host), port)
     greeting = [f"tiletune is at {address}", f"Its data is in {settings.data_dir}"]
     if not settings.api_key and not is_loopback(settings.host):
-        settings = settings.model_copy(update={"api_key": _own_key(settings)})
-        greeting.append(f"Other machines can reach it, so it needs a key. API key: {settings.api_key}")
+        greeting.append(f"Other machines can reach it, so it needs a key. API key: {keys.key}")
     if settings.ray and not settings.no_worker:
         greeting.append(f"Jobs and evaluations, with their data, are sent to the Ray cluster at {settings.ray}")
     if warning := database.data.full_disk_warning():
         greeting.append(warning)
-    server = _Server(Service(settings, database))
+    server = _Server(Service(settings, database), keys, announcement)
     for number in STOP_SIGNALS:
         signal.signal(number, server.handle_exit)
-    with nullcontext() if settings.no_worker else supervised_worker(settings):
+    with ExitStack() as running:
+        if not settings.no_worker:
+            running.enter_context(supervised_worker(settings))
+        if not for_one_command:
+            running.enter_context(announced(database.data, announcement))
         print("\n".join(greeting), flush=True)
         # Windows' default loop closes the listener for good if a client resets its connection before it is accepted.
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
@@ -80,19 +97,10 @@ def _listen(settings: Settings) -> socket.socket:
     return listener
 
 
-def _own_key(settings: Settings) -> str:
-    """Returns a generated key. It is kept, so that scripts and open pages outlast a restart."""
-    path = settings.data_dir / "api-key"
-    if not path.exists() or not path.read_text().strip():
-        with durable.new_file(path) as scratch:
-            scratch.write_text(secrets.token_urlsafe(24))
-    return path.read_text().strip()
-
-
 if __name__ == "__main__":  # for a command that needs a service of its own
     write_utf8()
     when_parent_ends(lambda: signal.raise_signal(signal.SIGTERM))
     try:
-        serve(Settings())
+        serve(Settings(), for_one_command=True)
     except EngineError as error:
         sys.exit(error.message)

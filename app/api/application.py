@@ -12,9 +12,11 @@ from fastapi import FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
+from tiletune.app.announcement import Announcement
 from tiletune.app.api import evaluations, faults, files, generation, job_stream, jobs, models, reports, sweeps, system
 from tiletune.app.api.access import Access
 from tiletune.app.api.bodies import JsonBodies
+from tiletune.app.api.keys import Keys
 from tiletune.app.api.service import Service
 from tiletune.app.errors import ErrorBody
 
@@ -27,7 +29,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, keys: Keys, announcement: Announcement) -> FastAPI:
     """Returns the application, which starts and stops the service's background work with its own life."""
 
     @asynccontextmanager
@@ -41,13 +43,13 @@ def create_app(service: Service) -> FastAPI:
         title="tiletune",
         version=version("tiletune"),
         description="Fine-tunes language models on this computer. Routes and objects follow OpenAI's fine-tuning "
-        "API. If the service has a key, send it as `Authorization: Bearer KEY`.",
+        "API. If the service asks for a key, send it as `Authorization: Bearer KEY`.",
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service = service
+    app.state.service, app.state.keys = service, keys
     for module in (files, jobs, reports, job_stream, sweeps, evaluations, models, generation, system):
         app.include_router(module.router, responses=_ERRORS)
 
@@ -66,5 +68,5 @@ def create_app(service: Service) -> FastAPI:
     app.mount("/static", StaticFiles(directory=_STATIC))
     faults.add_handlers(app)
     app.add_middleware(JsonBodies)
-    app.add_middleware(Access, settings=service.settings)
+    app.add_middleware(Access, settings=service.settings, keys=keys, announcement=announcement)
     return app

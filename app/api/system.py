@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from fastapi import APIRouter, Request, Response
 
-from tiletune.app.api.access import COOKIE, cookie_for
+from tiletune.app.api.access import COOKIE, bearer_of
+from tiletune.app.api.keys import Keys
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.cluster import report
 from tiletune.app.limits import LIMITS
@@ -51,7 +52,7 @@ def get_system(request: Request, service: ServiceOf) -> System:
         energy=energy,
         workers=[_worker(worker, held) for worker in workers],
         nodes=list(cluster.nodes),
-        needs_key=settings.api_key is not None,
+        needs_key=request.state.needs_key,
         limits=LIMITS,
         warnings=[*([warning] if warning else []), *cluster.warnings],
     )
@@ -69,15 +70,19 @@ def _worker(worker: LiveWorker, held: Iterable[claims.Claim]) -> Worker:
 
 
 @router.post("/v1/sign_in", status_code=204)
-def sign_in(response: Response, service: ServiceOf) -> None:
-    """Trade the API key for a cookie, which a browser's streams and downloads can send."""
-    if key := service.settings.api_key:
-        response.set_cookie(COOKIE, cookie_for(key), path="/v1", httponly=True, samesite="strict")
+def sign_in(request: Request, response: Response) -> None:
+    """Trade the API key for a session's cookie, which a browser's streams and downloads can send."""
+    keys: Keys = request.app.state.keys
+    if request.state.needs_key and bearer_of(request):  # a cookie buys no second one, which would outlast it
+        keys.end_session(request.cookies.get(COOKIE, ""))
+        response.set_cookie(COOKIE, keys.begin_session(), path="/v1", httponly=True, samesite="strict")
 
 
 @router.post("/v1/sign_out", status_code=204)
-def sign_out(response: Response) -> None:
-    """Take the cookie back from a browser."""
+def sign_out(request: Request, response: Response) -> None:
+    """End the cookie's session, so that no copy of the cookie works."""
+    keys: Keys = request.app.state.keys
+    keys.end_session(request.cookies.get(COOKIE, ""))
     response.delete_cookie(COOKIE, path="/v1", httponly=True, samesite="strict")
 
 

@@ -1,7 +1,8 @@
 """Connects the commands to the service. If none is running, they start their own for as long as they need it."""
 
+import secrets
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,28 +12,37 @@ import httpx
 from httpx_sse import connect_sse
 from typer import Option
 
+from tiletune.app.announcement import CHALLENGE, PROOF, running_services
 from tiletune.app.cli.service import read_settings
+from tiletune.app.data_dir import DataDir
 from tiletune.engine.errors import EngineError
 from tiletune.engine.operating_system import DEAF_TO_CTRL_C, ask_to_stop
 
 Url = Annotated[
-    str | None, Option(envvar="TILETUNE_URL", help="The service. By default the local one, started if need be.")
+    str | None, Option(envvar="TILETUNE_URL", help="The service. By default the data directory's, started if need be.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Json = dict[str, Any]
 
+_SEARCH_SECONDS = 10  # after which a silent service is passed over
+
 
 class Api:
-    """A client that raises the service's refusals as errors. `own` says that this command started the service."""
+    """A client that raises the service's refusals as errors. `own` says that this command started the service.
 
-    def __init__(self, url: str, key: str | None, *, own: bool = False) -> None:
+    With `data`, it talks only to that data directory's service, and takes the key from there.
+    """
+
+    def __init__(self, url: str, key: str | None, *, own: bool = False, data: DataDir | None = None) -> None:
         self.own = own
+        is_local = data is not None or httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
         self.http = httpx.Client(
             base_url=f"{url.rstrip('/').removesuffix('/v1')}/v1",
             headers={"authorization": f"Bearer {key}"} if key else {},
+            auth=_Challenge(url, data) if data else None,
             timeout=httpx.Timeout(None, connect=10),
             event_hooks={"response": [_raise_refusal]},
-            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # never through a proxy
+            trust_env=not is_local,  # never through a proxy
         )
 
     def get(self, path: str, **query: Any) -> Json:
@@ -53,27 +63,46 @@ class Api:
                 yield event.event, data
 
 
+class _Challenge(httpx.Auth):
+    """Lets each request go only once the program at a URL has proved that it is a data directory's service.
+
+    The service may stop or start again while a command runs, and another program may take its port.
+    """
+
+    def __init__(self, url: str, data: DataDir) -> None:
+        self._url, self._data = url, data
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response]:
+        challenge = secrets.token_hex(16)
+        reply = yield httpx.Request(
+            "GET", f"{self._url}/health", headers={CHALLENGE: challenge}, extensions=request.extensions
+        )
+        for service in running_services(self._data):
+            if reply.headers.get(PROOF) == service.proof(challenge, self._url):
+                request.headers["authorization"] = f"Bearer {service.key}"
+                yield request
+                return
+        raise httpx.ConnectError("another program has its port")
+
+
 @contextmanager
 def connect(
     url: str | None, data_dir: Path | None, *, to_train: bool = False, to_evaluate: bool = False
 ) -> Iterator[Api]:
-    """Yields a client of the service at `url`, of the local one, or of one that is started for this command.
+    """Yields a client of the service at `url`, of the data directory's, or of one that is started for this command.
 
-    A command that names a data directory and no URL starts its own, since a running service may use another directory.
     One that is started to evaluate leaves the queued jobs alone, and outlives Ctrl-C so that the command can clear up.
     """
     from tiletune.app.settings import python_command
 
     settings = read_settings(data_dir=data_dir)
-    local = f"http://127.0.0.1:{settings.port}"
+    data, needs_worker = DataDir(settings.data_dir), to_train or to_evaluate
     try:
-        if url or (not data_dir and _answers(local)):
-            key_file = settings.data_dir / "api-key"
-            kept = key_file.read_text().strip() if not url and key_file.is_file() else None
-            yield Api(url or local, settings.api_key or kept)
+        if api := Api(url, settings.api_key) if url else _running_service(data, needs_worker=needs_worker):
+            yield api
             return
-        work = {"no_worker": not (to_train or to_evaluate), "only_evaluations": to_evaluate}
-        own = settings.model_copy(update={"host": "127.0.0.1", "port": 0, **work})
+        work = {"no_worker": not needs_worker, "only_evaluations": to_evaluate}
+        own = settings.model_copy(update={"host": "127.0.0.1", "port": 0, "api_key": secrets.token_hex(16), **work})
         command = python_command("tiletune.app.server")
         with subprocess.Popen(
             command,
@@ -88,7 +117,7 @@ def connect(
                 greeting = server.stdout.readline() if server.stdout else ""
                 if not greeting:
                     raise EngineError("The service did not start.")
-                yield Api(greeting.split()[-1], settings.api_key, own=True)
+                yield Api(greeting.split()[-1], own.api_key, own=True)
             finally:
                 ask_to_stop(server)
                 server.wait()
@@ -111,11 +140,15 @@ def is_sweep(identifier: str) -> bool:
     return identifier.startswith("ftsweep-")
 
 
-def _answers(url: str) -> bool:
-    """Tells whether tiletune, and not some other program, answers at a URL."""
-    with suppress(httpx.TransportError, ValueError, KeyError, TypeError):
-        return bool(httpx.get(f"{url}/openapi.json", trust_env=False).json()["info"]["title"] == "tiletune")
-    return False
+def _running_service(data: DataDir, *, needs_worker: bool) -> Api | None:
+    """Returns a client of a service that serves a data directory, if one can be reached and can do the work."""
+    for service in running_services(data):
+        api = Api(service.url, None, data=data)
+        with suppress(httpx.RequestError, EngineError):
+            workers = api.http.get("/system", timeout=_SEARCH_SECONDS).json()["workers"]
+            if workers or service.has_worker or not needs_worker:
+                return api
+    return None
 
 
 def _raise_refusal(response: httpx.Response) -> None:

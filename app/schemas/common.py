@@ -126,6 +126,6 @@ class System(Record):
     energy: Energy
     workers: list[Worker]
     nodes: list[Node] = Field(description="These are the live nodes of the Ray cluster. Without one, it is empty.")
-    needs_key: bool
+    needs_key: bool = Field(description="This says whether the caller needs the API key.")
     limits: Limits
     warnings: list[str] = Field(description="Each names what keeps the service from working, such as a full disk.")

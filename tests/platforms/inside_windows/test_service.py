@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.live import ENDLESS, JOBS, Service, is_gone, refusal, wait_for
+from tiletune.app.cli.client import connect
 from tiletune.engine import machine, operating_system
 
 LONG = {"max_steps": 600}
@@ -24,6 +25,12 @@ def windows(tmp_path_factory):
 def test_the_system_and_the_page(windows):
     assert windows.get("/v1/system")["platform"] == "win-amd64"
     assert windows.http.get("/static/page/main.js").headers["content-type"].startswith("text/javascript")
+
+
+def test_the_user_needs_no_key_and_a_command_finds_the_service(windows):
+    assert not windows.get("/v1/system")["needs_key"]
+    with connect(None, windows.data_dir) as api:
+        assert not api.own
 
 
 def test_a_job_that_is_paused_and_then_killed_ends_with_the_same_bits(windows):
