@@ -34,6 +34,7 @@ class _Place(NamedTuple):
     top_row: int  # the header, or else the first row of data
     columns: range
     header_style: int | None  # None if there is no header
+    dimension: str  # the range of all the sheet's cells, with the new ones
 
     def widened(self, reference: str) -> str:
         """Returns a filter's or a table's range with the new columns if it ends at them, so that they sort with it."""
@@ -54,7 +55,8 @@ def extend_workbook(table: Table, sheet_name: str, file: IO[bytes]) -> None:
         columns = range(extent.last_column + 1, extent.last_column + 1 + len(table.new_names))
         if columns[-1] > MAX_COLUMN:
             raise unfit(f"The sheet {sheet_name!r} has no room for the predictions after its last column.")
-        place = _Place(top_row, columns, extent.top_style if header_row else None)
+        dimension = f"A1:{get_column_letter(max(extent.width, columns[-1]))}{extent.row}"
+        place = _Place(top_row, columns, extent.top_style if header_row else None, dimension)
         additions: Iterator[Addition] = chain([(header_row, table.new_names)] if header_row else [], table.answers())
         rewritten = {
             part: partial(_widen_table, parts.read(part), place, table.new_names) for part in table_parts(parts, sheet)
@@ -124,11 +126,12 @@ class _Extent(_Walk):
         super().__init__()
         self._top_row, self._style = top_row, 0
         self.last_column = 0
+        self.width = 0  # of the whole sheet, with its empty cells
         self.top_style = 0  # of the top row's last cell
 
     def start(self, path: str, tag: str, attributes: Attributes) -> None:
         if path == "row/c":
-            self._style = int(attributes.get("s") or 0)
+            self._style, self.width = int(attributes.get("s") or 0), max(self.width, self.column)
         elif path in ("c/v", "c/f", "c/is") and self.row >= self._top_row:
             self.last_column = max(self.last_column, self.column)
             if self.row == self._top_row:
@@ -161,9 +164,7 @@ class _Copy(_Walk):
                 self._is_extended = False
                 attributes.pop("spans", None)  # an optional hint at the row's last column
             case "worksheet/dimension":
-                left, top, right, bottom = range_boundaries(attributes["ref"])
-                last = get_column_letter(max(right or 0, columns[-1]))
-                attributes["ref"] = f"{get_column_letter(left or 1)}{top or 1}:{last}{bottom or 1}"
+                attributes["ref"] = self._place.dimension
             case "worksheet/autoFilter" if "ref" in attributes:
                 attributes["ref"] = self._place.widened(attributes["ref"])
             case "worksheet/cols":

@@ -6,6 +6,7 @@ from typing import Self
 class TypedText(str):
     """Holds the text that a model reads for a number, a date or a truth value."""
 
+    __slots__ = ("value",)
     value: object
 
     @classmethod

@@ -14,6 +14,8 @@ MAIN = f"{{{SHEET_MAIN_NS}}}"  # which starts each tag
 TRUE = ("1", "true")
 # Only tabs, line ends and the escape itself are unescaped, since many programs leave a typed "_x0041_" as it is.
 _ESCAPE = re.compile(r"_x00(0[9AD]|5F)_")
+# These built-in formats are dates and times in Chinese, Japanese and Korean. openpyxl does not list them.
+_EAST_ASIAN_DATES = dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd")
 
 
 class Sheet(NamedTuple):
@@ -56,7 +58,7 @@ def layouts(parts: zipfile.ZipFile) -> dict[int, Layout]:
     styles = fromstring(parts.read(ARC_STYLE))
     own = {int(each.attrib["numFmtId"]): each.get("formatCode") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
     numbers = (int(style.get("numFmtId", 0)) for style in styles.iterfind("{*}cellXfs/{*}xf"))
-    codes = (own.get(number) or builtin_format_code(number) or "" for number in numbers)
+    codes = (own.get(number) or builtin_format_code(number) or _EAST_ASIAN_DATES.get(number, "") for number in numbers)
     return {style: Layout(code, is_date_format(code), is_timedelta_format(code)) for style, code in enumerate(codes)}
 
 

@@ -173,6 +173,13 @@ def test_shared_strings_and_dates_from_1904_are_read_as_they_show(read):
     assert read("a.xlsx", content) == ["2024-02-01 09:30:00", "1 day, 2:00:00", "TRUE", "東京\n_x0041_"]
 
 
+def test_a_date_in_a_japanese_format_is_a_date(read):
+    book = openpyxl.Workbook()
+    book.active.append(["text"])
+    book.active.cell(2, 1, 45323).number_format = "0.00%"
+    assert read("a.xlsx", edited(saved(book), "xl/styles.xml", 'numFmtId="10"', 'numFmtId="31"')) == ["2024-02-01"]
+
+
 def test_a_sheets_reader_marks_its_hidden_rows(monkeypatch):
     content = sheet_xml('<row hidden="1"><c><v>1</v></c></row><row hidden="0"><c><v>2</v></c></row>')
     monkeypatch.setattr(workbook_reader, "read_table", lambda rows, *_, **__: rows)

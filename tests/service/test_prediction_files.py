@@ -242,6 +242,7 @@ def test_the_new_columns_overwrite_nothing_and_are_not_hidden(evaluated):
 def test_a_sheet_without_a_header_gets_none_and_states_its_new_size(evaluated):
     content = workbook(S=[("the first text", 1), ("the second text", 2)])
     content = edited(content, SHEET, '<row r="1">', '<row r="1" spans="1:2">')
+    content = edited(content, SHEET, 'ref="A1:B2"', 'ref="A1"')  # as some programs write, whatever the size
     book = evaluated("a.xlsx", content, text_column="column 1")
     rows = [("the first text", 1, "THE FIRST TEXT", 0.5), ("the second text", 2, "THE SECOND TEXT", 0.5)]
     assert list(book.book(read_only=True).active.values) == rows  # which trusts the stated size
