@@ -8,7 +8,7 @@ from string import Formatter
 
 from tiletune.engine.data.examples import Fields
 from tiletune.engine.data.items import Conversation, Findings, Where
-from tiletune.engine.data.names import first, folded, listed
+from tiletune.engine.data.names import SYSTEM, first, folded, listed
 from tiletune.engine.data.prompt_template import fill_template, template_names
 from tiletune.engine.data.values import DECODER, unix_lines
 from tiletune.engine.errors import DataError
@@ -21,8 +21,8 @@ _NO_COLUMN = "(no answer)"
 
 def input_columns(columns: Columns) -> list[str]:
     """Returns the names of the columns that a prompt is built from, or none if it is one plain text."""
-    if columns.prompt_template:
-        return template_names(columns.prompt_template)
+    if columns.prompt_template:  # which takes the place of all other columns but the system message
+        return [*template_names(columns.prompt_template), *filter(None, [_system_column(columns)])]
     question = columns.prompt_column or columns.text_column
     return [question, *columns.context_columns] if question and columns.context_columns else []
 
@@ -38,12 +38,30 @@ def as_trained(columns: Columns, messages: Sequence[Message]) -> list[Message]:
     for place, message in enumerate(messages, 1):
         text = unix_lines(message.content)
         if message.role == "user" and (row := _row_in(text, columns)):
-            asked += _from_row(columns, row)
-        elif message.role == "user" and place == len(messages) and columns.prompt_template:
-            asked.append(replace(message, content=_in_template(columns.prompt_template, text)))
+            built = _from_row(columns, row)
+            system = [built.pop(0)] if built[0].role == "system" else []
+            asked = [*system, *asked[bool(system and asked and asked[0].role == "system") :], *built]
+        elif message.role == "user" and place == len(messages):
+            _check_additions(columns, asked, text)
+            asked.append(replace(message, content=_in_template(columns, text)))
         else:
             asked.append(replace(message, content=text))
     return asked
+
+
+def _system_column(columns: Columns) -> str | None:
+    """Returns the column that gave each row a system message of its own, if one did."""
+    return first(columns.context_columns, SYSTEM)
+
+
+def _check_additions(columns: Columns, earlier: Sequence[Message], text: str) -> None:
+    """Refuses a text that plainly lacks what the context columns added to a prompt."""
+    names, system, roles = input_columns(columns), _system_column(columns), {message.role for message in earlier}
+    if system in names and "system" not in roles:
+        raise _lacking(names, f"this text comes without {system!r}", ", or a system message before the text")
+    contexts = [] if columns.prompt_template else [name for name in names[1:] if name != system]
+    if contexts and "\n\n" not in text.strip() and "user" not in roles:
+        raise _lacking(names, f"this text lacks {listed(contexts)}", ", or their texts with a blank line between them")
 
 
 def _row_in(text: str, columns: Columns) -> dict[str, object] | None:
@@ -65,24 +83,26 @@ def _row_in(text: str, columns: Columns) -> dict[str, object] | None:
 
 def _from_row(columns: Columns, row: Mapping[str, object]) -> list[Message]:
     """Builds a row's prompt with the code that builds it from a file."""
-    names, findings = list(row), Findings()
+    names, system, findings = list(row), _system_column(columns), Findings()
+    texts = [name for name in names if name != system]
     if template := columns.prompt_template:
-        fields = Fields(template=template, placeholders=tuple(zip(names, names, strict=True)), completion=_NO_COLUMN)
+        fields = Fields(template=template, placeholders=tuple(zip(texts, texts, strict=True)))
     else:
-        fields = Fields(prompt=names[0], context=columns.context_columns, completion=_NO_COLUMN)
+        fields = Fields(prompt=texts[0], context=tuple(texts[1:]))
+    fields = replace(fields, system=system, completion=_NO_COLUMN)
     item = fields.item(row, _WHERE, findings, needs_answer=False)
     if not isinstance(item, Conversation):
         raise _lacking(names, f"this row cannot be asked: {findings.skipped.places[0].reason}")
     return item.messages[:-1]
 
 
-def _in_template(template: str, text: str) -> str:
-    """Returns a text in a template's form."""
-    if _has_form(template, text):
+def _in_template(columns: Columns, text: str) -> str:
+    """Returns a text in the form of the model's template, if it has one."""
+    if not (template := columns.prompt_template) or _has_form(template, text):
         return text
     if len(names := template_names(template)) == 1:
         return unix_lines(fill_template(template, {names[0]: text}))
-    raise _lacking(names, "this is one text", f", or a text in the form {template[:300]!r}")
+    raise _lacking(input_columns(columns), "this is one text", f", or a text in the form {template[:300]!r}")
 
 
 def _has_form(template: str, text: str) -> bool:

@@ -12,6 +12,7 @@ TWO = Columns(prompt_template="Subject: {subject}\nBody: {body}")
 JOINED = Columns(prompt_template="{subject}\n\n{body}")
 CONTEXT = Columns(prompt_column="question", context_columns=("context",))
 AS_JSON = Columns(prompt_template='{{"subject": "{subject}", "text": "{body}"}}')
+OWN_SYSTEM = Columns(prompt_template="Q: {text}", context_columns=("System",))
 PLAIN = Columns(text_column="text")
 
 
@@ -54,6 +55,8 @@ def test_a_text_becomes_the_prompt_that_was_trained(columns, text, prompt):
         (TWO, '{"subject": "", "body": " "}', "blank"),
         (JOINED, '{"subject": "a"}', "lacks 'body'"),
         (CONTEXT, '{"question": "q"}', "lacks 'context'"),
+        (CONTEXT, "q\nc\n\n", "lacks 'context'"),
+        (OWN_SYSTEM, "a", "without 'System'"),
     ],
 )
 def test_a_text_without_the_columns_is_refused_with_an_example(columns, text, cause):
@@ -66,3 +69,10 @@ def test_earlier_texts_stay_as_a_rows_history_does():
     turns = [("system", "Be brief"), ("user", "a"), ("user", '{"text": "b"}'), ("assistant", "ok"), ("user", "c")]
     asked = as_trained(ONE, [Message(*turn) for turn in turns])
     assert [each.content for each in asked] == ["Be brief", "a", "Review: b\nMood?", "ok", "Review: c\nMood?"]
+
+
+def test_a_column_of_system_messages_opens_the_conversation():
+    expected = [Message("system", "Be brief"), Message("user", "Q: a")]
+    row = Message("user", '{"text": "a", "system": "Be brief"}')
+    assert as_trained(OWN_SYSTEM, [row]) == as_trained(OWN_SYSTEM, [Message("system", "Hm"), row]) == expected
+    assert as_trained(OWN_SYSTEM, [expected[0], Message("user", "a")]) == expected

@@ -77,11 +77,12 @@ def chain(length, link, end):
     "schema",
     [
         {"allOf": [{"anyOf": [{"required": [f"a{at}"]}, {"required": [f"b{at}"]}]} for at in range(20)]},
+        {"allOf": [{"anyOf": [{"properties": {f"{side}{at}": {}}} for at in range(100)]} for side in "ab"]},
         {"type": "string", "allOf": [{"pattern": f"a{at}"} for at in range(8)]},
         {"type": "string", "allOf": [{"pattern": f"a{at}"} for at in range(100)]},
         chain(2500, lambda reference: reference, {"type": "string"}),
     ],
-    ids=["many choices", "a bound of the library's", "endless work", "a stack overflow"],
+    ids=["many choices", "a panic", "a bound of the library's", "endless work", "a stack overflow"],
 )
 def test_a_schema_that_overwhelms_the_library_is_refused_in_plain_words(schema):
     with pytest.raises(SettingError, match=r"^The JSON schema cannot be used: it is too complex, .*`allOf`"):
