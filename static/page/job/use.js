@@ -49,15 +49,13 @@ function CheckpointPicker({ job, weights: { all, chosen, choose, prunedStep } })
   const earlier = earlierStepOf(job);
   const pruned = `Step ${count(prunedStep)} is no longer kept, so this is step ${count(chosen.step_number)}.`;
   return html`
-    <div class="fields wide">
-      <${Select}
-        label="Checkpoint"
-        hint="For files, for the download and for “Try it”. Its figure is measured."
-        value=${chosen.step_number}
-        choices=${all.map((saved, place) => [saved.step_number, words(saved, place)])}
-        onChange=${(step) => choose(Number(step))}
-      />
-    </div>
+    <${Select}
+      label="Checkpoint"
+      hint="For files, for the download and for “Try it”. Its figure is measured."
+      value=${chosen.step_number}
+      choices=${all.map((saved, place) => [saved.step_number, words(saved, place)])}
+      onChange=${(step) => choose(Number(step))}
+    />
     ${earlier && html`<p class="faint">The job's model is ${earlier}, since the later steps did worse.</p>`}
     ${prunedStep && html`<${Notice} text=${pruned} />`}
   `;

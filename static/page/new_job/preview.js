@@ -5,10 +5,11 @@ import { useRemembered, useSettled } from "../lib/hooks.js";
 import { useResource } from "../lib/resource.js";
 import { SETTINGS } from "../lib/settings.js";
 import { jobBody } from "./draft.js";
-import { FILES, TEMPLATE, draftName, withRoles } from "./roles.js";
+import { COLUMN_FIELDS, FILES, TEMPLATE, draftName, withRoles } from "./roles.js";
 
 const TYPING_MS = 500;
 const TABLE_OPTIONS = ["sheet", "header", "delimiter", "encoding", "format"];
+const NO_COLUMNS = Object.fromEntries([...COLUMN_FIELDS, "prompt_template"].map((name) => [name, null]));
 const NO_ROLES = { task: "", "data.input": "", "data.answer": "", [TEMPLATE]: "" };
 
 const paramOf = (error) => draftName(error?.param?.replace(/^job\./, "") ?? "");
@@ -48,7 +49,13 @@ function useFile(draft, group, reading, errors) {
   const columns = useRemembered(table, reading?.columns ?? offered("unclear_columns")) || [];
   const sheets = useRemembered(file, reading?.sheets ?? offered("unclear_sheet")) || [];
   const isUnclear = Boolean(offered("unclear_columns"));
-  return { table, found: withRoles(found), columns: columns.filter(Boolean), sheets, isUnclear };
+  return {
+    table,
+    found: withRoles(isUnclear ? { ...found, ...NO_COLUMNS } : found),
+    columns: columns.filter(Boolean),
+    sheets,
+    isUnclear,
+  };
 }
 
 /**

@@ -9,7 +9,7 @@ import { FILES, TEMPLATE, confirmed, openChoices, rolesOf } from "./roles.js";
 import { Setting } from "./setting.js";
 
 const FOLDED = ["encoding", "delimiter", "format"];
-const COLUMN_FIELDS = { input: "text_column", answer: "label_column" };
+const LABELLED_AS = { input: "text_column", answer: "label_column" };
 
 /** Lists the draft's fields that are about one file. */
 export function fieldsAbout(group) {
@@ -21,9 +21,9 @@ export function fieldsAbout(group) {
 function Picker({ form, name, label = labelOf(name), choices, found, isAsked = false }) {
   const { draft, change, files } = form;
   const wordsFor = (value) => choices.find(([each]) => String(each) === String(value))?.at(-1);
-  let unchosen = "Find it from the file";
-  if (isAsked || openChoices(draft).includes(name) || (!draft[name] && form.errorOf(name))) unchosen = "Choose…";
-  else if (!draft[name] && (found ?? null) !== null) unchosen = `Found: ${wordsFor(found) ?? found}`;
+  const isOpen = openChoices(draft).includes(name);
+  let unchosen = isOpen || (!draft[name] && (isAsked || form.errorOf(name))) ? "Choose…" : "Find it from the file";
+  if (!draft[name] && !isOpen && (found ?? null) !== null) unchosen = `Found: ${wordsFor(found) ?? found}`;
   const absent = draft[name] && !wordsFor(draft[name]) ? [[draft[name]]] : [];
   return html`<${Select}
     label=${label}
@@ -35,7 +35,7 @@ function Picker({ form, name, label = labelOf(name), choices, found, isAsked = f
 
 function Column({ form, group, role }) {
   const name = `${group}.${role}`;
-  const label = labelOf(`${group}.${COLUMN_FIELDS[role]}`);
+  const label = labelOf(`${group}.${LABELLED_AS[role]}`);
   const { columns, found, isUnclear } = form.files[group];
   if (!rolesOf(form.draft, group).includes(role)) {
     const unused = role === "input" ? "As in the prompt template" : "None, in running text";

@@ -6,6 +6,7 @@ export const FILES = { data: "training_file", validation_data: "validation_file"
 export const TEMPLATE = "data.prompt_template";
 
 const ROLES = { text_column: "input", prompt_column: "input", label_column: "answer", completion_column: "answer" };
+export const COLUMN_FIELDS = Object.keys(ROLES);
 const PAIR = { input: "prompt_column", answer: "completion_column" };
 const FIELDS = {
   text: { input: "text_column" },
@@ -54,7 +55,8 @@ export function columnFields(draft) {
 export function confirmed(pick, draft, found) {
   const changes = { ...pick };
   const next = () => ({ ...draft, ...changes });
-  const isOpen = (name) => !(name in pick) && openChoices(next()).includes(name);
+  const asked = openChoices(draft); // their pickers show nothing to confirm
+  const isOpen = (name) => !(name in pick) && openChoices(next()).includes(name) && !asked.includes(name);
   const answer = next()["data.answer"];
   if (isOpen("task") && found.task && !(found.task === "text" && answer)) changes.task = found.task;
   if (isOpen("data.answer") && found.answer && found.answer !== next()["data.input"]) {
