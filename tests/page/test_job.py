@@ -1,16 +1,32 @@
 """A job's screen: its verdict, its checkpoints and downloads, files to fill in, and its NPU."""
 
+import io
 import json
 import re
 import zipfile
 
+from openpyxl import load_workbook
 from playwright.sync_api import expect
 
 from benchmarks.load import add_steps
 from tests import evaluating, tiny
 from tests.evaluating import from_csv
+from tests.files import workbook
 from tests.live import ENDLESS, JOBS
-from tests.page.driving import MARKUP, button, drop, field, labelled_csv, link, main, status, visit, wait_for_updates
+from tests.page.driving import (
+    MARKUP,
+    button,
+    choose,
+    drop,
+    field,
+    labelled_csv,
+    link,
+    main,
+    shown,
+    status,
+    visit,
+    wait_for_updates,
+)
 
 
 def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
@@ -21,6 +37,33 @@ def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
     visit(page, service, f"jobs/{wild['id']}")
     expect(main(page)).to_contain_text("Training has diverged")
     expect(main(page)).not_to_contain_text("overfits")
+
+
+def test_every_screen_shows_the_figures_of_a_model_that_is_not_the_last_step(page, service, text_jobs):
+    job = text_jobs[0]
+    results = job["results"]
+    step, own, last = results["chosen_step"], f"{results['chosen_valid_loss']:.3f}", f"{results['valid_loss']:.3f}"
+    assert step < 90
+    visit(page, service, f"jobs/{job['id']}")
+    expect(page.locator(".lead")).to_contain_text(f"to {own}.")
+    expect(main(page)).to_contain_text(re.compile(f"The model is step {step} of 90.*{last}"))
+    expect(main(page)).not_to_contain_text("After step 90")
+    expect(page.locator("aside [aria-current]")).to_contain_text(re.compile(f"loss {own}.*step {step} of 90"))
+
+    link(page, "Use").click()
+    expect(shown(page, "Checkpoint")).to_contain_text(f"Step {step}, the model")
+    with page.expect_download() as download:
+        button(page, "Download the model").click()
+    weights = zipfile.ZipFile(download.value.path()).read("model.safetensors")
+    assert weights == service.download(job["id"]).read("model.safetensors")
+
+    link(page, "Try it").click()
+    expect(shown(page, "Checkpoint")).to_contain_text(f"Step {step}, the model")
+    field(page, "Checkpoint").select_option(label="Step 90, the latest")
+    expect(field(page, "Checkpoint")).to_have_value(f"{job['fine_tuned_model']}:ckpt-step-90")
+
+    visit(page, service, f"compare?jobs={job['id']}")
+    expect(page.get_by_role("group", name="Results")).to_contain_text(re.compile(f"step {step} of 90.*{own}"))
 
 
 def test_one_hard_batch_is_not_called_diverging_while_the_model_improves(page, service, label_job):
@@ -90,6 +133,27 @@ def test_a_dropped_file_is_filled_in_once_its_column_is_chosen(page, service, la
     with page.expect_download() as download:
         button(page, "Download with predictions").click()
     assert from_csv(download.value.path().read_bytes())[0] == ["left", "right", "prediction", "confidence"]
+
+
+def test_predictions_come_back_in_the_users_own_workbook_or_in_another_format(page, service, label_job):
+    visit(page, service, f"jobs/{label_job['id']}/use")
+    rows = [["text", "price", "remark"], ["1: the sun", 2.5, "@SUM(1+1)"], [], ["2: the rain", 3, "+44 20 7946 0958"]]
+    choose(page, "März.xlsx", workbook(Inbox=rows))
+    card = page.locator(".card", has=page.get_by_role("heading", name="März.xlsx"))
+    expect(card.get_by_role("list", name="Predictions").get_by_role("listitem")).to_contain_text(["row 2", "row 4"])
+
+    def downloaded():
+        with page.expect_download() as download:
+            button(card, "Download with predictions").click()
+        return download.value.suggested_filename, download.value.path().read_bytes()
+
+    name, content = downloaded()
+    assert re.fullmatch(r"März.*\.xlsx", name)
+    assert [cell.value for cell in load_workbook(io.BytesIO(content))["Inbox"][2][:3]] == rows[1]
+    expect(card).not_to_contain_text("apostrophe")
+    field(card, "Save the file").select_option(label="CSV")
+    expect(card).to_contain_text("1 cell will start with an apostrophe")
+    assert [row[2] for row in from_csv(downloaded()[1]) if any(row)] == ["remark", "'@SUM(1+1)", "+44 20 7946 0958"]
 
 
 def test_a_long_file_shows_its_progress_and_can_be_stopped(page, service, label_job):

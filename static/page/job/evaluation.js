@@ -1,11 +1,11 @@
 // One file that a model answers: its progress, its scores or its predictions, and the file again to download.
 
 import { useAction } from "../lib/action.js";
-import { EVALUATIONS, getList, pathOf, post, remove } from "../lib/api.js";
+import { EVALUATIONS, getList, pathOf, post, remove, withQuery } from "../lib/api.js";
 import { counted, date, interval, loss, modelName, percent, scoreName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
-import { SETTINGS } from "../lib/settings.js";
+import { SETTINGS, typed } from "../lib/settings.js";
 import { hasEnded } from "../lib/state.js";
 import { Card, Failure, Figures, Fold, Notice, Pending } from "../parts/blocks.js";
 import { Answers, Breakdown } from "../parts/breakdown.js";
@@ -18,6 +18,16 @@ const SAME_ROLES = [
   ["text_column", "prompt_column", "prompt_template"],
   ["label_column", "completion_column"],
 ];
+
+const FILE_FORMATS = [
+  ["", "As it came"],
+  ["xlsx", "Excel (xlsx)"],
+  ["csv", "CSV"],
+  ["tsv", "TSV"],
+  ["jsonl", "JSON Lines"],
+  ["parquet", "Parquet"],
+];
+const TYPED_FORMATS = ["xlsx", "jsonl", "json", "parquet"]; // in which a text cannot be taken for a formula
 
 function resultInWords({ scores, interval: range, scored_rows: scored, progress, task }) {
   if (!scores) return `${counted(progress.rows, "row")} filled in. The file has no answers, so there is no score.`;
@@ -66,11 +76,12 @@ function Mend({ evaluation: { id, model, file, data, error } }) {
   const mending = useAction(async () => {
     const rivals = SAME_ROLES.find((names) => names.includes(option)) ?? [];
     const cleared = Object.fromEntries(rivals.map((name) => [name, null]));
-    await post(EVALUATIONS, { model, file, data: { ...data, ...cleared, [option]: value } });
+    await post(EVALUATIONS, { model, file, data: { ...data, ...cleared, [option]: typed(error.param, value) } });
     await remove(pathOf(EVALUATIONS, id));
   });
   const field = { label: SETTINGS[error.param].label, value, error, onChange: setValue };
-  const choices = error.choices && [["", "Choose…"], ...error.choices.map((name) => [name])];
+  const offered = SETTINGS[error.param].choices ?? error.choices?.map((name) => [name]);
+  const choices = offered && error.param !== "data.prompt_template" && [["", "Choose…"], ...offered];
   return html`
     ${choices ? html`<${Select} choices=${choices} ...${field} />` : html`<${Input} ...${field} />`}
     <${Button} kind="primary" label="Read it again" isOff=${!value || mending.isBusy} onClick=${mending.run} />
@@ -87,6 +98,21 @@ function Trouble({ evaluation }) {
     : html`<${Notice} tone="bad" text=${error.message} />`;
 }
 
+/** Gives the user's own file back with the model's answers, as it came or in another format. */
+function FilledFile({ evaluation: { status, format: own, guarded_cells: guarded }, path }) {
+  const [format, setFormat] = useState("");
+  const label = status === "succeeded" ? "Download with predictions" : "Download the rows so far";
+  const isGuarded = guarded > 0 && !TYPED_FORMATS.includes(format || own);
+  const guard = `${counted(guarded, "cell")} will start with an apostrophe, so that a spreadsheet runs no formula.`;
+  return html`
+    <div class="fields">
+      <${Select} label="Save the file" value=${format} choices=${FILE_FORMATS} onChange=${setFormat} />
+    </div>
+    ${isGuarded && html`<${Notice} tone="plain" text=${guard} />`}
+    <${Download} kind="primary" label=${label} path=${withQuery(`${path}/file`, { format })} />
+  `;
+}
+
 function Actions({ evaluation, path }) {
   const { status, progress, data, task } = evaluation;
   const steering = useAction((verb) => (verb === "delete" ? remove(path) : post(`${path}/${verb}`)));
@@ -95,10 +121,9 @@ function Actions({ evaluation, path }) {
     return html`<${Button} kind="quiet" label=${label} isOff=${steering.isBusy} onClick=${click} />`;
   }
   const hasRows = hasEnded(evaluation) && data && progress.rows > 0 && task !== "text";
-  const download = status === "succeeded" ? "Download with predictions" : "Download the rows so far";
   return html`
+    ${hasRows && html`<${FilledFile} evaluation=${evaluation} path=${path} />`}
     <div class="row">
-      ${hasRows && html`<${Download} kind="primary" label=${download} path="${path}/rows?format=csv" />`}
       ${evaluation.resumable && button("Go on", "resume")}
       ${hasEnded(evaluation) ? button("Delete this result", "delete") : button("Stop", "cancel")}
     </div>

@@ -19,6 +19,15 @@ function activityInWords({ kind, bytes: done, total_bytes: total }) {
   return { downloading: "Downloading the model.", loading: "Loading the model.", preparing: "Reading the data." }[kind];
 }
 
+/** An evaluation goes before the jobs, so one that runs makes way for it. `held` has the ids of the work under way. */
+function waitInWords(work, held) {
+  const holdsJob = held.some((id) => id.startsWith("ftjob-"));
+  if (!held.length) return "Waiting for its turn.";
+  if (!holdsJob) return "Waiting for a file to be answered, which goes first.";
+  if (work.object === "evaluation") return "It goes before the running job, which is saving to make way.";
+  return "Waiting for another job to end or be paused.";
+}
+
 /** Returns the state's `name` and `tone`, with `doing` if it is not taking steps, or `advice` if it needs the user. */
 export function stateOf(work, { system, isOffline }) {
   if (!isActive(work)) return { name: work.status, tone: TONES[work.status] };
@@ -38,6 +47,11 @@ export function stateOf(work, { system, isOffline }) {
   if (activity) return { name: "starting", tone: "busy", doing: activityInWords(activity) };
   if (work.status === "running") return { name: "running", tone: "busy" };
   if (holder) return { name: "starting", tone: "busy", doing: "Checking the data." };
-  const isBehind = system.workers.some((worker) => worker.work.length);
-  return { name: "waiting", doing: isBehind ? "Waiting for other work to end or be paused." : "Waiting for its turn." };
+  return {
+    name: "waiting",
+    doing: waitInWords(
+      work,
+      system.workers.flatMap((worker) => worker.work),
+    ),
+  };
 }

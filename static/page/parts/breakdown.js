@@ -60,10 +60,13 @@ export function Breakdown({ of: { labels, fields, confusions } }) {
   `;
 }
 
-function Answer({ prompt, expected, predicted, confidence }) {
+function Answer({ location, prompt, expected, predicted, confidence }) {
   return html`
     <li>
-      <p class="prompt" tabindex=${prompt.length > 200 || prompt.includes("\n") ? 0 : null}>${prompt}</p>
+      <div>
+        ${location && html`<p class="faint">${location}</p>`}
+        <p class="prompt" tabindex=${prompt.length > 200 || prompt.includes("\n") ? 0 : null}>${prompt}</p>
+      </div>
       <dl>
         ${
           expected !== null &&
