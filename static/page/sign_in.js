@@ -7,6 +7,9 @@ import { Heading } from "./parts/blocks.js";
 import { Input } from "./parts/controls.js";
 
 const REFUSED = "That key was not accepted. Check it, and try again.";
+const WHERE =
+  "Whoever runs this service has it: in TILETUNE_API_KEY if that is set, and otherwise in the file “api-key” of the " +
+  "data directory.";
 
 async function signIn(key) {
   if (!/^[!-~]+$/.test(key)) throw new Error(REFUSED); // no header could hold it
@@ -29,6 +32,7 @@ export function SignIn({ onSignedIn }) {
   return html`
     <form ref=${form} class="card sign-in" onSubmit=${onSubmit}>
       <${Heading} title="Sign in" />
+      <p>This service needs its key before it shows you its jobs and files.</p>
       <div aria-live="polite">
         <${Input}
           label="API key"
@@ -36,7 +40,7 @@ export function SignIn({ onSignedIn }) {
           type="password"
           autocomplete="current-password"
           required
-          hint="The service printed it as it started, or took it from TILETUNE_API_KEY."
+          hint=${WHERE}
           value=${key}
           error=${signingIn.error}
           onChange=${setKey}
