@@ -1,15 +1,20 @@
 """Gives each example of the tasks `label` and `json` one answer of the task's form, and skips those that have none."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tiletune.engine.data.items import Conversation, Findings, Item, Where
 from tiletune.engine.data.json_shape import Schema, read_reply, written
+from tiletune.engine.data.labels import Spellings, is_placeholder
 from tiletune.engine.text.chat import Message
 
 
-def with_one_answer(items: Iterable[Item], findings: Findings) -> Iterator[Conversation]:
-    """Yields the conversations, in each of which only the last reply is trained."""
+def with_one_answer(items: Iterable[Item], findings: Findings, labels: Sequence[str] = ()) -> Iterator[Conversation]:
+    """Yields the conversations, in each of which only the last reply is trained.
+
+    A reply that means one of the `labels` is spelled as that is. One that only stands for a missing label is skipped.
+    """
+    spellings = Spellings(labels)
     for item in items:
         if not isinstance(item, Conversation):
             findings.skipped.add(item.where, "it is a document, which has no answer")
@@ -19,6 +24,11 @@ def with_one_answer(items: Iterable[Item], findings: Findings) -> Iterator[Conve
         if not any(message.role == "user" for message in earlier):
             findings.skipped.add(item.where, "it has no prompt")
             continue
+        if labels and (label := spellings.find(answer.content)) != answer.content:
+            if not label and is_placeholder(answer.content):
+                findings.skipped.add(item.where, f"its label, {answer.content[:20]!r}, stands for a missing one")
+                continue
+            answer = replace(answer, content=label or answer.content)
         if any(message.role == "assistant" and message.trained for message in earlier):
             cure = "To train every reply, set task to 'reply'."
             findings.warn(item.where, f"of a conversation's replies, only the last is trained. {cure}")

@@ -10,6 +10,7 @@ from tiletune.engine.data.examples import Fields
 from tiletune.engine.data.fields import reading_of
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Conversation, Document, Entry, Findings, Item, Where
 from tiletune.engine.data.json_shape import read_reply, written
+from tiletune.engine.data.labels import Spellings, is_placeholder
 from tiletune.engine.data.matching import matched, without_columns
 from tiletune.engine.data.names import among, folded
 from tiletune.engine.data.options import DataOptions
@@ -28,6 +29,7 @@ from tiletune.engine.text.tokenizer import Tokenizer
 
 _REPLY_TOKENS = 256  # the room that dropping a conversation's first turns makes for a reply
 _SHAPES_KEPT = 16
+_ROWS_OF_A_PLACEHOLDER = 5  # a label that the model lacks is one, if it is the only label of so many rows
 _NOTHING = Question(prompt=())
 
 
@@ -65,7 +67,7 @@ def read_rows(
         task, options = _task_and_options(source, options)
     options = matched(source, options, task, findings)
     reader = _RowReader(options, task, findings)
-    asker = _Asker(task, tokenizer, context_length, findings)
+    asker = _Asker(task, tokenizer, context_length, findings, _only_label(source, options, task))
     for number, entry in enumerate(read_entries(source, options, findings), 1):
         cells, item = reader.read(entry)
         prompt, question = asker.ask(item) if item else ("", _NOTHING)
@@ -73,8 +75,19 @@ def read_rows(
         yield AskedRow(number, cells, encodable(prompt), question, headings, entry.where, options)
 
 
+def _only_label(source: Source, options: DataOptions, task: Task) -> str | None:
+    """Returns the label that fills a file's column of labels, if there is only one."""
+    if task.name != "label":
+        return None
+    profile = profile_of(source, options, is_head_enough=True)
+    column = profile.columns.get(profile.find(options.label_column) or "") if options.label_column else None
+    if column and column.values and len(column.values) == 1 and column.filled >= _ROWS_OF_A_PLACEHOLDER:
+        return next(iter(column.values))
+    return None
+
+
 def _task_and_options(source: Source, options: DataOptions) -> tuple[Task, DataOptions]:
-    found = survey(source, options, None)
+    found = survey(source, options, None, held_out=True)
     if found.task:
         return Task(name=found.task, labels=found.labels, json_schema=found.json_schema), found.options
     profile = profile_of(source, found.options, is_head_enough=True)
@@ -152,11 +165,13 @@ def _shown(value: object) -> str:
 class _Asker:
     """Tokenizes a row's prompt and its answer. A prompt's tokens never depend on the answer."""
 
-    def __init__(self, task: Task, tokenizer: Tokenizer, context_length: int, findings: Findings) -> None:
+    def __init__(
+        self, task: Task, tokenizer: Tokenizer, context_length: int, findings: Findings, only_label: str | None
+    ) -> None:
         self._task, self._tokenizer, self._context_length, self._findings = task, tokenizer, context_length, findings
         self._trimmer = Trimmer(tokenizer, context_length, findings, task.name, task.labels)
         self._encoder = Encoder(tokenizer, self._trimmer, Findings())  # whose warnings are about training
-        self._spellings = {label.strip(): label for label in reversed(task.labels)} | {x: x for x in task.labels}
+        self._spellings, self._only_label = Spellings(task.labels), only_label
         self._answer_tokens = self._trimmer.longest_label or min(_REPLY_TOKENS, context_length // 4)
 
     def ask(self, item: Item) -> tuple[str, Question]:
@@ -196,8 +211,12 @@ class _Asker:
         if not answer.strip():
             return None
         if self._task.name == "label":
-            if label := self._spellings.get(answer) or self._spellings.get(answer.strip()):
+            if label := self._spellings.find(answer):
                 return label
+            if answer == self._only_label or is_placeholder(answer):
+                cause = f"{answer[:40]!r} is no label of the model, and is taken to stand for a missing one"
+                self._findings.note(Where(where.file), f"{cause}, so rows that have it get a prediction and no score.")
+                return None
             cure = "Spell them as the training file does, or train on rows that have them."
             self._findings.warn(where, f"rows with a label that the model does not have count as wrong. {cure}")
         elif self._task.name == "json":

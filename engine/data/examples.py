@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from tiletune.engine.data import names
 from tiletune.engine.data.items import Conversation, Document, Findings, Item, Where
+from tiletune.engine.data.labels import MAX_LABEL_CHARS
 from tiletune.engine.data.messages import (
     as_messages,
     as_reply,
@@ -22,7 +23,9 @@ from tiletune.engine.data.unused import warn_of_label
 from tiletune.engine.data.values import UntrainableError, as_text, encodable, is_blank, parsed, truth, unix_lines
 from tiletune.engine.text.chat import Message
 
-SEVERAL_LABELS = "a row has several labels in a list or an object, and a model gives only one"
+# Why a row's label cannot be trained.
+SEVERAL_LABELS = "it has several labels in a list or an object, and a model gives only one"
+LONG_LABEL = f"its label is over {MAX_LABEL_CHARS} characters long"
 
 _NO_ANSWER = Message("assistant", "")
 
@@ -56,12 +59,18 @@ class Fields:
         """Returns the columns that say what a row asks."""
         return [*filter(None, (self.text, self.messages, self.prompt)), *(column for _, column in self.placeholders)]
 
+    @property
+    def additions(self) -> list[str]:
+        """Returns the columns that add to the prompt, though no option names them."""
+        return [*self.context, *filter(None, [self.system])]
+
     def item(
         self, record: Mapping[str, object], where: Where, findings: Findings, *, needs_answer: bool = True
     ) -> Item | None:
         """Builds a record's document or conversation. Returns None if the record is skipped, and counts it.
 
-        Unless it `needs_answer`, a record that has none gives a conversation that ends with a blank reply.
+        Unless it `needs_answer`, a record that has none gives a conversation that ends with a blank reply, and
+        no mark leaves a record out.
         """
         try:
             return _Row(self, record, where, findings, needs_answer=needs_answer).item()
@@ -82,8 +91,16 @@ class _Row:
         self._fields, self._record, self._where, self._findings = fields, record, where, findings
 
     def item(self) -> Item:
+        mark = self._mark() if self._fields.marks else None
+        if mark and self._needs_answer:
+            raise UntrainableError(f"{mark!r} marks it not to be trained")
+        item = self._unmarked_item()
+        if mark and folded(mark) in names.VERDICTS and isinstance(item, Conversation):  # a wrong reply scores nothing
+            return Conversation(item.where, [*item.messages[:-1], _NO_ANSWER])
+        return item
+
+    def _unmarked_item(self) -> Item:
         fields = self._fields
-        self._check_marks()
         self._check_media()
         if fields.label:
             prompt = self._prompt() if fields.template else [Message("user", self._filled(fields.text))]
@@ -101,8 +118,8 @@ class _Row:
         opening = list(takewhile(lambda message: message.role == "system", turns))
         messages = [*opening, *self._history(), *turns[len(opening) :]]
         has_answer = any(message.role == "assistant" and message.trained for message in messages)
-        if not self._needs_answer and not has_answer and messages and messages[-1].role == "user":
-            messages.append(_NO_ANSWER)
+        if not self._needs_answer and not has_answer and any(message.role == "user" for message in messages):
+            messages = [*messages[: -1 if messages[-1].role == "assistant" else None], _NO_ANSWER]
         while messages and not (messages[-1].role == "assistant" and messages[-1].trained):
             messages.pop()
         if not messages:
@@ -126,41 +143,55 @@ class _Row:
         value = self._value(name)
         if isinstance(listed := parsed(value), list) and len(listed) < 2:
             value = listed = next(iter(listed), None)
+        if isinstance(listed, list | dict) and not self._needs_answer:
+            self._findings.warn(self._where, f"a row is not scored if {SEVERAL_LABELS}. Keep the main one.")
+            return ""
         if isinstance(listed, list | dict):
-            self._findings.warn(self._where, f"{SEVERAL_LABELS}. Keep the main one.")
-            raise UntrainableError(f"{name!r} holds several labels")
+            self._findings.warn(self._where, f"a row is skipped if {SEVERAL_LABELS}. Keep the main one.")
+            raise UntrainableError(SEVERAL_LABELS)
         if is_blank(value) and self._needs_answer:
             cure = "Fill it in or, to train on the texts alone, set task to 'text'."
             self._findings.warn(self._where, f"rows whose {name!r} is blank are skipped. {cure}")
             raise UntrainableError(f"{name!r} is blank")
-        return encodable(as_text(value))
+        label = encodable(as_text(value))
+        if len(label) > MAX_LABEL_CHARS and self._needs_answer:
+            self._findings.warn(self._where, f"a row is skipped if {LONG_LABEL}. Shorten it.")
+            raise UntrainableError(LONG_LABEL)
+        return label
 
     def _messages(self, value: object) -> list[Message]:
         return read_messages(value, self._where, self._findings)
 
-    def _check_marks(self) -> None:
+    def _mark(self) -> str | None:
+        """Returns the column that says that the row is not to be trained, if one clearly does."""
         file = Where(self._where.file)
+        warnings = self._findings if self._needs_answer else Findings()  # they are all about training
         for name in self._fields.marks:
             if is_blank(value := self._value(name)):
                 continue
-            is_label, meaning = folded(name) == "label", truth(value)
-            if is_label and not self._label_is_verdict(value):
-                warn_of_label(name, file, self._findings)
-            elif meaning is None:
-                cure = "To leave a row out, delete it."
-                self._findings.warn(file, f"{name!r} is not always true or false, and is ignored where not. {cure}")
-            elif meaning == names.MARKS[folded(name)]:
-                if is_label:
+            key, meaning = folded(name), truth(value)
+            is_clear = meaning is not None and (key in names.SURE_MARKS or self._is_clear(key, value))
+            if is_clear and meaning == names.MARKS[key]:
+                if key == "label":
                     cure = "If it is a category and not a verdict on the reply, rename it."
-                    self._findings.warn(file, f"rows whose {name!r} is false or 0 are not trained on. {cure}")
-                raise UntrainableError(f"{name!r} marks it not to be trained")
+                    warnings.warn(file, f"rows whose {name!r} is false or 0 are not trained on. {cure}")
+                return name
+            if key == "label" and not is_clear:
+                warn_of_label(name, file, warnings)
+            elif not is_clear:
+                cure = "To leave a row out, delete it, or write true in a column named do_not_train."
+                warnings.warn(file, f"{name!r} is not always true or false, and is ignored where not. {cure}")
+        return None
 
-    def _label_is_verdict(self, value: object) -> bool:
-        """Tells whether a label judges the reply, as in KTO. 0 and 1 do so only beside the keys that KTO data has."""
+    def _is_clear(self, key: str, value: object) -> bool:
+        """Tells whether a column that may as well hold a fact about the row judges its reply.
+
+        True and false do. 0 and 1, or yes and no, do so only beside the keys that training tools use.
+        """
         if str(value).strip().casefold() in ("true", "false"):
             return True
-        has_kto_keys = self._fields.messages or folded(self._fields.completion or "") == "completion"
-        return bool(has_kto_keys) and truth(value) is not None
+        has_tools_keys = self._fields.messages or folded(self._fields.completion or "") == "completion"
+        return bool(has_tools_keys) and key != "loss"  # which as a number is an amount
 
     def _check_media(self) -> None:
         for name in self._fields.media:

@@ -107,8 +107,8 @@ def _roles(names: Sequence[str], options: DataOptions, where: Where) -> Fields:
     used = set(fields)
     rest = [name for name in names if name not in used]
     marks = among(rest, usual.MARKS)
-    if fields.text or fields.label:  # a document's label is its class
-        return replace(fields, marks=tuple(name for name in marks if folded(name) != "label"))
+    if fields.text or fields.label:
+        return replace(fields, marks=tuple(among(rest, usual.SURE_MARKS)))
     if among(names, usual.CHOSEN):
         marks = [name for name in marks if folded(name) != "rejected"]
     return replace(

@@ -1,5 +1,6 @@
 """Defines what the readers yield, and how they report places, skipped records and what they detected."""
 
+import collections
 import errno
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -104,9 +105,12 @@ class Counter:
 
     count: int = 0
     places: list[Place] = field(default_factory=list)
+    reasons: collections.Counter[str] = field(default_factory=collections.Counter)  # the first few, with their counts
 
     def add(self, where: Where, reason: str) -> None:
         self.count += 1
+        if reason in self.reasons or len(self.reasons) < PLACES_SHOWN:
+            self.reasons[reason] += 1
         if len(self.places) < PLACES_SHOWN:
             location = f"{where.unit} {where.number}" if where.unit else None
             self.places.append(Place(file=where.file, location=location, reason=reason))

@@ -16,7 +16,7 @@ MAX_FIELDS = 300  # in all
 
 # An object's keys are free if it has at least so many, and if a new one comes with at least this share of the objects.
 _FREE_KEYS, _FREE_SHARE = 8, 0.2
-_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_TYPES = ("object", "array", "string", "number", "boolean", "null")
 
 Schema = dict[str, Any]
 
@@ -105,8 +105,8 @@ class Shape:
 
     def _schema(self, place: "_Place") -> Schema:
         types = [name for name in _TYPES if name in place.types]
-        if "number" in types and "integer" in types:
-            types.remove("integer")
+        if types == ["null"]:  # which says nothing of the values that new rows have
+            return {}
         schema: Schema = {"type": types[0] if len(types) == 1 else types}
         if place.items:
             schema["items"] = self._schema(place.items)
@@ -155,5 +155,5 @@ class _Place:
 
 def _type_of(value: object) -> str:
     if isinstance(value, Number):
-        return "integer" if value.removeprefix("-").isdecimal() else "number"
+        return "number"  # also where all are whole, as prices may happen to be
     return {dict: "object", list: "array", str: "string", bool: "boolean"}.get(type(value), "null")

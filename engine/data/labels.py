@@ -3,22 +3,67 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tiletune.engine.data.corpus import Corpus
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.names import listed
+from tiletune.engine.data.values import comparable, truth
 
 MAX_LABELS = 1000
 MAX_LABEL_CHARS = 200
+NO_LABELS = "no row has both a text and a label"
 
 _RARE_ROWS = 5  # a label with fewer is rare
 _ROWS_TO_JUDGE = 10  # fewer rows may well each have a label of their own
 _MOST_DISTINCT = 0.8  # labels for each row
 _MOST_STRAYS = 0.1  # of the rows
 _EXAMPLES_LISTED = 5
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.(?!000$)0+")  # 1.000 may be a thousand
+_PLACEHOLDER = re.compile(r"-(1|9+|100)|[\W_]+|#?n/?a|nan|null|none|unknown|unlabell?ed|tbd|todo")
+
+
+def label_form(label: str) -> str:
+    """Returns what the spellings of one label share. Programs write 1 as 1.0 and True as TRUE; people add spaces."""
+    label = unicodedata.normalize("NFC", label.strip())
+    if whole := _WHOLE_NUMBER.fullmatch(label):
+        return whole[1]
+    return label.lower() if label.lower() in ("true", "false") else label
+
+
+def merged(counts: Mapping[str, int]) -> Counter[str]:
+    """Adds up the counts of each label's spellings, under the shortest of them and, among those, the commonest."""
+    spellings: dict[str, str] = {}
+    totals: Counter[str] = Counter()
+    for label in sorted(commonest_first(counts), key=len):
+        totals[spellings.setdefault(label_form(label), label)] += counts[label]
+    return totals
+
+
+def is_placeholder(label: str) -> bool:
+    """Tells whether a label is one that stands for a missing one, such as -1 or N/A."""
+    return _PLACEHOLDER.fullmatch(label_form(label).casefold()) is not None
+
+
+class Spellings:
+    """Finds which of a model's labels a file means, however it spells it."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._exact = set(labels)
+        self._by_form = {label_form(label): label for label in reversed(labels)}
+        alike = Counter(map(comparable, labels))
+        self._by_letters = {comparable(label): label for label in labels if alike[comparable(label)] == 1}
+        truths = {truth(label): label for label in labels}
+        self._by_truth = truths if truths.keys() == {True, False} else {}
+
+    def find(self, text: str) -> str | None:
+        """Returns the label that a text means, or None. Letter case counts only where it tells two labels apart."""
+        if text in self._exact:
+            return text
+        label = self._by_form.get(label_form(text)) or self._by_letters.get(comparable(text))
+        return label or self._by_truth.get(truth(text))
 
 
 def commonest_first(counts: Mapping[str, int]) -> tuple[str, ...]:
@@ -38,7 +83,7 @@ def why_not_closed(counts: Counter[str]) -> str | None:
     if any(len(label) > MAX_LABEL_CHARS for label in counts):
         return f"one is over {MAX_LABEL_CHARS} characters long"
     if len(counts) < 2:
-        return f"there is only one, {listed(list(counts))}" if counts else "no row has both a text and a label"
+        return f"there is only one, {listed(list(counts))}" if counts else NO_LABELS
     if counts.total() >= _ROWS_TO_JUDGE and len(counts) > _MOST_DISTINCT * counts.total():
         return f"nearly every row has its own ({len(counts):,} in {counts.total():,} rows)"
     return None

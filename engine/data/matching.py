@@ -5,12 +5,14 @@ from collections.abc import Collection
 from tiletune.engine.data import names
 from tiletune.engine.data.cells import is_prose
 from tiletune.engine.data.fields import reading_of, unclear
-from tiletune.engine.data.items import Findings
+from tiletune.engine.data.items import Entry, Findings
+from tiletune.engine.data.messages import as_messages
 from tiletune.engine.data.names import is_numbered, label_names
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.profile import Profile, profile_of
 from tiletune.engine.data.prompt_template import rename_columns, template_names
-from tiletune.engine.data.reading import Source
+from tiletune.engine.data.reading import Source, read_entries
+from tiletune.engine.data.records import with_messages_named
 from tiletune.engine.text.task import Task
 
 _COLUMNS = ("text_column", "prompt_column", "completion_column", "label_column", "prompt_template")
@@ -37,6 +39,7 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
         if task.name == "text":
             cause = "the model continues texts, and this file has conversations."
             raise unclear(cause, list(profile.columns), profile.where, "text_column", "Set data.text_column.")
+        _check_context(source, plain, task, profile)
         return plain
     in_template = template_names(options.prompt_template) if options.prompt_template else []
     found_question, found_answer = profile.find(question), profile.find(answer)
@@ -50,7 +53,7 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
     found_question = found_question or _question_column(profile, task, found_answer)
     template = options.prompt_template
     if template and not is_named:
-        if len(in_template) > 1 or not found_question or not found_question.replace(" ", "_").isidentifier():
+        if len(in_template) > 1 or not found_question:
             missing = names.listed([name for name in in_template if not profile.find(name)])
             cause = f"the prompt is built from {missing}, which this file lacks."
             cure = "Add or rename its columns, or set data.text_column to one that holds the whole prompt."
@@ -74,7 +77,38 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
         columns |= {"text_column": text, "label_column": found_answer or absent}
     else:
         columns |= {"prompt_column": text, "completion_column": found_answer or absent}
-    return plain.model_copy(update=columns)
+    options = plain.model_copy(update=columns)
+    _check_context(source, options, task, profile)
+    return options
+
+
+def _check_context(source: Source, options: DataOptions, task: Task, profile: Profile) -> None:
+    """Refuses a file that lacks a column which added to the prompts in training. One of the same role will do.
+
+    A list of messages needs none, since it holds its whole prompt. A template replaces all but the system message.
+    """
+    systems = names.among(task.columns.context_columns, names.SYSTEM)
+    contexts = [] if options.prompt_template else [x for x in task.columns.context_columns if x not in systems]
+    if not systems and not contexts:
+        return
+    present = set(profile.columns)
+    for entry in read_entries(source, options, Findings(), documents=False):  # a record may leave out a blank
+        if isinstance(entry, Entry):
+            present.update(entry.columns)
+            fields = reading_of(entry.columns if entry.in_table else with_messages_named(entry.cells, options), options)
+            if (fields and fields.messages) or as_messages(entry.cells.get(options.prompt_column or "")):
+                return
+        found = names.among(present - {profile.find(options.prompt_column)}, names.CONTEXT)
+        if len(found) >= len(contexts):
+            contexts = []
+        if names.among(present, names.SYSTEM):
+            systems = []
+        if not systems and not contexts:
+            return
+    missing = [name for name in (*contexts, *systems) if not profile.find(name)] or contexts
+    cause = f"the model was trained with {names.listed(missing)} in its prompts, which this file lacks."
+    cure = "Add or rename such a column. It may be blank where a row has nothing to add."
+    raise unclear(cause, list(profile.columns), profile.where, "prompt_template", cure)
 
 
 def _lack(profile: Profile, name: str) -> str:

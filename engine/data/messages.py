@@ -107,17 +107,15 @@ def read_content(content: object, what: str) -> tuple[str, str]:
     """Returns the text and the reasoning in a message's content. `what` names the message if it is untrainable."""
     if isinstance(content, dict) and isinstance(content.get("parts"), list):
         content = content["parts"]
-    elif isinstance(content, dict) and content.keys() == {"type", "text"} and content["type"] == "text":
-        content = [content]
+    elif isinstance(content, dict) and len(content) == 2 and content.get("type") == "text":
+        content = [content] if any(key in content for key in _CONTENT_KEYS) else content
     if not isinstance(content, list):
         return as_text(content), ""
     texts, thoughts = [], []
     for part in content:
         fields = _present(part) if isinstance(part, dict) else {"text": part}
         kind = str(fields.get("type", ""))
-        text = fields.get("text")
-        if text is None and kind in (*_TEXT_TYPES, *_REASONING_TYPES):
-            text = fields.get("content", fields.get(kind))
+        text = _text_of_part(kind, fields)
         if _is_tool_use(kind, fields):
             raise UntrainableError(f"{what} is a tool call or its result")
         if not isinstance(text, str) or _MEDIA_TYPE.search(kind) or _has_media(fields):
@@ -127,6 +125,17 @@ def read_content(content: object, what: str) -> tuple[str, str]:
         else:
             texts.append(text)
     return as_text("".join(texts)), as_text("".join(thoughts))
+
+
+def _text_of_part(kind: str, fields: Mapping[str, object]) -> object:
+    """Returns a part's text. If its type says that it is one, that may lie under any key, or in an object there."""
+    if kind not in (*_TEXT_TYPES, *_REASONING_TYPES):
+        return fields.get("text")
+    text = next((fields[key] for key in ("text", kind, *_CONTENT_KEYS) if key in fields), None)
+    if not text and kind:
+        others = [v for key, v in fields.items() if key != "type" and v and isinstance(v, str) and not is_metadata(key)]
+        return others[0] if len(others) == 1 else text
+    return _text_of_part("text", _present(text)) if isinstance(text, dict) and kind else text
 
 
 def _is_plain(entry: object) -> bool:

@@ -30,16 +30,42 @@ MEDIA = tuple(
     for kind in ("image", "img", "photo", "audio", "video")
     for ending in ("", "s", "_url", "_urls", "_path", "_paths", "_file", "_base64")
 )
-# Each mark is listed with the value that means "do not train this".
-MARKS = {
-    **dict.fromkeys(("weight", "sample_weight", "loss", "loss_scale", "loss_weight", "loss_mask"), False),
-    **dict.fromkeys(("train", "training", "trainable", "label", "kto_tag"), False),
-    **dict.fromkeys(("mask", "masked", "skip", "ignore", "exclude", "do_not_train", "rejected"), True),
+# Each mark is listed with the value that means "do not train this". On a message, all of them are marks.
+SURE_MARKS = {
+    **dict.fromkeys(
+        ("sample_weight", "loss_scale", "loss_weight", "loss_mask", "train", "trainable", "kto_tag"), False
+    ),
+    **dict.fromkeys(("skip", "ignore", "exclude", "do_not_train"), True),
 }
-# These repeat from row to row as labels do, but say what a text is part of, or have a role of their own.
-NEVER_LABELS = frozenset(
+MARKS = {  # on a row, the others may as well be facts about it
+    **SURE_MARKS,
+    **dict.fromkeys(("weight", "loss", "training", "label"), False),
+    **dict.fromkeys(("mask", "masked", "rejected"), True),
+}
+VERDICTS = ("label", "kto_tag", "rejected")  # these marks say that the reply is wrong
+# These may repeat from row to row as labels do, but say what a text is part of, or have a role of their own.
+NEVER_ANSWERS = frozenset(
     ("title", "heading", "chapter", "section", "book", "name", "speaker", "sender", "user", "role", "from", "split")
-).union(MARKS, SYSTEM, CONTEXT, MEDIA, TOOLS, REJECTED)
+).union(SURE_MARKS, SYSTEM, CONTEXT, MEDIA, TOOLS)
+# These are not taken for labels unasked, though they may be.
+NEVER_LABELS = NEVER_ANSWERS.union(MARKS, REJECTED) - {"loss", "rejected"}
+# These belong with a document, and are not what follows from it.
+BESIDE_DOCUMENTS = ("subject", "subtitle", "comments", "note", "notes")
+
+_SUBJECT_WORDS = frozenset(("subject", "title", "summary", "headline", "heading", "subtitle"))
+_TEXT_WORDS = frozenset(
+    (*TEXT, *CONTEXT, "prompt", "instruction", "question", "query", "request", "description", "details")
+) - {"note", "notes"}
+_PERSONAL_WORDS = frozenset(
+    {"name", "surname", "user", "customer", "client", "requester", "reporter", "assignee", "agent", "owner", "contact"}
+    | {"sender", "recipient", "from", "to", "cc", "by", "company", "organization", "organisation", "signature"}
+    | {"address", "adresse", "street", "city", "town", "country", "location", "postcode", "zip", "phone"}
+)
+_AFTERTHOUGHT_WORDS = frozenset(
+    {*COMPLETION, *REASONING, "replies", "resolution", "solution", "outcome", "result", "status", "action", "decision"}
+    | {"reason", "rationale", "explanation", "justification", "note", "notes", "remarks", "agent", "internal"}
+    | {"annotator", "prediction", "predicted", "routing"}
+) - {"a"}
 
 _SPLIT = re.compile(rf"(.*_)?split(_name|_type)?|(data_?|sub)?set|partition|fold|is_({'|'.join(HELD_OUT[:3])})")
 _NUMBERED = re.compile(r"column_[1-9]\d{0,4}")
@@ -53,7 +79,12 @@ _METADATA = re.compile(
 
 @lru_cache(maxsize=1024)
 def _folded(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s-]+", "_", without_braces(name).strip().casefold())
+
+
+def without_braces(name: str) -> str:
+    """Returns a name as a template can hold it. It compares equal to the name itself."""
+    return name.replace("{", "(").replace("}", ")")
 
 
 def folded(name: str) -> str:
@@ -82,6 +113,35 @@ def words_of(name: str) -> list[str]:
 def is_metadata(name: str) -> bool:
     """Tells whether a name plainly stands for an id, a date, a source or the like, which no model should learn."""
     return _METADATA.fullmatch("_".join(words_of(name))) is not None
+
+
+def is_text(name: str) -> bool:
+    """Tells whether a name stands for a text or its subject, as `body`, `Subject:` and `ticket_description` do."""
+    return is_subject(name) or not _TEXT_WORDS.isdisjoint(letters_of(name)[-1:])
+
+
+def is_subject(name: str) -> bool:
+    """Tells whether a name stands for the line that opens a text."""
+    return not _SUBJECT_WORDS.isdisjoint(letters_of(name)[-1:]) or folded(name) == "subject_line"
+
+
+def is_personal(name: str) -> bool:
+    """Tells whether a name stands for who someone is or where, as `Customer name` and `Shipping address` do."""
+    words = letters_of(name)
+    if len(words) > 3 or is_text(name):  # a form's question may have any word in it
+        return folded(name) == "job_title"
+    return "address" in words or not _PERSONAL_WORDS.isdisjoint(words[-1:])
+
+
+def is_afterthought(name: str) -> bool:
+    """Tells whether a name stands for what is written once the answer is known, such as a ticket's resolution."""
+    words = letters_of(name)
+    return len(words) < 4 and not _AFTERTHOUGHT_WORDS.union(LABELS).isdisjoint(words)
+
+
+def letters_of(name: str) -> list[str]:
+    """Returns a name's words, without digits and punctuation."""
+    return re.findall(r"[^\W\d_]+", " ".join(words_of(name)))
 
 
 def is_split(name: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from tiletune.engine.data import names, telegram
+from tiletune.engine.data.cells import is_prose
 from tiletune.engine.data.fields import header_strength, reading_of
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.messages import has_role, holds_messages, is_exchange
@@ -34,8 +35,24 @@ def key_of_records(outer: Mapping[str, object], options: DataOptions, *, is_whol
     lists = {key: inner for key, inner in lists.items() if not holds_messages(inner)}
     found = [key for key, inner in lists.items() if _outranks(outer, key, inner, options)]
     if not found and not own and not header_strength(outer, options):
-        found = list(lists)  # its records are then refused by their own keys, or hold lists in their turn
+        is_wrapper = is_whole_file or not any(map(_has_prose, (v for key, v in outer.items() if key not in lists)))
+        # Its records are then refused by their own keys, or hold lists in their turn.
+        found = [key for key in lists if is_wrapper or folded(key) in WRAPPERS or _leads_to_names(lists[key], options)]
     return found[0] if len(found) == 1 else names.first(found, ["train"])
+
+
+def _has_prose(value: object) -> bool:
+    """Tells whether a value is a phrase, or an object with one in it. A record has such a text, and a wrapper not."""
+    return (
+        any(map(_has_prose, value.values())) if isinstance(value, dict) else isinstance(value, str) and is_prose(value)
+    )
+
+
+def _leads_to_names(record: Mapping[str, object], options: DataOptions) -> bool:
+    """Tells whether a record has a known name for a text or a prompt, or the first record in one of its lists has."""
+    firsts = (value[0] for value in record.values() if isinstance(value, list) and value)
+    inner = (first for first in firsts if isinstance(first, dict))
+    return header_strength(record, options) > 0 or any(_leads_to_names(each, options) for each in inner)
 
 
 def inner_records(

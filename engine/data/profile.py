@@ -2,24 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tiletune.engine.data import names
 from tiletune.engine.data.cells import is_date, is_date_or_id
 from tiletune.engine.data.fields import reading_of
 from tiletune.engine.data.items import Entry, Findings, Where
-from tiletune.engine.data.labels import MAX_LABEL_CHARS, MAX_LABELS, are_strays
+from tiletune.engine.data.labels import MAX_LABEL_CHARS, MAX_LABELS, Spellings, are_strays
 from tiletune.engine.data.names import among, folded, is_metadata, label_names
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.data.records import with_messages_named
 from tiletune.engine.data.tables import MAX_COLUMNS
-from tiletune.engine.data.values import as_text, is_blank
+from tiletune.engine.data.values import as_text, is_blank, truth
 from tiletune.engine.errors import DataError
 
 _COLUMNS_COUNTED = 200  # later ones are known by their names and sizes, but not by their values
 _ENOUGH_ROWS = 2 * MAX_LABELS + 1  # to show that a column has too many values
+_CHARS_OF_A_PHRASE = 20
 _DIGIT_OR_DOT = re.compile(r"[\d.:]")
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -58,9 +59,16 @@ class Column:
         if len(self.values) > MAX_LABELS or (self.odd > 5 and not are_strays(self.odd, self.filled)):
             self.values = None
 
-    def share_of(self, labels: Iterable[str]) -> float:
+    def share_of(self, labels: Sequence[str]) -> float:
         """Returns the share of the cells that hold one of these labels."""
-        return sum(self.values[label] for label in labels) / self.filled if self.values else 0.0
+        find = Spellings(labels).find
+        return sum(count for value, count in self.values.items() if find(value)) / self.filled if self.values else 0.0
+
+    @property
+    def may_be_answers(self) -> bool:
+        """Tells whether the cells vary, and are mostly no dates or ids."""
+        is_varied = self.values is None or len(self.values) + self.odd > 1
+        return self.filled > 0 and is_varied and 2 * self.dates_and_ids < self.filled
 
     def has_few_values(self, rows_each: int) -> bool:
         """Tells whether the column has several values, which on average fill at least `rows_each` rows."""
@@ -94,23 +102,40 @@ class Profile:
         return name if name is None or name in self.columns else names.first(self.columns, [folded(name)])
 
     def text_column(self, taken: Iterable[str | None]) -> str | None:
-        """Returns the column with a usual name for a text or a prompt, or else the one that holds the most text."""
-        rest = self._free(taken)
+        """Returns the column with a usual name for a text or a prompt, or else the one that holds the most text.
+
+        One that is named as a reply, a remark or an address yields to any other that holds phrases.
+        """
+        rest = self.free(taken)
         usual = [name for name in among(rest, (*names.TEXT, *names.PROMPT)) if folded(name) not in names.BYSTANDERS]
         with_text = [name for name in rest if self.columns[name].text_chars]
-        return next(iter(usual), None) or max(with_text, key=lambda name: self.columns[name].text_chars, default=None)
+        likely = [name for name in with_text if not names.is_afterthought(name) and not names.is_personal(name)]
+        likely = [name for name in likely if self.columns[name].text_chars >= _CHARS_OF_A_PHRASE * self.rows]
+        longest = max(likely or with_text, key=lambda name: self.columns[name].text_chars, default=None)
+        return next(iter(usual), longest)
 
     def columns_with_few_values(self, taken: Iterable[str | None], rows_each: int) -> list[str]:
         """Returns the columns that may hold labels, though their names do not say so."""
-        free = [name for name in self._free(taken) if folded(name) not in names.NEVER_LABELS]
+        free = [name for name in self.free(taken) if folded(name) not in names.NEVER_LABELS]
         full = [name for name in free if 2 * self.columns[name].filled >= self.rows]
-        return [name for name in full if self.columns[name].has_few_values(rows_each)]
+        return [name for name in full if self.columns[name].has_few_values(rows_each) and not self._names_splits(name)]
+
+    def possible_answers(self, text: str) -> list[str]:
+        """Returns the columns beside a document that vary from row to row, and that nothing shows to be no answer."""
+        known = (*names.NEVER_ANSWERS, *names.BESIDE_DOCUMENTS)
+        free = [name for name in self.free([text]) if folded(name) not in known and not names.is_personal(name)]
+        return [name for name in free if self.columns[name].may_be_answers and not self._names_splits(name)]
+
+    def _names_splits(self, name: str) -> bool:
+        values = self.columns[name].values
+        return names.is_split(name) and bool(values and any(names.split_named(v) or truth(v) for v in values))
 
     def columns_of_objects(self) -> list[str]:
         """Returns the columns in which most rows have a JSON object."""
-        return [name for name in self._free(()) if 2 * self.columns[name].objects > self.rows]
+        return [name for name in self.free(()) if 2 * self.columns[name].objects > self.rows]
 
-    def _free(self, taken: Iterable[str | None]) -> list[str]:
+    def free(self, taken: Iterable[str | None]) -> list[str]:
+        """Returns the columns that are not taken, and are no metadata."""
         excluded = set(taken)
         return [name for name in self.columns if name and name not in excluded and not is_metadata(name)]
 

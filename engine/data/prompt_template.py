@@ -1,32 +1,45 @@
 """Parses and fills `data.prompt_template`. What stands in braces is only ever looked up as a column's name."""
 
-from collections.abc import Mapping
-from string import Formatter
+import re
+from collections.abc import Iterable, Mapping
+
+from tiletune.engine.data.names import without_braces
 
 _CURE = "Put only a column's name in braces, as in {subject}, and write any other brace twice"
+# `str.format` cannot replace this: it gives a meaning to the : and ! that a form's questions have.
+_PIECE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
+_BLANK_LINE = "\n\n"
+_JOINED = re.compile(rf"\{{[^{{}}]+\}}({_BLANK_LINE}\{{[^{{}}]+\}})+")
 
 
 def template_names(template: str) -> list[str]:
     """Returns the names that a template puts in braces, each once. Raises ValueError if it is malformed."""
-    try:
-        pieces = [piece for piece in Formatter().parse(template) if piece[1] is not None]
-    except ValueError:
-        raise ValueError(f"a brace has no partner. {_CURE}") from None
-    if not pieces:
+    pieces = list(_PIECE.finditer(template))
+    if any(piece[0] in ("{", "}") for piece in pieces):
+        raise ValueError(f"a brace has no partner. {_CURE}")
+    names = [piece[1] for piece in pieces if piece[1] is not None]
+    if not names:
         raise ValueError(f"it names no column. {_CURE}")
-    if any(not name or layout or conversion for _, name, layout, conversion in pieces):
-        raise ValueError(f"a pair of braces holds something other than a name. {_CURE}")
-    return list(dict.fromkeys(name for _, name, _, _ in pieces if name))
+    if not all(names):
+        raise ValueError(f"a pair of braces holds no name. {_CURE}")
+    return list(dict.fromkeys(names))
 
 
 def fill_template(template: str, texts: Mapping[str, str]) -> str:
-    """Returns the template with each name replaced by its text."""
-    return "".join(literal + (texts[name] if name else "") for literal, name, _, _ in Formatter().parse(template))
+    """Returns the template with each name replaced by its text.
+
+    A template that only joins columns by blank lines leaves out those that are blank.
+    """
+    if _JOINED.fullmatch(template):
+        return _BLANK_LINE.join(texts[name] for name in _PIECE.findall(template) if texts[name].strip())
+    return _PIECE.sub(lambda piece: texts[piece[1]] if piece[1] else piece[0][0], template)
+
+
+def joining(columns: Iterable[str]) -> str:
+    """Returns the template that joins some columns by blank lines."""
+    return _BLANK_LINE.join(f"{{{without_braces(name)}}}" for name in columns)
 
 
 def rename_columns(template: str, column: str) -> str:
     """Returns the template with one column's name in every pair of braces."""
-    renamed = ""
-    for literal, name, _, _ in Formatter().parse(template):
-        renamed += literal.replace("{", "{{").replace("}", "}}") + ("{" + column + "}" if name else "")
-    return renamed
+    return _PIECE.sub(lambda piece: joining([column]) if piece[1] else piece[0], template)

@@ -10,6 +10,7 @@ from tiletune.engine.data.messages import holds_messages
 from tiletune.engine.data.names import among, folded
 from tiletune.engine.data.nesting import inner_records, key_of_records
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.prompt_template import template_names
 from tiletune.engine.data.values import is_blank, is_null, unix_lines
 
 _Keys = tuple[str, ...]
@@ -38,6 +39,8 @@ class _Reader:
 
     def __init__(self, options: DataOptions, findings: Findings) -> None:
         self._options, self._findings = options, findings
+        template = options.prompt_template
+        self._in_template = {name: folded(name) for name in template_names(template)} if template else {}
         self._chosen: dict[tuple[_Keys, _Keys], Fields] = {}  # by a record's keys, and those of them that are null
         self._full_keys: _Keys = ()  # of an earlier record, which a later one may have only some of
         self._key_of_list: str | None = None  # under which an earlier record had its own records
@@ -75,6 +78,8 @@ class _Reader:
             if not reading_of(record, self._options):
                 self._findings.skipped.add(where, f"it has no {label!r}")
                 return None
+        if self._in_template and among(record, self._in_template.values()):  # a missing part is blank
+            record = {**{name: None for name, key in self._in_template.items() if not among(record, [key])}, **record}
         record = with_messages_named(record, self._options)
         return self._fields(record, where).item(record, where, self._findings)
 

@@ -1,6 +1,5 @@
 """Finds the rows and the files that their owner has set aside, and that are therefore not trained."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
@@ -85,7 +84,7 @@ def _splits_in(name: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     suffix = path.suffix.casefold()
     parts = [*path.parent.parts, *([path.stem] if suffix in (*_TABLES, ".txt") else [])]
     for depth, part in enumerate(parts):
-        words = re.findall("[a-z]+", "_".join(names.words_of(part)))
+        words = names.letters_of(part)
         if len(splits := _splits_among(words)) == 1:
             kind = "folder" if depth < len(path.parent.parts) else "table" if suffix in _TABLES else "text"
             others = () if kind == "table" else (word for word in words if not names.split_named(word))

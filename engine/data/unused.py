@@ -55,8 +55,6 @@ def report_unused(
 
 
 def warn_of_label(name: str, file: Where, findings: Findings) -> None:
-    """Warns that a column of labels or categories is dropped, unless a warning already says why it has to be."""
-    if any(f"the values in {name!r} cannot be labels" in warning for warning in findings.warnings):
-        return
+    """Warns that a column of labels or categories is dropped."""
     cure = f"To predict them instead, set data.label_column to {name!r}, and data.text_column to the text's column."
     findings.warn(file, f"the model does not learn the labels in {name!r}. {cure}")

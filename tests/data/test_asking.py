@@ -65,8 +65,9 @@ def test_every_row_comes_back_with_all_its_cells(ask, tokenizer):
     found = ask(table([header, *rows]), **TRAINED)
     assert [(row.number, tuple(row.cells.values())) for row in found] == list(enumerate(rows, 1))
     assert list(found[0].cells) == ["", "body", "note", "note (column 4)", "column 5", "queue", "skip"]
-    assert pairs(row for row in found if row.question.prompt) == [("Rye?", "rye"), ("Oats?", None), ("Ah", "rye")]
-    assert [place.location for place in ask.findings.skipped.places] == ["row 3", "row 4", "row 6"]
+    asked = [("Rye?", "rye"), ("Oats?", None), ("Hm", "rye"), ("Ah", "rye")]
+    assert pairs(row for row in found if row.question.prompt) == asked
+    assert [place.location for place in ask.findings.skipped.places] == ["row 3", "row 4"]
     assert found[0].question.prompt == tokenizer.encode_prompt([Message("user", "Rye?")])
     assert [tuple(found[at].question.answer) for at in (0, 3)] == [reply_tokens(tokenizer, "rye"), ()]
 
@@ -180,6 +181,39 @@ def test_an_object_is_expected_in_the_order_that_was_trained(ask):
     records = [{"text": "A", "output": {"b": 1, "a": 2}}, {"text": "B", "output": "{oops"}]
     assert pairs(ask(jsonl(records), "a.jsonl", task)) == [("A", '{"a": 2, "b": 1}'), ("B", None)]
     assert "not scored" in ask.findings.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "typed", "expected"),
+    [
+        (("True", "False"), ("TRUE", "false", "1", "no"), ("True", "False", "True", "False")),
+        (("1", "2"), ("1.0", "2.00", "1.5"), ("1", "2", "1.5")),
+        (("1.0", "2.0"), ("1", "2"), ("1.0", "2.0")),
+        (("rye", "a", "A"), ("Rye", "a", "A"), ("rye", "a", "A")),
+        (("-1", "1"), ("-1", "1"), ("-1", "1")),
+    ],
+)
+def test_a_label_matches_however_it_is_spelled(ask, labels, typed, expected):
+    found = ask(table([("body", "queue"), *(("Rye?", x) for x in typed)]), task=Task(name="label", labels=labels))
+    assert tuple(row.question.expected for row in found) == expected
+
+
+@pytest.mark.parametrize("placeholder", ["-1", "-1.0", "?", "N/A", "0", "to be decided"])
+def test_rows_whose_labels_are_a_placeholder_get_no_score_and_the_reason(ask, placeholder):
+    found = ask(table([("body", "queue"), *((f"Loaf {n}?", placeholder) for n in range(6))]), **TRAINED)
+    assert pairs(found) == [(f"Loaf {n}?", None) for n in range(6)]
+    (note,) = ask.findings.notes
+    assert (f"{placeholder!r} is no label of the model" in note, ask.findings.warnings) == (True, [])
+
+
+def test_a_marked_row_is_filled_in_and_a_rejected_reply_is_not_scored(ask):
+    records = [
+        {"prompt": "Rye?", "completion": "No.", "label": False},
+        {"prompt": "Oats?", "completion": "Yes.", "train": False},
+        {"messages": [user("Bran?"), bot("No.") | {"weight": 0}]},
+    ]
+    assert pairs(ask(jsonl(records), "a.jsonl", REPLY)) == [("Rye?", None), ("Oats?", "Yes."), ("Bran?", None)]
+    assert (ask.findings.skipped.count, ask.findings.warnings) == (0, [])
 
 
 def test_rows_are_not_kept(ask, tokenizer):

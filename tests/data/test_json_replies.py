@@ -13,7 +13,7 @@ from tiletune.engine.generation.grammar import JsonGuide
 from tiletune.engine.text.tokenizer import load_tokenizer
 
 EXAMPLES = tiny.SUPPORT.parent
-STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+STRING, NUMBER = {"type": "string"}, {"type": "number"}
 
 
 def closed(properties, optional=()):
@@ -63,7 +63,7 @@ SHAPES = {
         closed(
             {
                 "s": STRING,
-                "n": INTEGER,
+                "n": NUMBER,
                 "x": {"type": "number"},
                 "b": {"type": "boolean"},
                 "m": {"type": ["string", "null"]},
@@ -72,14 +72,14 @@ SHAPES = {
     ),
     "optional keys": (
         [{"a": 1, "d": 1}, {"c": 1, "d": 1}, {"a": 1, "b": 1, "c": 1, "d": 1}],
-        closed(dict.fromkeys("abcd", INTEGER), optional="abc"),
+        closed(dict.fromkeys("abcd", NUMBER), optional="abc"),
     ),
     "nested": (
         [{"to": {"town": "A"}, "rows": [{"n": 1}], "tags": []}, {"to": None, "rows": [], "tags": []}],
         closed(
             {
                 "to": closed({"town": STRING}) | {"type": ["object", "null"]},
-                "rows": {"type": "array", "items": closed({"n": INTEGER})},
+                "rows": {"type": "array", "items": closed({"n": NUMBER})},
                 "tags": {"type": "array"},
             }
         ),
@@ -101,6 +101,11 @@ def test_the_schema_lets_a_decoder_write_every_training_reply_as_it_stands(prepa
     assert not can_write(data.task.json_schema, tokenizer.encode('{"other": 1}'), tokenizer)
 
 
+def test_new_rows_may_have_a_fraction_and_a_value_where_training_had_none(prepared, tokenizer):
+    schema = prepared([{"price": n, "coupon": None} for n in range(9)]).task.json_schema
+    assert can_write(schema, tokenizer.encode('{"price": 12.5, "coupon": "SPRING"}'), tokenizer)
+
+
 def test_keys_in_orders_that_disagree_are_written_in_one(prepared, tokenizer):
     data = prepared(['{"b":2.0,"a":[{"y":1,"x":2}]}', *['{"a":[{"x":2,"y":1}],"b":2.0}'] * 2])
     assert replies(data, tokenizer) == ['{"a": [{"x": 2, "y": 1}], "b": 2.0}'] * 3
@@ -112,7 +117,7 @@ def test_keys_in_orders_that_disagree_are_written_in_one(prepared, tokenizer):
 def test_an_object_past_a_limit_stays_open(prepared, monkeypatch, limit, value):
     monkeypatch.setattr(json_shape, limit, value)
     data = prepared([{"a": {"x": 1, "y": 2}, "b": 1}, {"a": {"x": 1, "z": 2}, "b": 1}])
-    assert data.task.json_schema == closed({"a": {"type": "object"}, "b": INTEGER})
+    assert data.task.json_schema == closed({"a": {"type": "object"}, "b": NUMBER})
 
 
 @pytest.mark.parametrize(

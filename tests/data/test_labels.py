@@ -7,10 +7,12 @@ import pytest
 from tests import runs, tiny
 from tests.files import parquet, table, workbook, zipped
 from tests.runs import jsonl
+from tiletune.engine.data.answers import with_one_answer
+from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.prepare import prepare
-from tiletune.engine.data.reading import Source
+from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.summary import DataSummary
+from tiletune.engine.data.survey import survey
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import reply_tokens
@@ -163,20 +165,56 @@ def test_a_task_that_the_file_cannot_serve_is_refused_with_a_cure(prepared, cont
         (["rye"] * 36, "only one"),
         (range(36), "nearly every row"),
         ([n // 2 for n in range(2002)], "over 1,000"),
-        (["rye", "oats", "x" * 201] * 12, "over 200 characters"),
+        (["rye", "oats", "x" * 201] * 12, "12 of them are over 200 characters"),
         ([["rye", "oats"], ["rye"], ["oats"]] * 12, "several labels"),
     ],
 )
-def test_a_column_that_is_no_closed_set_is_refused_only_if_it_was_named(prepared, labels, reason):
+def test_a_column_that_is_no_closed_set_is_asked_about_and_not_thrown_away(prepared, labels, reason):
     content = jsonl({"text": f"Loaf {n}", "category": label} for n, label in enumerate(labels))
-    summary = prepared(content, "a.jsonl").summary
-    assert (summary.task, summary.examples) == ("text", len(labels))
-    assert [reason in warning for warning in summary.warnings] == [True]
+    with pytest.raises(DataError, match=f"{reason}.* set task to 'text', or set data.text_column") as caught:
+        prepared(content, "a.jsonl")
+    assert (caught.value.code, caught.value.choices) == ("unclear_columns", ["text", "category"])
     with pytest.raises(DataError, match=reason):
         prepared(content, "a.jsonl", label_column="category")
+    assert prepared(content, "a.jsonl", task="text").summary.examples == len(labels)
 
 
-@pytest.mark.parametrize("name", ["chapter", "author", "language", "weight"])
+@pytest.mark.parametrize("column", ["label", "shelf"])
+def test_one_long_label_costs_only_its_row(prepared, column):
+    summary = prepared(csv([("Odd one?", "x" * 201), *ROWS], ("text", column))).summary
+    assert (summary.task, summary.examples, summary.skipped.count) == ("label", 36, 1)
+    assert "row 2: a row is skipped if its label is over 200 characters" in summary.warnings[0]
+
+
+@pytest.mark.parametrize("mark", ["loss", "rejected", "weight", "mask", "training"])
+@pytest.mark.parametrize("values", [(0, 1), ("yes", "no"), ("TRUE", "FALSE")])
+def test_a_fact_that_is_named_like_a_mark_drops_no_labelled_row(prepared, mark, values):
+    rows = [(*row, values[n % 2]) for n, row in enumerate(ROWS)]
+    assert counts(prepared(csv(rows, ("text", "label", mark)))) == COUNTS
+
+
+def test_a_clear_mark_drops_a_labelled_row(prepared):
+    rows = [(*row, ("", "yes")[n % 2]) for n, row in enumerate(ROWS)]
+    assert prepared(csv(rows, ("text", "label", "do_not_train"))).summary.examples == 18
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        (("1", "1.0", "2.0", "2"), {"1": 18, "2": 18}),
+        (("True", "TRUE", "True", "false"), {"True": 27, "false": 9}),
+        (("rye", "rye ", " rye", "oats"), {"rye": 27, "oats": 9}),
+        (("1.1", "1.10", "01", "1"), dict.fromkeys(("1.1", "1.10", "01", "1"), 9)),
+    ],
+)
+def test_a_label_that_programs_spell_in_several_ways_is_one(tmp_path, typed, expected):
+    (path := tmp_path / "a.csv").write_text(csv([(text, typed[n % 4]) for n, (text, _) in enumerate(ROWS)]))
+    found = survey(source := Source(path, path.name), DataOptions(), None)
+    rows = with_one_answer(read_items(source, found.options, Findings()), Findings(), found.labels)
+    assert (set(found.labels), Counter(row.messages[-1].content for row in rows)) == (set(expected), expected)
+
+
+@pytest.mark.parametrize("name", ["chapter", "author", "language", "section"])
 def test_a_column_that_repeats_is_no_label_if_its_name_says_otherwise(prepared, name):
     assert prepared(csv(header=("text", name))).task.name == "text"
 
@@ -192,7 +230,7 @@ def test_rows_without_a_label_are_skipped_and_counted(prepared):
     ("extra", "validation", "warning"),
     [
         ([("Barley?", "barley")], None, "under 5 rows, are hard to learn: 'barley'."),
-        ([(f"{n}", "Oats ") for n in range(5)], None, "'oats' and 'Oats '"),
+        ([(f"{n}", "Oats") for n in range(5)], None, "'oats' and 'Oats'"),
         ([(f"{n}", ("caf\xe9", "cafe\u0301.")[n % 2]) for n in range(10)], None, "look alike"),
         (
             [(ROWS[0][0], "oats")],
@@ -248,10 +286,8 @@ def test_options_keep_their_limit_when_they_are_sent_again():
         assert DataOptions.model_validate_json(DataOptions(**given).model_dump_json()).max_held_out == most
 
 
-def test_the_first_rules_know_no_labels_and_a_summary_without_a_task_loads(tmp_path, models):
-    (path := tmp_path / "a.csv").write_text(csv())
-    data = prepare(Source(path, path.name), None, models["gpt2"], DataOptions(), 32, 256, tmp_path, rules_version=1)
-    assert (data.task.name, data.summary.kind) == ("text", "text")
+def test_a_summary_without_a_task_loads(prepared):
+    data = prepared(csv(), task="text")
     stored = data.summary.model_dump(exclude={"task", "labels", "label_column", "shared_prefix_tokens"})
     assert [DataSummary(**stored | {"kind": kind}).task for kind in ("text", "mixed")] == ["text", "reply"]
 

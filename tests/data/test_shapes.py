@@ -185,6 +185,20 @@ FLAT = {
     ),
     "input text": ([{"input_text": "Rye?", "output_text": "Yes."}], [RIGHT], 0, None),
     "torchtune parts": ([{"messages": [user([{"type": "text", "content": "Rye?"}]), YES]}], [RIGHT], 0, None),
+    "text under another key": (
+        [{"messages": [user([{"type": "text", key: "Rye?"}]), YES]} for key in ("value", "data")],
+        [RIGHT] * 2,
+        0,
+        None,
+    ),
+    "text in an object": (
+        [{"messages": [user([{"type": "text", "text": {"value": "Rye?", "annotations": []}}]), YES]}],
+        [RIGHT],
+        0,
+        None,
+    ),
+    "a loss that is an amount": ([PAIR | {"loss": 0}], [RIGHT], 0, "'loss' is not always true or false"),
+    "a fact named as a mark": ([{"q": "Rye?", "a": "Yes.", "training": "no"}], [RIGHT], 0, "'training' is not always"),
     "exchanges": (
         [{"conversation": [{"human": "Hi", "assistant": "Yo"}, {"human": "Rye?", "assistant": "Yes."}]}],
         [f"u:Hi «Yo» {RIGHT}"],
@@ -356,7 +370,7 @@ def test_a_prompt_template_builds_the_prompt_from_columns(read):
     assert read([{"x": 1.5, "y": "B"}], prompt_template="Is {x}?", completion_column="y") == ["u:Is 1.5? «B»"]
 
 
-@pytest.mark.parametrize("template", ["No name", "{}", "{a", "{a!r}", "{a:>9}", "{a:{b}}"])
+@pytest.mark.parametrize("template", ["No name", "{}", "{a", "a}", "{a:{b}}"])
 def test_a_prompt_template_holds_only_names(template):
     with pytest.raises(ValidationError, match="only a column's name"):
         DataOptions(prompt_template=template)
