@@ -45,7 +45,7 @@ def write_workbook(table: Table, file: IO[bytes]) -> None:
     def write_sheet(write: Write) -> None:
         write(f'<worksheet xmlns="{SHEET_MAIN_NS}">')
         write(f'<sheetFormatPr defaultColWidth="{_COLUMN_CHARS}" defaultRowHeight="15"/><sheetData>')
-        for row, line in enumerate(chain([[*table.header, *table.new_names]], table.lines()), 1):
+        for row, line in enumerate(chain([table.header], table.lines()), 1):
             if row > MAX_ROW or len(line) > MAX_COLUMN:
                 raise unfit(f"A worksheet holds at most {MAX_ROW:,} rows and {MAX_COLUMN:,} columns.")
             cells = (cell_xml(row, column, *_stored(value, styles)) for column, value in enumerate(line, 1))
@@ -62,7 +62,7 @@ def _stored(value: object, styles: Mapping[type, int]) -> tuple[str | float, int
         return value, 0
     is_too_early = isinstance(value, datetime.date) and value.year < _FIRST_YEAR
     if isinstance(value, Moment) and not is_too_early and not getattr(value, "tzinfo", None):
-        return to_excel(value), styles[type(value)]
+        return to_excel(value), styles[type(value)]  # type: ignore[no-untyped-call]
     number = exact_number(value)
     if number is None or (isinstance(number, int) and abs(number) > _LARGEST_INTEGER):
         return text_of(value), 0

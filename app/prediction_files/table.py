@@ -40,8 +40,8 @@ class Table:
         evaluation, survey = request.evaluation, request.evaluation.survey
         self.source = Source(data.files / evaluation.file_id, request.filename)
         self.columns = survey.columns if survey else ()
-        self.header = (survey.header if survey else ()) or self.columns
         self.new_names = _new_names(self.columns)
+        self.header: list[object] = [*(survey.header if survey and survey.header else self.columns), *self.new_names]
 
     def records(self, *, only_numbers: bool = False) -> Iterator[tuple[dict[str, object], Answer]]:
         """Yields each row's own values, by their columns, and its answer.

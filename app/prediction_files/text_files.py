@@ -17,7 +17,7 @@ from tiletune.engine.data.values import Number
 def write_delimited(table: Table, file: IO[bytes], delimiter: str, *, byte_order_mark: bool) -> None:
     """Writes a CSV or TSV file. Excel misreads UTF-8 without a byte order mark, and scripts trip on one."""
     text = codecs.getwriter("utf-8-sig" if byte_order_mark else "utf-8")(file)
-    lines = chain([[*table.header, *table.new_names]], table.lines(only_numbers=True))
+    lines = chain([table.header], table.lines(only_numbers=True))
     csv.writer(text, delimiter=delimiter).writerows(map(_guarded, map(text_of, line)) for line in lines)
 
 

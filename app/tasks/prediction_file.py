@@ -13,7 +13,7 @@ _SPOOL_BYTES = 64 << 20  # a larger file goes to disk
 def send_file(channel: Channel, request: FileRequest) -> None:
     """Writes the whole file first, so that a row which its format cannot hold is a refusal and no broken download."""
     data = channel.database.data
-    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=data.evaluations) as file:
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(data.evaluations)) as file:
         write_predictions(data, request, file)
         channel.send(file.tell())
         file.seek(0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, fromstring, iterparse
 
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.packaging.relationship import Relationship, get_dependents, get_rels_path
 from openpyxl.styles.numbers import builtin_format_code, is_date_format, is_timedelta_format
 from openpyxl.xml.constants import ARC_CONTENT_TYPES, ARC_STYLE, ARC_WORKBOOK, REL_NS, SHARED_STRINGS, SHEET_MAIN_NS
 
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
 def worksheets(parts: zipfile.ZipFile) -> dict[str, Sheet]:
     """Returns the sheets that hold cells, in their order, by their names."""
-    links, names = get_dependents(parts, get_rels_path(ARC_WORKBOOK)), set(parts.namelist())
+    links, names = _links(parts, ARC_WORKBOOK), set(parts.namelist())
     targets = {link.Id: link.Target for link in links if link.Target in names and "chartsheet" not in link.Type}
     return {
         sheet.attrib["name"]: Sheet(part, sheet.get("state", "visible") == "visible")
@@ -46,9 +46,13 @@ def worksheets(parts: zipfile.ZipFile) -> dict[str, Sheet]:
 
 def table_parts(parts: zipfile.ZipFile, sheet: Sheet) -> list[str]:
     """Returns the parts that define the ranges of a sheet which are formatted as tables."""
-    if (path := get_rels_path(sheet.part)) not in parts.namelist():
-        return []
-    return [link.Target for link in get_dependents(parts, path) if link.Type == f"{REL_NS}/table"]
+    return [link.Target for link in _links(parts, sheet.part) if link.Type == f"{REL_NS}/table"]
+
+
+def _links(parts: zipfile.ZipFile, part: str) -> list[Relationship]:
+    """Returns the links from one part to others."""
+    path = get_rels_path(part)  # type: ignore[no-untyped-call]
+    return list(get_dependents(parts, path)) if path in parts.namelist() else []
 
 
 def layouts(parts: zipfile.ZipFile) -> dict[int, Layout]:
