@@ -114,11 +114,12 @@ class Generator:
 
     def _is_prepared(self, number: int, waiting: _Waiting) -> bool:
         """Tells whether an order needs nothing more but its model in memory. One that has met a fault is ended."""
-        for future in filter(None, (waiting.trial, waiting.found)):
+        futures: list[Future[Any] | None] = [waiting.trial, waiting.found]
+        for future in filter(None, futures):
             if not future.done():
                 return False
-            if error := future.exception():
-                self._report(number, self._channel.attempt(partial(_raise, error)))
+            if future.exception():
+                self._report(number, self._channel.attempt(future.result))
                 return False
         return True
 
@@ -156,10 +157,6 @@ class Generator:
         if not isinstance(ending, Done):
             self._reports[number] = ending
             self._waiting.pop(number, None)
-
-
-def _raise(error: BaseException) -> None:
-    raise error
 
 
 if __name__ == "__main__":
