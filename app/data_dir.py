@@ -70,13 +70,14 @@ class DataDir:
         return self.evaluations / f"{evaluation_id}.v1.jsonl"
 
     def job_bytes(self, job_id: str) -> int:
-        """Adds up the sizes of a job's files."""
-        total = 0
+        """Adds up the sizes of a job's files. A file that has two names counts once."""
+        sizes: dict[object, int] = {}
         for folder, _, names in os.walk(self.jobs / job_id):
             for name in names:
                 with suppress(OSError):  # a job that runs prunes its checkpoints
-                    total += Path(folder, name).stat().st_size
-        return total
+                    status = Path(folder, name).stat()
+                    sizes[status.st_ino if status.st_nlink > 1 else (folder, name)] = status.st_size
+        return sum(sizes.values())
 
     def create(self) -> None:
         os.umask(0o077)

@@ -4,8 +4,8 @@ import errno
 import secrets
 import shutil
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -101,21 +101,10 @@ def new_file(target: Path) -> Iterator[Path]:
         yield path
 
 
-def discard(path: Path, into: Path) -> None:
+def discard(path: Path, into: Path, *, patience_seconds: float | None = None) -> None:
     """Renames a path into a folder, for `remove_partials` to delete. This is quick, and is never half done."""
     with suppress(FileNotFoundError):
-        rename(path, _new_partial(into))
-
-
-def discard_all(paths: Iterable[Path]) -> None:
-    """Discards each path into its own folder. If one is refused, as for being open, the others are put back."""
-    with ExitStack() as locks, ExitStack() as undo:
-        for path in filter(Path.exists, paths):
-            aside = _new_partial(path.parent)
-            locks.callback(_delete, _lock_of(aside))
-            locks.enter_context(FileLock(_lock_of(aside)))  # or `remove_partials` could delete it meanwhile
-            undo.callback(rename, rename(path, aside), path)
-        undo.pop_all()
+        rename(path, _new_partial(into), patience_seconds=patience_seconds)
 
 
 def remove_partials(folder: Path) -> None:

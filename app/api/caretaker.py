@@ -7,7 +7,7 @@ from functools import partial
 
 from tiletune.app import housekeeping, local_models
 from tiletune.app.settings import Settings
-from tiletune.app.store import sweep_halving
+from tiletune.app.store import remains, sweep_halving
 from tiletune.app.store.database import Database
 from tiletune.app.watchdog import Watchdog
 from tiletune.engine import hub
@@ -27,7 +27,7 @@ class Caretaker:
         self._closing = threading.Event()
 
     def start(self) -> None:
-        _attempt(self._database.data.remove_partials)
+        _attempt(partial(remains.clear, self._database))
         threading.Thread(target=self._watch, daemon=True).start()
         threading.Thread(target=self._tidy, daemon=True).start()
 
@@ -64,7 +64,7 @@ class Caretaker:
         while not self._closing.wait(_TIDY_SECONDS):
             all_pinned = all_pinned or _attempt(pin)
             self.review_sweeps()
-            for chore in (data.remove_partials, self.prune_datasets, database.scrub, data.hold_reserve):
+            for chore in (partial(remains.clear, database), self.prune_datasets, database.scrub, data.hold_reserve):
                 _attempt(chore)
 
 

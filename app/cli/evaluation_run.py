@@ -135,7 +135,7 @@ def _follow(api: Api, evaluation: Json, *, to_predict: bool) -> Json:
                 return evaluation
             if evaluation["status"] == "queued" and not explained and heard - began > _NOTICE_SECONDS:
                 explained = True
-                if reason := _reason_to_wait(api):
+                if reason := _reason_to_wait(api, evaluation):
                     bar.console.print(reason, soft_wrap=True)
             time.sleep(_POLL_SECONDS)
             try:
@@ -157,12 +157,16 @@ def _state(evaluation: Json) -> str:
     return f"{rows / evaluation['seconds']:,.1f} rows/s measured{left}"
 
 
-def _reason_to_wait(api: Api) -> str | None:
-    for job in api.get("/fine_tuning/jobs", status="running")["data"]:
-        return f"Waiting for a job to end. To go first: tiletune pause {job['id']}"
-    if not api.own and not api.get("/system")["workers"]:
+def _reason_to_wait(api: Api, evaluation: Json) -> str | None:
+    workers = api.get("/system")["workers"]
+    work = [work_id for worker in workers for work_id in worker["work"]]
+    if not workers and not api.own:
         return "Waiting for a worker. Start one with `tiletune worker`."
-    return None
+    if not work or evaluation["id"] in work:
+        return None
+    if any(work_id.startswith("eval-") for work_id in work):
+        return "Waiting for an earlier evaluation to end."
+    return "Waiting for a job to save and make way. It goes on by itself afterwards."
 
 
 def _set_aside(api: Api, evaluation: Json) -> None:

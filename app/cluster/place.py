@@ -11,6 +11,7 @@ from tiletune.app.settings import Settings
 from tiletune.app.store import claims
 from tiletune.app.store.claims import Claim
 from tiletune.app.store.database import Database
+from tiletune.app.store.queue import Turns
 
 
 class Cluster:
@@ -24,14 +25,17 @@ class Cluster:
         self._idle_children: defaultdict[str, list[ChildProcess]] = defaultdict(list)  # by their modules
         self.watch.has_reported.wait(settings.lease_seconds)  # a job is validated against the largest node
 
+    def turns(self) -> Turns:
+        cores = self.cores_for_each()
+        return Turns(max(1, sum(node.cores // cores for node in self.watch.usable_nodes)), on_cluster=True)
+
     def claim_next(self) -> Claim | None:
         """Claims work while no other is being prepared here. With no node, one job is claimed, to say why it waits."""
         with self.lock:
             if any(process.is_preparing and claim.purpose != "check" for process, claim in self._processes.items()):
                 return None
-        cores = self.cores_for_each()
-        turns = claims.Turns(max(1, sum(node.cores // cores for node in self.watch.usable_nodes)), on_cluster=True)
-        return claims.claim_next(self.database, self._worker_id, turns, only_evaluations=self.settings.only_evaluations)
+        only_evaluations = self.settings.only_evaluations
+        return claims.claim_next(self.database, self._worker_id, self.turns(), only_evaluations=only_evaluations)
 
     def start(self, module: str, name: str, claim: Claim) -> ClusterProcess:
         with self.lock:

@@ -3,33 +3,29 @@
 A worker takes the work by setting its claim in one statement. Every later write of that worker is conditional on the
 claim, and a job's process changes files only through a workspace that is discarded with the claim. So a worker that
 has been taken for lost can change nothing.
-
-A claim to train or to evaluate has a turn, which is the use of a share of the cores and the memory. By default this
-machine has one turn. A cluster's turns are counted apart from it.
 """
 
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Table, select, update
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault
-from tiletune.app.store import evaluations, history, sweep_halving, sweeps, tables, work
+from tiletune.app.store import evaluations, held_checkpoints, history, queue, sweep_halving, tables, work
 from tiletune.app.store.database import Database
 from tiletune.app.store.jobs import WORKSPACE_PREFIX, discard_workspaces, release, waiting_status
-from tiletune.app.store.records import WAITING, Activity, EvaluationRecord, JobRecord, StopRequest, WorkRecord
+from tiletune.app.store.queue import ONE_TURN, Turns
+from tiletune.app.store.records import Activity, EvaluationRecord, JobRecord, StopRequest, WorkRecord
 from tiletune.app.store.work import Work
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
 MAX_CRASHES = 3
-
-_ON_CLUSTER = "-cluster"
+MADE_WAY = "Made way for an evaluation."  # the cause of that interruption
 
 _END_REASONS = {
     "completed": "all steps are done",
@@ -54,16 +50,6 @@ class Claim(NamedTuple):
 
     def workspace(self, data: DataDir) -> Path:
         return data.jobs / self.work_id / f"{WORKSPACE_PREFIX}{self.token.rpartition('-')[2]}"
-
-
-class Turns(NamedTuple):
-    """Says how many jobs and evaluations may run at once, among all workers, and where."""
-
-    at_once: int = 1
-    on_cluster: bool = False
-
-
-ONE_TURN = Turns()
 
 
 class ClaimLostError(Exception):
@@ -92,20 +78,16 @@ def held(db: Connection) -> dict[Claim, StopRequest | None]:
 def claim_next(
     database: Database, worker: str, turns: Turns = ONE_TURN, *, only_evaluations: bool = False
 ) -> Claim | None:
-    """Claims the oldest waiting evaluation, or else the oldest waiting job. Returns None while all turns are taken.
-
-    Evaluations go first because they are short, and so that one need not wait for a whole queue of jobs.
-    """
-    place = _ON_CLUSTER if turns.on_cluster else ""
-    claim = _claim(database, tables.evaluations, f"{worker}.evaluate{place}", _is_next(tables.evaluations, turns))
-    if claim or only_evaluations:
-        return claim
-    return _claim(database, tables.jobs, f"{worker}.train{place}", _is_next(tables.jobs, turns))
+    """Claims the job or the evaluation that is next in the queue. Returns None while all turns are taken."""
+    place = queue.ON_CLUSTER if turns.on_cluster else ""
+    job = None if only_evaluations else _claim(database, tables.jobs, f"{worker}.train{place}", queue.next_job(turns))
+    evaluation = queue.next_evaluation(turns, behind_jobs=not only_evaluations)
+    return job or _claim(database, tables.evaluations, f"{worker}.evaluate{place}", evaluation)
 
 
 def claim_validation(database: Database, worker: str) -> Claim | None:
     """Claims a job that waits behind other work, so that a fault in its files shows now and not in an hour."""
-    return _claim(database, tables.jobs, f"{worker}.check", _is_next_to_validate())
+    return _claim(database, tables.jobs, f"{worker}.check", queue.next_to_validate())
 
 
 @contextmanager
@@ -141,10 +123,11 @@ def settle(database: Database, claim: Claim, outcome: Outcome) -> None:
     def attempt() -> None:
         with suppress(ClaimLostError), database.write() as db:
             if claim.purpose == "evaluate":
-                _settle_evaluation(db, _claimed(db, claim, EvaluationRecord), outcome)
+                _settle_evaluation(db, database.data, _claimed(db, claim, EvaluationRecord), outcome)
             else:
                 job = _claimed(db, claim, JobRecord)
                 _settle_job(db, database.data, job, outcome)
+                queue.keep_place(db, job, made_way=outcome.cause == MADE_WAY and job.status == "queued")
                 if job.sweep_id:
                     sweep_halving.review(db, database.data, job.sweep_id)
 
@@ -172,7 +155,7 @@ def _settle_job(db: Connection, data: DataDir, job: JobRecord, outcome: Outcome)
         release(db, data, job, waiting_status(job), f"{outcome.cause} {goes_on}")
 
 
-def _settle_evaluation(db: Connection, evaluation: EvaluationRecord, outcome: Outcome) -> None:
+def _settle_evaluation(db: Connection, data: DataDir, evaluation: EvaluationRecord, outcome: Outcome) -> None:
     if outcome.kind == "finished":
         evaluations.release(db, evaluation, "succeeded")
     elif outcome.kind in ("failed", "blocked"):
@@ -181,6 +164,8 @@ def _settle_evaluation(db: Connection, evaluation: EvaluationRecord, outcome: Ou
         evaluations.release(db, evaluation, "failed", last, resumable=True)
     else:
         evaluations.release(db, evaluation, "queued")
+    if evaluation.finished_at and not evaluation.resumable:
+        held_checkpoints.let_go(db, data, evaluation.job_id, evaluation.id)
 
 
 def _count_crash(record: WorkRecord, noun: str, fault: Fault) -> Fault | None:
@@ -190,34 +175,6 @@ def _count_crash(record: WorkRecord, noun: str, fault: Fault) -> Fault | None:
         return None
     message = f"The {noun} crashed {MAX_CRASHES} times without getting further. {fault.message}"
     return Fault.of(EngineError(message, code="crashed"))
-
-
-@cache  # a busy worker asks three times a second, and building a condition takes far longer than testing it
-def _is_next(table: Table, turns: Turns) -> ColumnElement[bool]:
-    """Returns the condition that a row is its table's oldest that waits for a turn, and that a turn is free."""
-
-    def turns_taken(claim: ColumnElement[str]) -> ColumnElement[int]:
-        is_here = claim.contains(f"{_ON_CLUSTER}-") == turns.on_cluster
-        return select(func.count()).where(_has_turn(claim), is_here).scalar_subquery()
-
-    taken = turns_taken(tables.jobs.alias().c.claim) + turns_taken(tables.evaluations.alias().c.claim)
-    other = table.alias()
-    ready = [other.c.status.in_(WAITING), or_(other.c.claim.is_(None), ~_has_turn(other.c.claim))]
-    if table is tables.jobs:
-        ready.append(sweeps.lets_start(other))
-    oldest = select(func.min(other.c.number)).where(*ready).scalar_subquery()
-    return and_(table.c.number == oldest, taken < turns.at_once)
-
-
-@cache
-def _is_next_to_validate() -> ColumnElement[bool]:
-    other = tables.jobs.alias()
-    unchecked = other.c.status == "validating_files", other.c.claim.is_(None), sweeps.lets_start(other)
-    return tables.jobs.c.number == select(func.min(other.c.number)).where(*unchecked).scalar_subquery()
-
-
-def _has_turn(claim: ColumnElement[str]) -> ColumnElement[bool]:
-    return and_(claim > "", claim.not_like("%.check-%"))
 
 
 def _claimed(db: Connection, claim: Claim, kind: type[Work]) -> Work:

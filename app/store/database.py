@@ -144,7 +144,7 @@ class Database:
         # A step must be on disk before the checkpoint that holds it is, also if the power fails.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # on macOS, that takes F_FULLFSYNC
-        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA foreign_keys = OFF")  # a job's history is deleted after it, by `remains`
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA temp_store = MEMORY")  # keeps users' text out of the system's temporary folder
         connection.execute(f"PRAGMA query_only = {self._read_only}")

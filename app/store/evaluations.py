@@ -10,9 +10,10 @@ import time
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
+from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault, conflict, not_found
 from tiletune.app.limits import LIMITS
-from tiletune.app.store import evaluation_rows, work
+from tiletune.app.store import held_checkpoints, remains, work
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.records import ENDED, UNFINISHED, EvaluationRecord, EvaluationSettings, EvaluationStatus
 from tiletune.app.store.tables import evaluations, files, jobs
@@ -27,13 +28,16 @@ def get(db: Connection, evaluation_id: str) -> EvaluationRecord:
 def create(
     database: Database, settings: EvaluationSettings, idempotency_key: str | None, request_hash: str
 ) -> EvaluationRecord:
-    with database.write() as db:
+    """Queues an evaluation, unless an earlier request with the same key has."""
+    evaluation_id = f"eval-{secrets.token_hex(12)}"
+    with held_checkpoints.holding(database, evaluation_id, settings) as db:
         if evaluation := work.repeated(db, EvaluationRecord, idempotency_key, request_hash):
+            held_checkpoints.let_go(db, database.data, settings.job_id, evaluation_id)
             return evaluation
         _check_inputs(db, settings)
         work.check_room_in_queue(db, EvaluationRecord, LIMITS.waiting_evaluations)
         values = settings.model_dump(mode="json") | {
-            "id": f"eval-{secrets.token_hex(12)}",
+            "id": evaluation_id,
             "status": "queued",
             "created_at": int(time.time()),
             "idempotency_key": idempotency_key,
@@ -74,17 +78,16 @@ def remove(database: Database, evaluation_id: str) -> None:
     """Deletes an evaluation and its rows. A running one must be cancelled first."""
 
     def attempt() -> None:
-        try:
-            with database.write() as db:
-                if get(db, evaluation_id).status == "running":
-                    raise conflict("evaluation_running", "The evaluation is running. Cancel it first.")
-                evaluation_rows.discard(database.data, evaluation_id)
-                db.execute(delete(evaluations).filter_by(id=evaluation_id))
-                mark_for_scrubbing(db)
-        finally:  # on a full disk, this makes the room for the next attempt
-            database.data.remove_partials()
+        with database.write() as db:
+            evaluation = get(db, evaluation_id)
+            if evaluation.status == "running":
+                raise conflict("evaluation_running", "The evaluation is running. Cancel it first.")
+            db.execute(delete(evaluations).filter_by(id=evaluation_id))
+            _leave_files(db, database.data, evaluation)
+            mark_for_scrubbing(db)
 
     database.insist(attempt)
+    remains.clear(database)
 
 
 def release(
@@ -102,13 +105,9 @@ def release(
     work.save(db, evaluation)
 
 
-def detach_file(db: Connection, file_id: str) -> list[str]:
-    """Prepares for a file's deletion, and returns the ids of the evaluations whose rows must be deleted with it.
-
-    They keep their figures, and lose all that holds the file's text.
-    """
-    users = _ended_users(db, evaluations.c.file_id == file_id, "file_in_use", "this file")
-    for evaluation in users:
+def detach_file(db: Connection, data: DataDir, file_id: str) -> None:
+    """Prepares for a file's deletion. Its evaluations keep their figures, and lose all that holds its text."""
+    for evaluation in _ended_users(db, evaluations.c.file_id == file_id, "file_in_use", "this file"):
         evaluation.data, evaluation.rows_bytes, evaluation.resumable = None, 0, False
         if evaluation.survey:
             evaluation.survey = evaluation.survey.without_text()
@@ -118,7 +117,7 @@ def detach_file(db: Connection, file_id: str) -> list[str]:
             message = "The evaluation failed. The cause was deleted with its file."
             evaluation.error = evaluation.error.model_copy(update={"message": message, "choices": None})
         work.save(db, evaluation)
-    return [evaluation.id for evaluation in users]
+        _leave_files(db, data, evaluation)
 
 
 def detach_job(db: Connection, job_id: str) -> None:
@@ -126,6 +125,11 @@ def detach_job(db: Connection, job_id: str) -> None:
     for evaluation in _ended_users(db, evaluations.c.job_id == job_id, "job_in_use", "this job's model"):
         evaluation.resumable = False
         work.save(db, evaluation)
+
+
+def _leave_files(db: Connection, data: DataDir, evaluation: EvaluationRecord) -> None:
+    remains.leave_paths(db, data, [data.rows_of(evaluation.id)])
+    held_checkpoints.let_go(db, data, evaluation.job_id, evaluation.id)
 
 
 def _ended_users(db: Connection, uses: ColumnElement[bool], code: str, thing: str) -> list[EvaluationRecord]:

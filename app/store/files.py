@@ -8,11 +8,10 @@ from pathlib import Path
 from sqlalchemy import Connection, delete, insert, or_, select
 
 from tiletune.app.errors import conflict, not_found
-from tiletune.app.store import evaluations
+from tiletune.app.store import evaluations, remains
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.records import UNFINISHED, FileRecord
 from tiletune.app.store.tables import files, jobs
-from tiletune.engine import durable
 from tiletune.engine.operating_system import sync
 
 
@@ -37,16 +36,9 @@ def add(database: Database, upload: Path, filename: str, purpose: str) -> FileRe
     """Moves a finished upload into the data directory, and records it."""
     file_id, size = f"file-{secrets.token_hex(12)}", upload.stat().st_size
     file = FileRecord(id=file_id, filename=filename, purpose=purpose, bytes=size, created_at=int(time.time()))
-    path = database.data.files / file.id
     sync(upload)
-    try:
-        with database.write() as db:
-            db.execute(insert(files), file.model_dump())
-            durable.rename(upload, path)
-            sync(database.data.files)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+    with remains.moving_in(database, upload, database.data.files / file.id) as db:
+        db.execute(insert(files), file.model_dump())
     return file
 
 
@@ -56,16 +48,14 @@ def remove(database: Database, file_id: str) -> None:
     uses = or_(*(jobs.c.settings[field].as_string() == file_id for field in ("training_file", "validation_file")))
 
     def attempt() -> None:
-        try:
-            with database.write() as db:
-                get(db, file_id)
-                if user := db.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), uses)):
-                    raise conflict("file_in_use", f"The job {user} still needs this file. Let it finish, or cancel it.")
-                rows = map(data.rows_of, evaluations.detach_file(db, file_id))
-                durable.discard_all([data.files / file_id, *data.datasets.glob(f"*{file_id}*"), *rows])
-                db.execute(delete(files).where(files.c.id == file_id))
-                mark_for_scrubbing(db)
-        finally:  # on a full disk, this makes the room for the next attempt
-            data.remove_partials()
+        with database.write() as db:
+            get(db, file_id)
+            if user := db.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), uses)):
+                raise conflict("file_in_use", f"The job {user} still needs this file. Let it finish, or cancel it.")
+            evaluations.detach_file(db, data, file_id)
+            db.execute(delete(files).where(files.c.id == file_id))
+            remains.leave_paths(db, data, [data.files / file_id, *data.datasets.glob(f"*{file_id}*")])
+            mark_for_scrubbing(db)
 
     database.insist(attempt)
+    remains.clear(database)

@@ -5,7 +5,8 @@ validating_files ─▶ queued ─▶ running ─▶ succeeded, failed or cancel
                       ├─ paused ◀┘                     │
                       └────── with a checkpoint ───────┘
 
-A running job also goes back to `queued` when it is interrupted, and when it waits for the other jobs of its sweep.
+A running job also goes back to `queued` when it is interrupted, when it makes way for an evaluation, and when it waits
+for the other jobs of its sweep.
 """
 
 import secrets
@@ -17,7 +18,7 @@ from sqlalchemy import Connection, delete, insert, select
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault, conflict, not_found
 from tiletune.app.limits import LIMITS
-from tiletune.app.store import evaluations, files, work
+from tiletune.app.store import evaluations, files, remains, work
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.history import add_event
 from tiletune.app.store.records import ENDED, Base, JobRecord, Level, Status, StopRequest, StoredSettings
@@ -56,6 +57,7 @@ def add(db: Connection, settings: StoredSettings, base: Base, **columns: object)
     work.check_room_in_queue(db, JobRecord, LIMITS.waiting_jobs)
     tag, suffix = secrets.token_hex(12), (settings.suffix or "").replace(" ", "-")
     values = {
+        "number": remains.unused_job_number(db),
         "id": f"ftjob-{tag}",
         "status": "validating_files",
         "created_at": int(time.time()),
@@ -127,21 +129,20 @@ def remove_all(database: Database, choose: Callable[[Connection], list[JobRecord
     data = database.data
 
     def attempt() -> None:
-        try:
-            with database.write() as db:
-                chosen = choose(db)
-                for job in chosen:
-                    if job.status == "running":
-                        raise conflict("job_running", "The job is running. Cancel it first.")
-                    _check_unused(db, job.id)
-                    evaluations.detach_job(db, job.id)
-                durable.discard_all(data.jobs / job.id for job in chosen)
-                db.execute(delete(jobs).where(jobs.c.id.in_([job.id for job in chosen])))
-                mark_for_scrubbing(db)
-        finally:  # on a full disk, this makes the room for the next attempt
-            durable.remove_partials(data.jobs)
+        with database.write() as db:
+            chosen = choose(db)
+            for job in chosen:
+                if job.status == "running":
+                    raise conflict("job_running", "The job is running. Cancel it first.")
+                _check_unused(db, job.id)
+                evaluations.detach_job(db, job.id)
+                remains.leave_paths(db, data, [data.jobs / job.id])
+                remains.leave_history(db, job.number)
+            db.execute(delete(jobs).where(jobs.c.id.in_([job.id for job in chosen])))
+            mark_for_scrubbing(db)
 
     database.insist(attempt)
+    remains.clear(database)
 
 
 def waiting_status(job: JobRecord) -> Status:

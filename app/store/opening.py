@@ -13,7 +13,7 @@ from tiletune.app.store.database import Database, sqlite_errors
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
-REVISION = "v4"  # of the latest migration
+REVISION = "v5"  # of the latest migration
 
 
 def open_database(root: Path, lease_seconds: float = 30) -> Database:

@@ -50,6 +50,7 @@ jobs = Table(
     Column("rungs", Json),  # how it did at each point where its sweep stops the trailing jobs
     Column("waits_at_rung", Boolean, nullable=False, server_default="0"),  # so that no worker claims it
     Column("stop_reason", Text),  # why its sweep stopped it
+    Column("made_way_at", Integer),  # when it first made way for an evaluation, since it last trained for a while
 )
 
 sweeps = Table(
@@ -156,4 +157,12 @@ evaluations = Table(
     Column("error", Json),
     Column("resumable", Boolean, nullable=False, server_default="0"),
     Column("node", Text),
+)
+
+remains = Table(
+    "remains",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("path", Text),  # of a file or a folder that is to be removed, from the data directory
+    Column("job", Integer),  # or the number of a deleted job, whose rows in the other tables are
 )

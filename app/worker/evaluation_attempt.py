@@ -21,7 +21,13 @@ class EvaluationAttempt(Attempt):
         assert evaluation.data  # it goes only with the file, which an unfinished evaluation keeps
         message = self._process.ask(
             EvaluationAssignment(
-                evaluation.model, evaluation.base, evaluation.file_id, evaluation.data, evaluation.rows
+                evaluation_id=evaluation.id,
+                model=evaluation.model,
+                job_id=evaluation.job_id,
+                base=evaluation.base,
+                file_id=evaluation.file_id,
+                data=evaluation.data,
+                answered_rows=evaluation.rows,
             )
         )
         while message is not None:

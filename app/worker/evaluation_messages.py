@@ -13,7 +13,9 @@ from tiletune.engine.text.task import Task
 class EvaluationAssignment:
     """Names the model and the file, and says how many rows earlier attempts have answered."""
 
+    evaluation_id: str
     model: str
+    job_id: str | None  # None for a base model
     base: Base | None  # None for a tuned model
     file_id: str
     data: DataOptions

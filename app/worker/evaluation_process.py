@@ -12,8 +12,9 @@ from tiletune.app import models
 from tiletune.app.child.channel import Channel
 from tiletune.app.cluster.shipment import pack
 from tiletune.app.share import host_for_work
-from tiletune.app.store import files
+from tiletune.app.store import files, held_checkpoints, jobs
 from tiletune.app.store.records import Activity, Base, JobRecord
+from tiletune.app.trained_task import task_of
 from tiletune.app.worker.evaluation_messages import EvaluationAssignment, Surveyed
 from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.app.worker.evaluation_survey import survey, training_prompts
@@ -23,14 +24,15 @@ from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prepare import with_template
 from tiletune.engine.data.reading import Source
-from tiletune.engine.errors import DataError, EngineError, ModelError
-from tiletune.engine.models.weights import load_model
+from tiletune.engine.errors import DataError
+from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.text.chat import RAW_TEMPLATE
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.config_folder import trained_rules
 
 _LAYOUT_OPTIONS = {"template", "system", "thinking", "special_tokens"}  # which a tuned model's tokenizer has in it
 
@@ -43,8 +45,6 @@ class EvaluationProcess:
         with _blaming_the_file():
             if self._channel.settings.ray:
                 order, _ = self._survey(assignment, *self._open(assignment))
-                if order.checkpoint_folder and not order.checkpoint_folder.exists():
-                    self._open_tuned(assignment.model)  # which says that it has been pruned
                 self._channel.send(pack(order))
             else:
                 self._answer(assignment)
@@ -89,23 +89,23 @@ class EvaluationProcess:
 
     def _open(self, assignment: EvaluationAssignment) -> tuple[Base, JobRecord | None, models.Opened]:
         """Opens the model. A base model is held to one revision, which every later attempt then needs too."""
-        if not assignment.base:
-            job, opened = self._open_tuned(assignment.model)
-            return job.base, job, opened
+        if assignment.job_id:
+            with self._database.read() as db:
+                job = jobs.get(db, assignment.job_id)
+            return job.base, job, self._open_tuned(job, assignment)
+        assert assignment.base
         base = models.pinned(self._database, assignment.base)
         models.whole_folder(self._database, base, self._report_download)
         return base, None, models.open_model(self._database, f"{base.origin}@{base.revision}")
 
-    def _open_tuned(self, name: str) -> tuple[JobRecord, models.Opened]:
-        try:
-            tuned = models.find_tuned(self._database, name)
-            assert tuned
-            return tuned.job, models.open_model(self._database, name)
-        except EngineError as error:
-            if error.code not in ("checkpoint_not_found", "no_weights"):
-                raise
-            message = f"The checkpoint's job went on, and has pruned it. {error.message} Evaluate one that it keeps."
-            raise ModelError(message, param="model", code="checkpoint_not_found") from error
+    def _open_tuned(self, job: JobRecord, assignment: EvaluationAssignment) -> models.Opened:
+        """Opens the checkpoint that is held for the evaluation, or else the job's own."""
+        database, folder = self._database, models.config_folder_of(self._database, job.id)
+        if not (held := held_checkpoints.find(database.data, job.id, assignment.evaluation_id)):
+            return models.open_model(database, assignment.model)
+        weights = Weights(models.base_in_use(database, job.base) if job.settings.lora else folder, held)
+        tokenizer = load_tokenizer(folder, rules=trained_rules(folder))
+        return models.Opened(weights, folder, tokenizer, task_of(database.data, job))
 
     def _tokenizer(
         self, opened: models.Opened, base: Base, job: JobRecord | None, options: DataOptions, task: Task

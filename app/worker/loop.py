@@ -11,7 +11,7 @@ from tiletune.app import housekeeping
 from tiletune.app.cluster.connection import ray_variables
 from tiletune.app.lifeline import when_parent_ends
 from tiletune.app.settings import Settings
-from tiletune.app.store import claims, presence
+from tiletune.app.store import claims, presence, queue, remains
 from tiletune.app.store.database import Database
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.records import StopRequest
@@ -64,13 +64,13 @@ class Worker:
 
     def _look(self) -> bool:
         """Steers, settles and starts attempts. Returns whether any work is claimed, by any worker."""
-        held = self._watchdog.look()
+        held, in_the_way = self._watchdog.look(), self._jobs_in_the_way()
         for attempt in list(self._attempts):
             if attempt.outcome:
                 self._settle(attempt, attempt.outcome)
                 self._attempts.remove(attempt)
             elif attempt.claim in held:
-                self._steer(attempt, held[attempt.claim])
+                self._steer(attempt, held[attempt.claim], is_in_the_way=attempt.claim.work_id in in_the_way)
             else:
                 attempt.kill("The job was taken from its worker.")
         if not self._stopping:
@@ -78,6 +78,12 @@ class Worker:
         if not self._attempts:
             self._place.rest()
         return bool(held or self._attempts)
+
+    def _jobs_in_the_way(self) -> list[str]:
+        if not self._attempts:
+            return []
+        with self._database.read() as db:
+            return queue.jobs_in_the_way(db, self._place.turns())
 
     def _claim_more(self) -> None:
         while claim := self._place.claim_next():
@@ -98,11 +104,13 @@ class Worker:
             with suppress(TemporaryError, OSError):  # a watchdog does this too, once the worker has ended
                 self._settle(attempt, attempt.outcome or lost)
 
-    def _steer(self, attempt: Attempt, stop_request: StopRequest | None) -> None:
+    def _steer(self, attempt: Attempt, stop_request: StopRequest | None, *, is_in_the_way: bool) -> None:
         if stop_request == "cancelled":
             attempt.stop("for_good", "The job was cancelled.")
         elif stop_request or self._stopping:
             attempt.stop("for_now", "The service stopped." if self._stopping else "The job was paused for a moment.")
+        elif is_in_the_way:
+            attempt.stop("for_now", claims.MADE_WAY)
         else:
             attempt.go_on()
         attempt.kill_if_frozen()
@@ -114,7 +122,7 @@ class Worker:
         claims.settle(self._database, attempt.claim, outcome)
         with suppress(TemporaryError, OSError):  # a sweep may have stopped jobs as they waited
             housekeeping.drop_all_moments(self._database)
-        self._database.data.remove_partials()
+        remains.clear(self._database)
 
 
 def run_worker(settings: Settings, *, supervised: bool) -> None:

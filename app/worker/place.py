@@ -8,6 +8,7 @@ from tiletune.app.settings import Settings
 from tiletune.app.store import claims
 from tiletune.app.store.claims import Claim
 from tiletune.app.store.database import Database
+from tiletune.app.store.queue import Turns
 from tiletune.engine.training.events import Stop
 
 
@@ -45,6 +46,9 @@ class Process(Protocol):
 
 
 class Place(Protocol):
+    def turns(self) -> Turns:
+        """Says how much work may run here at once."""
+
     def claim_next(self) -> Claim | None:
         """Claims the next job or evaluation, if there is room for it."""
 
@@ -64,9 +68,12 @@ class ThisMachine:
     def __init__(self, settings: Settings, database: Database, worker_id: str) -> None:
         self._settings, self._database, self._worker_id = settings, database, worker_id
 
+    def turns(self) -> Turns:
+        return Turns(self._settings.jobs_at_once)
+
     def claim_next(self) -> Claim | None:
-        turns, only_evaluations = claims.Turns(self._settings.jobs_at_once), self._settings.only_evaluations
-        return claims.claim_next(self._database, self._worker_id, turns, only_evaluations=only_evaluations)
+        only_evaluations = self._settings.only_evaluations
+        return claims.claim_next(self._database, self._worker_id, self.turns(), only_evaluations=only_evaluations)
 
     def start(self, module: str, name: str, claim: Claim) -> Process:
         return ChildProcess(module, name, self._settings)

@@ -25,6 +25,7 @@ class SmallDisk:
         self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout.readline() == b"mounted\n", "this test needs user namespaces"
         self._inside, self._outside = folder, Path(f"/proc/{self._holder.pid}/root{folder}")
+        self._enter = ["nsenter", "--target", str(self._holder.pid), "--user", "--mount", "--preserve-credentials"]
 
     def __enter__(self):
         return self
@@ -33,9 +34,11 @@ class SmallDisk:
         self._holder.communicate()
 
     def service(self, *flags, **variables):
-        enter = ["nsenter", "--target", str(self._holder.pid), "--user", "--mount", "--preserve-credentials"]
         variables["TILETUNE_DATA_DIR"] = str(self._inside / "data")
-        return Service(self._outside / "data", *flags, command=[*enter, *TILETUNE], **variables)
+        return Service(self._outside / "data", *flags, command=[*self._enter, *TILETUNE], **variables)
+
+    def run(self, *command):
+        subprocess.run([*self._enter, *command], check=True)
 
     def fill(self):
         with suppress(OSError), (self._outside / "filler").open("ab", buffering=0) as filler:

@@ -10,15 +10,17 @@ import shutil
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
-from tests import tiny
+from tests import evaluating, tiny
 from tests.faults.machine import TRAINER, WORKER, FailingReads, SmallDisk, wake
 from tests.live import JOBS, is_gone, wait_for
 from tests.mock_hub import MockHub
+from tests.sweeping import SWEEPS
 
 LEASE_SECONDS = 3
 UNREADABLE = [r"checkpoint\.json$", r"step-\d+/.*safetensors$", r"/datasets/.*/", r"/data/models/", r"/hub-cache/"]
@@ -50,6 +52,7 @@ class Soak(ExitStack):
     def strike(self, count):
         """Makes faults until there have been this many in all."""
         faults = [self.kill, self.freeze, self.fail_reads, self.fill_disk, self.fail_hub, self.leave_strays]
+        faults += [self.kill_a_deletion, self.evaluate]
         while self.faults.total() < count:
             for fault in self.chance.sample(faults, len(faults))[: count - self.faults.total()]:
                 self.go_on(until_training=self.chance.random() < 0.5)
@@ -161,6 +164,61 @@ class Soak(ExitStack):
         if (folder / "description").exists():
             stray.parent.mkdir(parents=True, exist_ok=True)
             stray.write_text("stray")
+
+    def kill_a_deletion(self):
+        """Kills the server at some point of a DELETE. The thing must then be whole, or gone with all its files."""
+        service = self.service
+        path, ids = self.chance.choice([self.an_upload, self.a_sweep, self.a_job, self.an_evaluation])()
+        files = self.files_of(ids)
+        assert files
+        with ThreadPoolExecutor() as beside:
+            reply = beside.submit(service.http.delete, path)
+            if self.chance.random() < 0.5:
+                time.sleep(self.chance.uniform(0, 0.02))
+            else:
+                while not reply.done() and all(file.exists() for file in files):
+                    pass
+            service.server.kill()
+        wait_for(lambda: is_gone(service.server))
+        self.restart()
+        if service.http.get(path).status_code == 200:
+            assert (self.files_of(ids), bool(reply.exception())) == (files, True)
+            assert service.http.delete(path).status_code == 200
+        assert (service.http.get(path).status_code, self.files_of(ids)) == (404, [])
+
+    def an_upload(self):
+        file_id = self.service.upload()
+        return f"/v1/files/{file_id}", [file_id]
+
+    def a_job(self):
+        job_id = self.service.post(JOBS, self.bodies[0])["id"]
+        self.service.cancel(job_id)
+        return f"{JOBS}/{job_id}", self.with_files([job_id])
+
+    def a_sweep(self):
+        sweep = self.service.post(SWEEPS, {"job": self.bodies[0], "grid": {"seed": [1, 2, 3]}})
+        self.service.post(f"{SWEEPS}/{sweep['id']}/cancel")
+        for job_id in sweep["jobs"]:
+            self.service.until(job_id, "cancelled")
+        return f"{SWEEPS}/{sweep['id']}", self.with_files(sweep["jobs"])
+
+    def an_evaluation(self):
+        evaluation = evaluating.submit(self.service, "local:gpt2", b"Wind and rain.", "a.txt")
+        return f"{evaluating.EVALUATIONS}/{evaluating.until(self.service, evaluation)['id']}", [evaluation["id"]]
+
+    def with_files(self, job_ids):
+        """Gives cancelled jobs a file each, since they may have had no turn in which to make one."""
+        for job_id in job_ids:
+            (folder := self.service.data_dir / "jobs" / job_id).mkdir(exist_ok=True)
+            (folder / "notes").write_text("notes")
+        return job_ids
+
+    def files_of(self, ids):
+        return sorted(path for each in ids for path in self.service.data_dir.glob(f"*/{each}*"))
+
+    def evaluate(self):
+        """Has the job make way for an evaluation."""
+        assert self.service.http.delete(self.an_evaluation()[0]).status_code == 200
 
     def start_again(self):
         """Pauses and resumes the job, so that it meets the fault as it starts, and waits for what comes of that."""

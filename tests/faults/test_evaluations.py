@@ -96,7 +96,7 @@ def test_kills_and_a_frozen_worker_change_no_row(tmp_path):
         assert rows_of(service, ended) == rows_of(service, expected)
 
 
-def test_three_crashes_and_a_pruned_checkpoint_fail_with_their_causes(own_service):
+def test_three_crashes_fail_it_and_its_checkpoint_outlasts_pruning_and_a_restart(own_service):
     service = own_service
     job_id = service.submit(ENDLESS, checkpoint_every=20, data={"validation_fraction": 0})
     service.pause_after(job_id, 1)
@@ -107,11 +107,13 @@ def test_three_crashes_and_a_pruned_checkpoint_fail_with_their_causes(own_servic
         service.kill(wait_for(lambda: service.process(PROCESS)))
     assert "crashed 3 times" in until(service, evaluation, "failed")["error"]["message"]
     service.post(f"{JOBS}/{job_id}/resume")
-    service.until(job_id, "running")
+    service.until(job_id, step=checkpoint["step_number"] + 70)
+    service.kill(service.server)
+    assert not (service.data_dir / f"jobs/{job_id}/checkpoints/step-{checkpoint['step_number']}").exists()
+    service.start()
+    service.until(job_id, step=service.job(job_id)["progress"]["step"] + 1)
     service.post(f"{path}/resume")
-    service.pause_after(job_id, checkpoint["step_number"] + 70)
-    error = until(service, evaluation, "failed")["error"]
-    assert (error["code"], "has pruned it" in error["message"]) == ("checkpoint_not_found", True)
+    assert until(service, evaluation)["scores"]["loss"] > 0
 
 
 def test_on_a_full_disk_a_released_directory_migrates_and_an_evaluation_waits_for_room(tmp_path):

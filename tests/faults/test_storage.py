@@ -1,6 +1,7 @@
 """A disk that fills or cannot be read, and files that are cut or swapped."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -32,6 +33,19 @@ def test_on_a_full_disk_a_job_pauses_and_the_service_starts_and_deletes(tmp_path
         disk.empty()
         assert service.post(f"{JOBS}/{job_id}/resume")["error"] is None
         service.until(job_id, "running", step=job["progress"]["step"] + 3)
+
+
+def test_on_a_full_disk_a_job_is_deleted_whose_history_is_larger_than_its_files_and_the_reserve(tmp_path):
+    with SmallDisk(tmp_path / "disk", 48) as disk, disk.service("--no-worker") as service:
+        job_id = service.submit()
+        sql = "INSERT INTO samples VALUES (NULL, 1, 0, '', printf('%.9000000c', 'Z')); PRAGMA wal_checkpoint(TRUNCATE)"
+        script = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=30).executescript(sys.argv[2])"
+        disk.run(sys.executable, "-c", script, f"{service.environment['TILETUNE_DATA_DIR']}/tiletune.db", sql)
+        disk.fill()
+        assert service.http.delete(f"{JOBS}/{job_id}").json()["deleted"]
+        assert service.get(JOBS)["data"] == []
+        disk.empty()
+        wait_for(lambda: (service.data_dir / "tiletune.db").stat().st_size < 1 << 20)
 
 
 @pytest.fixture(scope="module")

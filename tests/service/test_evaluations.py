@@ -7,11 +7,12 @@ import pytest
 
 from tests import tiny
 from tests.evaluating import EVALUATIONS, as_csv, from_csv, rows_of, submit, tickets, until
-from tests.live import ENDLESS, JOBS, Service, refusal
+from tests.live import ENDLESS, JOBS, Service, refusal, wait_for
 from tests.service.test_cli import tiletune
 from tests.service.test_privacy import holders
 from tiletune.app.cli.client import Api
 from tiletune.app.cli.evaluation_report import print_report
+from tiletune.app.cli.evaluation_run import _reason_to_wait
 from tiletune.app.cli.model_names import model_name
 from tiletune.engine.errors import EngineError
 
@@ -44,10 +45,12 @@ def scored(service, model):
 
 
 @pytest.fixture
-def running(service):
-    """A job that holds the turn. It is cancelled even if the test fails, so that the other tests' work can run."""
-    job_id = service.submit(ENDLESS)
-    yield service.until(job_id, step=1)["id"]
+def trainer(service):
+    """The suspended process of a job that holds the turn, and so cannot make way. The job is cancelled afterwards."""
+    job_id = service.until(service.submit(ENDLESS), step=1)["id"]
+    process = service.process("worker.job_process")
+    process.suspend()
+    yield job_id, process
     service.cancel(job_id)
 
 
@@ -129,8 +132,8 @@ def test_a_bad_request_is_refused_and_a_bad_file_fails(service, model, scored):
         assert refusal(service.http.post(f"{EVALUATIONS}/{failed['id']}/{verb}"), 409)["code"] == "evaluation_ended"
 
 
-def test_evaluations_wait_for_a_running_job_and_go_before_waiting_ones(service, job, model, running):
-    waiting = service.submit()
+def test_evaluations_go_before_running_jobs_and_waiting_ones(service, job, model, trainer):
+    (running, process), waiting = trainer, service.submit()
     file_id = service.upload(as_csv(TEST_ROWS[:3], ("body", "team")), "other.csv")
     body, key = {"model": model, "file": file_id, "data": {"prompt_column": "body"}}, {"idempotency-key": "once"}
     evaluation = service.http.post(EVALUATIONS, json=body, headers=key).json()
@@ -142,11 +145,33 @@ def test_evaluations_wait_for_a_running_job_and_go_before_waiting_ones(service, 
     for path in (f"/v1/files/{file_id}", f"{JOBS}/{job['id']}"):
         assert evaluation["id"] in refusal(service.http.delete(path), 409)["message"]
     refusal(service.http.get(f"{EVALUATIONS}/{evaluation['id']}/rows", params={"format": "csv"}), 409)
-    service.cancel(running)
-    until(service, evaluation, "running")
-    assert service.job(waiting)["progress"]["starts"] == 0
+    assert "a job to save and make way" in _reason_to_wait(Api(service.url, None), evaluation)
+    process.resume()
     assert until(service, evaluation)["scored_rows"] == 3
-    service.until(waiting, "succeeded")
+    wait_for(lambda: service.job(running)["progress"]["starts"] == 2)
+    assert "Made way for an evaluation. The job goes on from its last checkpoint." in service.messages(running)
+    assert service.job(waiting)["progress"]["starts"] == 0
+    service.cancel(waiting)
+
+
+def test_a_job_that_makes_way_ends_on_the_same_bits_and_its_pruned_checkpoint_is_still_evaluated(service):
+    body = service.body({"max_steps": 150}, checkpoint_every=5, lora={}, data={"validation_fraction": 0})
+    expected = service.outcome(service.until(service.post(JOBS, body)["id"], "succeeded")["id"])
+    job_id, file_id = service.post(JOBS, body)["id"], service.upload(b"Wind and rain.")
+    service.until(job_id, step=12)
+    (process := service.process("worker.job_process")).suspend()
+    (checkpoint,) = service.get(f"{JOBS}/{job_id}/checkpoints", limit=1)["data"]
+    name = checkpoint["fine_tuned_model_checkpoint"]
+    first, second = (service.post(EVALUATIONS, {"model": name, "file": file_id}) for _ in range(2))
+    service.post(f"{EVALUATIONS}/{second['id']}/cancel")
+    process.resume()
+    assert service.until(job_id, "succeeded")["progress"]["starts"] == 2
+    assert service.outcome(job_id) == expected
+    refusal(service.http.get(f"{JOBS}/{job_id}/download", params={"checkpoint": checkpoint["step_number"]}), 404)
+    service.post(f"{EVALUATIONS}/{second['id']}/resume")
+    last = service.post(EVALUATIONS, {"model": service.job(job_id)["fine_tuned_model"], "file": file_id})
+    assert until(service, first)["scores"] == until(service, second)["scores"] != until(service, last)["scores"]
+    wait_for(lambda: not list(service.data_dir.glob("jobs/*/held-*")))
 
 
 def test_deleting_an_evaluation_or_its_file_leaves_no_text(service, model):

@@ -18,13 +18,15 @@ from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
 from tiletune.app.planning import resolve_at_once
 from tiletune.app.schemas.job_request import JobRequest
-from tiletune.app.store import claims, files, jobs, tables
+from tiletune.app.store import claims, evaluations, files, jobs, queue, tables
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.opening import open_database
-from tiletune.app.store.records import Base
+from tiletune.app.store.records import Base, EvaluationSettings, JobRecord
+from tiletune.app.worker.job_attempt import JobAttempt
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 from tiletune.engine.models.registry import parse_config
+from tiletune.engine.training.events import MetricsRow, Results, Stepped
 
 
 @pytest.fixture
@@ -38,6 +40,29 @@ def add_job(database, tmp_path):
     request = JobRequest(model="gpt2", training_file=files.add(database, tmp_path / "upload", "a.txt", "").id)
     settings = resolve_at_once(request, parse_config({"model_type": "gpt2"}))
     return lambda: jobs.create(database, settings, Base(origin="gpt2"), None, "").id
+
+
+@pytest.fixture
+def add_evaluation(database, tmp_path):
+    (tmp_path / "upload").write_text("text")
+    file_id = files.add(database, tmp_path / "upload", "a.txt", "").id
+    settings = EvaluationSettings(model="gpt2", job_id=None, base=None, file_id=file_id, data=None, task=None)
+    return lambda: evaluations.create(database, settings, None, "").id
+
+
+def run_next(database, turns=queue.ONE_TURN):
+    """Claims the next work as a worker would, and starts it if it is a job."""
+    claim = claims.claim_next(database, "worker", turns)
+    if claim.purpose == "train":
+        with claims.holding(database, claim, JobRecord) as (_, job):
+            job.dataset = "folder"
+        claims.start_running(database, claim)
+    return claim
+
+
+def in_the_way(database, turns=queue.ONE_TURN):
+    with database.read() as db:
+        return queue.jobs_in_the_way(db, turns)
 
 
 def test_the_migrations_make_the_tables(tmp_path):
@@ -131,13 +156,70 @@ def test_racing_workers_take_no_more_than_the_turns_and_a_cluster_has_its_own(da
         with ThreadPoolExecutor(8) as pool:
             return list(filter(None, pool.map(lambda n: claims.claim_next(database, f"worker{n}", turns), range(32))))
 
-    here = race(claims.Turns(3))
-    there = race(claims.Turns(2, on_cluster=True))
+    here = race(queue.Turns(3))
+    there = race(queue.Turns(2, on_cluster=True))
     assert [{claim.work_id for claim in part} for part in (here, there)] == [set(ids[:3]), set(ids[3:5])]
     assert {claim.purpose for claim in here + there} == {"train"}
     claims.settle(database, there[0], claims.Outcome("interrupted"))
-    assert race(claims.Turns(3)) == []
-    assert [claim.work_id for claim in race(claims.Turns(2, on_cluster=True))] == [there[0].work_id]
+    assert race(queue.Turns(3)) == []
+    assert [claim.work_id for claim in race(queue.Turns(2, on_cluster=True))] == [there[0].work_id]
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_the_newest_job_makes_way_for_each_evaluation_that_finds_no_turn(database, add_job, add_evaluation, on_cluster):
+    turns = queue.Turns(3, on_cluster)
+    older, newer = add_job(), add_job()
+    run_next(database, turns), run_next(database, turns)
+    add_evaluation()
+    assert in_the_way(database, turns) == []
+    run_next(database, turns)
+    second = add_evaluation()
+    assert in_the_way(database, turns) == [newer]
+    assert in_the_way(database, queue.Turns(1, not on_cluster)) == []
+    add_evaluation()
+    assert in_the_way(database, turns) == [newer, older]
+    evaluations.cancel(database, second)
+    jobs.stop(database, add_job(), "cancelled")
+    with database.write() as db:
+        db.execute(update(tables.jobs).filter_by(id=older).values(stop_request="paused"))
+    assert in_the_way(database, turns) == [older]
+
+
+def test_a_job_that_made_way_is_next_and_cannot_be_held_up_for_ever(database, add_job, add_evaluation, monkeypatch):
+    older, job_id = add_job(), add_job()
+    jobs.stop(database, older, "paused")
+    claim = run_next(database)
+    jobs.resume(database, older)
+    for _ in range(2):
+        evaluation_id = add_evaluation()
+        assert in_the_way(database) == [claim.work_id] == [job_id]
+        claims.settle(database, claim, claims.Outcome("interrupted", cause=claims.MADE_WAY))
+        claim = run_next(database)
+        assert claim.work_id == evaluation_id
+        claims.settle(database, claim, claims.Outcome("finished"))
+        claim = run_next(database)
+        with database.write() as db:
+            earlier = tables.jobs.c.made_way_at - queue.PATIENCE_SECONDS * 2 // 3
+            db.execute(update(tables.jobs).values(made_way_at=earlier))
+    waiting = add_evaluation()
+    assert in_the_way(database) == []
+    claims.settle(database, claim, claims.Outcome("interrupted", cause=claims.MADE_WAY))
+    own = claims.claim_next(database, "a command's own", only_evaluations=True)
+    assert own.work_id == waiting
+    claims.settle(database, own, claims.Outcome("interrupted"))
+    claim = run_next(database)
+    assert claim.work_id == job_id
+
+    def step(number):
+        JobAttempt._record(attempt, Stepped(row=MetricsRow(step=number), results=Results(), seconds_left=None))
+
+    attempt = JobAttempt.__new__(JobAttempt)  # without a process
+    attempt.claim, attempt._database, attempt._has_unsaved_work = claim, database, True
+    step(1)
+    assert in_the_way(database) == []
+    monkeypatch.setattr(queue, "STRETCH_SECONDS", 0)
+    step(2)
+    assert in_the_way(database) == [job_id]
 
 
 def test_the_queue_has_a_limit(database, add_job):
