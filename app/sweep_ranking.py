@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from tiletune.app.store.records import JobRecord
 from tiletune.engine.evaluation.scores import TRAINING_SCORES, ScoreName
-from tiletune.engine.training.events import Results, merit
+from tiletune.engine.training.events import merit
 
 Measure = Literal[ScoreName, "valid_loss"]
 
@@ -51,7 +51,7 @@ def merit_among(jobs: Sequence[JobRecord]) -> Callable[[float | None, float], tu
 
 
 def rank(jobs: Sequence[JobRecord]) -> Ranking:
-    """Orders jobs by their latest score, and then by their latest validation loss.
+    """Orders jobs by their models' scores, and then by their validation losses. Other jobs go by their latest.
 
     Those that have succeeded come first, then the unfinished, the cancelled and the failed. Only the first get a rank,
     since only their figures are final.
@@ -63,11 +63,11 @@ def rank(jobs: Sequence[JobRecord]) -> Ranking:
     merit_of = merit_among(jobs)
 
     def standing(job: JobRecord) -> tuple[object, ...]:
-        results, tier = job.results or Results(), _TIERS.get(job.status, _UNFINISHED_TIER)
-        if results.valid_loss is None:
+        figures, tier = job.shown_results.figures, _TIERS.get(job.status, _UNFINISHED_TIER)
+        if figures.valid_loss is None:
             return tier, False
         rungs_reached = len(job.rungs or ()) if job.status == "cancelled" else 0
-        return tier, True, rungs_reached, merit_of(results.score, results.valid_loss)
+        return tier, True, rungs_reached, merit_of(figures.score, figures.valid_loss)
 
     ordered = sorted(jobs, key=standing, reverse=True)
     basis = next(filter(None, [*bases, *map(basis_of, jobs)]), None)
@@ -76,10 +76,10 @@ def rank(jobs: Sequence[JobRecord]) -> Ranking:
 
 def is_within_interval(ranking: Ranking) -> bool | None:
     """Tells whether the best score is within the 95% interval of the next. Returns None if there are no two scores."""
-    results = [job.results for job in ranking.finalists[:2] if job.results]
-    if len(results) < 2 or results[0].score is None or not results[1].score_interval:
+    figures = [job.shown_results.figures for job in ranking.finalists[:2]]
+    if len(figures) < 2 or figures[0].score is None or not figures[1].score_interval:
         return None
-    return results[0].score <= results[1].score_interval[1]
+    return figures[0].score <= figures[1].score_interval[1]
 
 
 def _obstacle(bases: set[Basis | None]) -> str | None:

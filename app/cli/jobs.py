@@ -117,7 +117,7 @@ def save_model(api: Api, job_id: str, output: Path | None, kind: str, checkpoint
     return folder
 
 
-def report(job: Json, as_json: bool, folder: Path | None = None) -> None:
+def report(job: Json, as_json: bool, folder: Path | None = None, checkpoint: str = "chosen") -> None:
     """Prints how a job ended, and exits with 1 unless it succeeded."""
     results = job["results"]
     if as_json:
@@ -131,20 +131,32 @@ def report(job: Json, as_json: bool, folder: Path | None = None) -> None:
         basis += ", on a machine shared with other jobs" * results["energy"]["shared"]
         work = f"{job['progress']['step']:,} steps in {duration(results['seconds'])}"
         print(f"{job['fine_tuned_model']}: {work}, {joules:,.0f} J {basis}")
-        if results["score"] is not None:
-            print(f"The trained model: {score_in_words(results)}")
-            print(f"The base model: {results['initial_score']:.1%}")
-            if results["majority_score"] is not None:
-                print(f"Always giving the commonest label: {results['majority_score']:.1%}")
-            if results["best_step"] and results["best_score"] > results["score"]:
-                best = f"Step {results['best_step']:,} scored {results['best_score']:.1%}"
-                print(f"{best}. To save it: tiletune download {job['id']} --checkpoint best --output FOLDER")
-        elif results["valid_loss"] is not None:
-            print(f"Validation loss: {results['initial_valid_loss']:.3f} before, {results['valid_loss']:.3f} after")
+        _print_model(job)
         if folder:
-            print(f"Saved the model in {folder}")
+            print(f"Saved {'the model' if checkpoint == 'chosen' else f'the checkpoint {checkpoint}'} in {folder}")
     if job["status"] != "succeeded":
         raise Exit(1)
+
+
+def _print_model(job: Json) -> None:
+    """Prints which step is a job's model, and its figures beside the base model's."""
+    from tiletune.engine.training.events import Results
+
+    results, last_step = Results.model_validate(job["results"], extra="ignore"), job["progress"]["step"]
+    if results.chosen_step != last_step:
+        print(
+            f"The model is step {results.chosen_step:,}, since step {last_step:,} did worse on the held-out data by "
+            f"more than chance. To save that one: tiletune download {job['id']} --checkpoint final --output FOLDER"
+        )
+    if results.score_name:
+        print(f"The trained model: {score_in_words(results)}")
+        print(f"The base model: {results.initial_score:.1%}")
+        if results.majority_score is not None:
+            print(f"Always giving the commonest label: {results.majority_score:.1%}")
+    elif results.chosen_valid_loss is not None:
+        print(f"Validation loss: {results.initial_valid_loss:.3f} before, {results.chosen_valid_loss:.3f} after")
+    if results.trails_the_base:
+        print("Training did not help: on the held-out data, the model is no better than the base model.")
 
 
 def _act(verb: str, job_id: str, url: str | None, data_dir: Path | None, as_json: bool) -> None:
@@ -158,8 +170,8 @@ def _act(verb: str, job_id: str, url: str | None, data_dir: Path | None, as_json
 
 def _row(job: Json) -> list[str]:
     """Returns a job's cells in the table of `tiletune list`."""
-    progress, loss = job["progress"], job["results"]["valid_loss"]
+    progress, results = job["progress"], job["results"]
+    loss, score = (results[f"chosen_{name}" if results["chosen_step"] else name] for name in ("valid_loss", "score"))
     steps = f"{progress['step']:,}/{progress['total_steps']:,}" if progress["total_steps"] else ""
-    score = job["results"]["score"]
     figures = "" if loss is None else f"{loss:.3f}", "" if score is None else f"{score:.1%}"
     return [job["id"], job["status"], job["model"], steps, *figures]

@@ -57,6 +57,7 @@ def _print_ranking(sweep: Json) -> None:
         *["Score (95% interval)"] * is_scored,
         "Validation loss",
         "Step",
+        "Chosen step",
         "Time",
         "Status",
         "Job",
@@ -80,7 +81,8 @@ def _cells(row: Json, *, is_scored: bool) -> list[str]:
         cells.append("")
     loss = "" if row["valid_loss"] is None else f"{row['valid_loss']:.4f}"
     status = "stopped early" if row["stopped_early"] else row["status"]
-    return [*cells, loss, _steps(row), duration(row["seconds"]), status, row["job"]]
+    chosen = f"{row['chosen_step']:,}" if row["chosen_step"] else ""
+    return [*cells, loss, _steps(row), chosen, duration(row["seconds"]), status, row["job"]]
 
 
 def _steps(row: Json) -> str:

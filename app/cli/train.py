@@ -41,6 +41,9 @@ def train(
     sequence_length: int | None = None,
     learning_rate: float | None = None,
     validation_file: Annotated[Path | None, Option(exists=True)] = None,
+    header: Annotated[
+        bool | None, Option(help="Whether a table's first row names its columns. By default, it is found in the file.")
+    ] = None,
     text_column: str | None = None,
     label_column: Annotated[str | None, Option(help="The column to predict from the text.")] = None,
     prompt_column: str | None = None,
@@ -83,6 +86,7 @@ def train(
         "hyperparameters.batch_size": batch_size,
         "hyperparameters.sequence_length": sequence_length,
         "hyperparameters.learning_rate": learning_rate,
+        "data.header": header,
         "data.text_column": text_column,
         "data.label_column": label_column,
         "data.prompt_column": prompt_column,
@@ -105,7 +109,7 @@ def train(
         with watchable(api, "job", job["id"]):
             job = follow(api, job)
         folder = save_model(api, job["id"], output, kind, checkpoint, dtype) if job["status"] == "succeeded" else None
-    report(job, as_json, folder)
+    report(job, as_json, folder, checkpoint)
     if folder and not as_json and job["results"]["score_name"]:
         _print_next_commands(folder, url, data_dir)
 

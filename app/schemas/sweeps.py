@@ -11,7 +11,6 @@ from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Status, 
 from tiletune.app.sweep_grid import in_words
 from tiletune.app.sweep_ranking import Measure, Ranking
 from tiletune.engine.record import Record
-from tiletune.engine.training.events import Results
 
 SweepStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 
@@ -63,7 +62,10 @@ class SweepRequest(Record):
 
 
 class RankedJob(Record):
-    """This object is one job's row in a sweep's ranking. Its figures are the latest, measured on held-out rows."""
+    """This object is one job's row in a sweep's ranking.
+
+    Its figures are measured on held-out rows. They are its model's once it has succeeded, and the latest until then.
+    """
 
     job: str
     rank: int | None = Field(description="1 is the best. Only a job that has succeeded and can be compared has one.")
@@ -71,6 +73,7 @@ class RankedJob(Record):
     status: Status
     step: int
     total_steps: int | None
+    chosen_step: int | None = Field(description="This step's weights are the job's model, once it has succeeded.")
     score: float | None
     score_interval: tuple[float, float] | None = Field(description="This is the 95% interval of `score`.")
     valid_loss: float | None
@@ -82,12 +85,14 @@ class RankedJob(Record):
     @classmethod
     def of(cls, job: JobRecord, rank: int | None) -> Self:
         """Returns a stored job as its sweep shows it."""
-        results = job.results or Results()
+        results = job.shown_results
         note = job.error.message if job.error else job.shown_stop_reason
         if job.waits_at_rung and job.status == "queued":
             note = "It waits for the other jobs to come as far."
         return cls(
-            **results.model_dump(include={"score", "score_interval", "valid_loss", "seconds"}),
+            **results.figures._asdict(),
+            chosen_step=results.chosen_step,
+            seconds=results.seconds,
             job=job.id,
             rank=rank,
             combination=job.combination or {},
@@ -170,7 +175,7 @@ def _summary(ranking: Ranking, *, has_ended: bool) -> str:
     if not best or not best.results:
         return "No job succeeded." if has_ended else "No job has succeeded yet."
     results = best.results
-    figure = score_in_words(results.model_dump()) if results.score_name else f"validation loss {results.valid_loss:.4f}"
+    figure = score_in_words(results) if results.score_name else f"validation loss {results.figures.valid_loss:.4f}"
     sentence = f"The best{'' if has_ended else ' so far'} is {in_words(best.combination or {})}, with {figure}."
     match sweep_ranking.is_within_interval(ranking):
         case True:

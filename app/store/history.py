@@ -68,7 +68,8 @@ def thinned_steps(db: Connection, job: int, after_step: int, points: int) -> lis
     )
     if evaluated := db.execute(query).all():
         steps.update(row.step for row in evaluated[:: math.ceil(len(evaluated) / points)])
-        steps.add(max(evaluated, key=lambda row: merit(row.valid_score, row.valid_loss)).step)
+        trained = [row for row in evaluated if row.step] or evaluated
+        steps.add(max(trained, key=lambda row: merit(row.valid_score, row.valid_loss)).step)
     return _metric_rows(db, job, metrics.c.step.in_(sorted(step for step in steps if step > after_step)), len(steps))
 
 

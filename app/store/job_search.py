@@ -4,7 +4,8 @@ from sqlalchemy import ColumnElement, func, or_, select
 
 from tiletune.app.store.tables import files, jobs
 
-SCORE = func.coalesce(jobs.c.results["score"].as_float(), -1)  # a job with none comes last
+# The score of a job's model, or its latest until it has one. A job with neither comes last.
+SCORE = func.coalesce(jobs.c.results["chosen_score"].as_float(), jobs.c.results["score"].as_float(), -1)
 
 _FILENAME = select(files.c.filename).where(files.c.id == jobs.c.settings["training_file"].as_string()).scalar_subquery()
 _NAMES = (

@@ -82,5 +82,5 @@ def _record_step(db: Connection, job: JobRecord, event: events.Stepped) -> None:
     if row.valid_loss is not None and row.step > history.last_announced_evaluation(db, job.number):
         figures = f"validation loss {row.valid_loss:.4f}"
         if row.valid_score is not None:
-            figures = f"{score_in_words(event.results.model_dump())}, {figures}"
+            figures = f"{score_in_words(event.results)}, {figures}"
         history.add_event(db, job.number, f"Step {row.step:,} of {job.total_steps:,}: {figures}.", data=row)

@@ -61,7 +61,7 @@ class Predictor:
     def _choose_labels(
         self, tree: LabelTree, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
     ) -> list[Prediction]:
-        """Takes each prompt's likeliest label. The loss has one term for a row, and none if its label is unknown."""
+        """Takes each prompt's likeliest label. The loss of a label that the model lacks is left to the `Scorer`."""
         sought = [question.expected for question in questions]
         found = label_log_probabilities(self._model, tree, caches, sought=sought, should_stop=should_stop)
         predictions = []

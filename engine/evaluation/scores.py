@@ -17,6 +17,9 @@ ScoreName = Literal["accuracy", "exact_match"]
 # The score that chooses a run's best checkpoint. Other tasks go by their loss.
 TRAINING_SCORES: dict[TaskName, ScoreName] = {"label": "accuracy", "json": "exact_match"}
 
+# A model cannot give a label that it lacks, so that row's loss is infinite. It counts as a probability of a millionth.
+UNKNOWN_LABEL_LOSS = math.log(1e6)
+
 _CONFUSIONS_LISTED = 20
 _MOST_NAMES = 2000  # of labels or fields that are counted apart; a column of free text would have no end of them
 _OTHER = "(other)"
@@ -41,6 +44,11 @@ class LabelScore(Record):
     rows: int = Field(description="This counts the rows that have the label in the file.")
     precision: float = Field(description="Of the rows that were given the label, this share has it. 0 if none was.")
     recall: float = Field(description="Of the rows that have the label, this share was given it. 0 if none has.")
+    known: bool | None = Field(
+        default=None,
+        description="This is false if the model lacks the label. Each of its rows then counts as wrong, and in the "
+        f"loss as {UNKNOWN_LABEL_LOSS:.1f}. It is null in older scores, whose loss leaves such rows out.",
+    )
 
 
 class FieldScore(Record):
@@ -71,6 +79,18 @@ class Report(Record):
     labels: tuple[LabelScore, ...] | None = None
     confusions: tuple[Confusion, ...] | None = Field(default=None, description="The commonest ones come first.")
     fields: tuple[FieldScore, ...] | None = None
+
+
+def unknown_labels_warning(report: Report) -> str | None:
+    """Says how the rows whose label the model lacks were counted, if there are any."""
+    rows = sum(label.rows for label in report.labels or () if label.known is False)
+    if not rows:
+        return None
+    return (
+        f"The model lacks the label of {rows:,} of the {report.rows:,} scored rows. Each such row counts as wrong, and "
+        f"in the loss as {UNKNOWN_LABEL_LOSS:.1f}, which stands for a probability of one in a million. Train on rows "
+        "with those labels, or spell them as the training file does."
+    )
 
 
 def is_right(task: Task, expected: str, predicted: str) -> bool:
@@ -111,7 +131,7 @@ class Scorer:
         self._summed_loss += prediction.summed_loss
         self._loss_tokens += prediction.loss_tokens
         if self._task.name == "label":
-            self._add_label(expected or "", prediction.predicted)
+            self._add_label(expected or "", prediction)
         elif self._task.name == "json":
             self._add_object(expected or "", prediction.predicted)
 
@@ -134,10 +154,13 @@ class Scorer:
                 scores = {"loss": loss, "perplexity": math.exp(min(loss, _LARGEST_EXPONENT))}
                 return Report(rows=rows, scores=scores, interval=None)
 
-    def _add_label(self, expected: str, predicted: str) -> None:
+    def _add_label(self, expected: str, prediction: Prediction) -> None:
+        if not prediction.loss_tokens:
+            self._summed_loss += UNKNOWN_LABEL_LOSS
+            self._loss_tokens += 1
         if len(self._labels) < len(self._task.labels) + _MOST_NAMES:
             self._labels.add(expected)
-        self._pairs[expected if expected in self._labels else _OTHER, predicted] += 1
+        self._pairs[expected if expected in self._labels else _OTHER, prediction.predicted] += 1
 
     def _add_object(self, expected: str, predicted: str) -> None:
         self._valid += json_fields.fields_of(predicted) is not None
@@ -159,6 +182,7 @@ class Scorer:
                 rows=have[label],
                 precision=right / max(1, given[label]),
                 recall=right / max(1, have[label]),
+                known=label in self._task.labels,
             )
             for label, right in hits.items()
         ]
@@ -170,7 +194,7 @@ class Scorer:
         macro_f1 = fmean(2 * right / (have[label] + given[label]) for label, right in hits.items())
         return Report(
             rows=self._rows,
-            scores={"accuracy": accuracy, "macro_f1": macro_f1} | ({"loss": loss} if self._loss_tokens else {}),
+            scores={"accuracy": accuracy, "macro_f1": macro_f1, "loss": loss},
             interval=interval,
             majority_score=have[self._task.labels[0]] / self._rows,
             labels=tuple(labels),

@@ -24,13 +24,22 @@ class NextToken(Objective):
     def summed_loss(
         self, model: Model, backend: Backend, examples: Sequence[Example], gradient_scale: float | None = None
     ) -> float:
-        batch = _batch_of(backend, examples, training=gradient_scale is not None)
-        targets = np.concatenate([example.targets for example in examples], dtype=np.int32)
-        states = model.forward(batch)
-        total, dstates = _cross_entropy(model.head, batch, states, targets[targets >= 0], gradient_scale or 0)
-        if batch.training:
-            model.backward(dstates, batch)
-        return total
+        return float(_pass(model, backend, examples, gradient_scale).sum(dtype=np.float64))
+
+    def token_losses(self, model: Model, backend: Backend, examples: Sequence[Example]) -> list[Floats]:
+        ends = np.cumsum([example.trained_tokens for example in examples])
+        return np.split(_pass(model, backend, examples, None), ends[:-1])
+
+
+def _pass(model: Model, backend: Backend, examples: Sequence[Example], gradient_scale: float | None) -> Floats:
+    """Returns the loss of each trained token. With a scale, it adds that times the gradient of their sum."""
+    batch = _batch_of(backend, examples, training=gradient_scale is not None)
+    targets = np.concatenate([example.targets for example in examples], dtype=np.int32)
+    states = model.forward(batch)
+    losses, dstates = _cross_entropy(model.head, batch, states, targets[targets >= 0], gradient_scale or 0)
+    if batch.training:
+        model.backward(dstates, batch)
+    return losses
 
 
 def _batch_of(backend: Backend, examples: Sequence[Example], *, training: bool) -> Batch:
@@ -47,11 +56,11 @@ def _batch_of(backend: Backend, examples: Sequence[Example], *, training: bool) 
     )
 
 
-def _cross_entropy(head: Embedding, batch: Batch, states: Array, targets: Ints, scale: float) -> tuple[float, Floats]:
-    """Returns the summed loss, and in training the gradient of the states. The logits are made a chunk at a time."""
+def _cross_entropy(head: Embedding, batch: Batch, states: Array, targets: Ints, scale: float) -> tuple[Floats, Floats]:
+    """Returns each row's loss, and in training the gradient of the states. The logits are made a chunk at a time."""
     ops, M, V = batch.ops, len(states), head.rows
     chunk_rows = math.ceil(M / math.ceil(M * V / LOGITS_AT_ONCE))
-    total, dstates = 0.0, ops.empty(states.shape)
+    losses, dstates = np.empty(M, np.float32), ops.empty(states.shape)
     # A trained head needs the gradient of all logits for its update. A frozen one reuses the room of one chunk.
     all_dlogits = ops.empty((M if head.trained else chunk_rows, V), for_matmul=True) if batch.training else None
     for first in range(0, M, chunk_rows):
@@ -59,10 +68,10 @@ def _cross_entropy(head: Embedding, batch: Batch, states: Array, targets: Ints, 
         dlogits = None
         if all_dlogits is not None:
             dlogits = all_dlogits[first:end] if head.trained else all_dlogits[: end - first]
-        losses = ops.cross_entropy(head.logits(states[first:end], batch.backend), targets[first:end], dlogits, scale)
-        total += float(losses.sum(dtype=np.float64))
+        rows = slice(first, end)
+        losses[rows] = ops.cross_entropy(head.logits(states[rows], batch.backend), targets[rows], dlogits, scale)
         if dlogits is not None:
-            head.logits_backward(dlogits, batch, out=dstates[first:end])
+            head.logits_backward(dlogits, batch, out=dstates[rows])
     if head.trained and all_dlogits is not None:
         head.trained.add_product(all_dlogits, states)
-    return total, dstates
+    return losses, dstates

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.dataset import Example
+from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.model import Model
 
 
@@ -18,3 +19,6 @@ class Objective(Protocol):
         self, model: Model, backend: Backend, examples: Sequence[Example], gradient_scale: float | None = None
     ) -> float:
         """Makes one pass, and returns the sum of its terms. With a scale, it adds that times their gradient."""
+
+    def token_losses(self, model: Model, backend: Backend, examples: Sequence[Example]) -> list[Floats]:
+        """Makes one pass, and returns for each example the loss of each of its trained tokens."""

@@ -21,6 +21,7 @@ from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE
 from tiletune.engine.npu.ledger import LedgerState
 from tiletune.engine.operating_system import is_in_use
+from tiletune.engine.training.choice import Leader
 from tiletune.engine.training.events import Checkpoint, MetricsRow, Results
 
 STATE_FILE = "checkpoint.json"
@@ -46,6 +47,12 @@ class RunState(BaseModel):
     fitted_steps: int | None = None  # the run's length, once `budget.fit` has chosen it
     step_ends: list[float] = []  # until then, the run's seconds at the end of each step
     ledger: LedgerState = LedgerState()
+    leader: Leader | None = None  # release 0.2.0 and those before it stored none
+
+    @property
+    def best_trained_step(self) -> int | None:
+        """The step that the run may choose in place of its last, whether or not it beats the base model."""
+        return self.leader.standing.step if self.leader else self.results.best_step or None
 
 
 class Saved(BaseModel):
@@ -198,10 +205,10 @@ def worth_keeping(all_saved: list[Saved]) -> list[Saved]:
         return []
     latest = all_saved[-1]
     if latest.ends_the_run:
-        steps = {saved.step for saved in all_saved[-2:]} | {latest.state.results.best_step}
+        steps = {saved.step for saved in all_saved[-2:]} | {latest.state.best_trained_step}
     else:
         anchors = [latest, *[saved for saved in all_saved if saved.resumable][-2:]]
-        steps = {step for saved in anchors for step in (saved.step, saved.state.results.best_step)}
+        steps = {step for saved in anchors for step in (saved.step, saved.state.best_trained_step)}
     return [saved for saved in all_saved if saved.step in steps]
 
 

@@ -69,6 +69,14 @@ class Results(Record):
             return Figures(self.valid_loss, self.score, self.score_interval)
         return Figures(self.chosen_valid_loss, self.chosen_score, self.chosen_score_interval)
 
+    @property
+    def trails_the_base(self) -> bool:
+        """Whether those figures are no better than the base model's."""
+        loss, score, _ = self.figures
+        if loss is None or self.initial_valid_loss is None:
+            return False
+        return merit(score, loss) <= merit(self.initial_score, self.initial_valid_loss)
+
     def choosing(self, step: int, figures: Figures) -> Self:
         """Returns these results with a step as the run's model."""
         chosen = {f"chosen_{name}": value for name, value in figures._asdict().items()}
@@ -133,7 +141,10 @@ class Mistake(Record):
 
 
 class Scored(Record):
-    """The held-out rows have been scored, which only the tasks `label` and `json` do. The step's row follows."""
+    """The held-out rows have been scored, which only the tasks `label` and `json` do. The step's row follows.
+
+    A run that chooses an earlier step than its last as its model sends that step's scores again at its end.
+    """
 
     step: int
     report: Report
@@ -176,7 +187,7 @@ class Stopped(Record):
 
 
 class Finished(Record):
-    """The final weights are in the last checkpoint."""
+    """The run has ended at `step`. Its model is the checkpoint of `results.chosen_step`."""
 
     step: int
     results: Results

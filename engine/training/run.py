@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,12 @@ from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.energy.meter import Meter
 from tiletune.engine.energy.report import joint_source, summarise
 from tiletune.engine.errors import DivergedError, NoMemoryError, StoppedError
-from tiletune.engine.evaluation.scores import TRAINING_SCORES
+from tiletune.engine.evaluation.scores import TRAINING_SCORES, unknown_labels_warning
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.npu.ledger import Ledger
 from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.text.tokenizer import load_tokenizer
-from tiletune.engine.training import fitting, schedule
+from tiletune.engine.training import choice, fitting, schedule
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.checkpoints import NotFiniteError, RunState
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, write_config_folder
@@ -29,7 +29,6 @@ from tiletune.engine.training.events import (
     MetricsRow,
     Notice,
     Offloaded,
-    Scored,
     Started,
     Stepped,
     Stop,
@@ -69,7 +68,7 @@ def train(
         start = yield from saver.find_start()
         if start and start.ends_the_run:
             yield from saver.tidy(start.step)
-            yield Finished(step=start.step, results=start.state.results)
+            yield Finished(step=start.step, results=start.state.results.ended_at(start.step))
             return
         meter = stack.enter_context(Meter(host.energy))
         try:
@@ -138,6 +137,7 @@ class _Run:
             )
         state.kernel = kernel
         try:
+            self._find_leader()
             while not (stop := self._should_stop()):
                 if state.reported:
                     if not self._step():
@@ -153,6 +153,16 @@ class _Run:
             raise self._diverged(f"the weights after step {state.row.step} are") from None
         yield from self._report_ledger()
         yield Stopped(step=state.row.step, results=state.results)
+
+    def _find_leader(self) -> None:
+        """Measures the best step again, if the checkpoint is from a release that kept no details of it."""
+        state, saver, best = self._state, self._saver, self._state.best_trained_step
+        if state.leader or not best or not saver.has_weights(best):
+            return
+        saver.read_weights(self._stepper, best)
+        with suppress(StoppedError):
+            state.leader = choice.leader_after(None, self._measure(best))
+        saver.read_weights(self._stepper, state.row.step)
 
     def _step(self) -> bool:
         """Trains the next step. Returns False, with the weights as they were, if the run was stopped meanwhile."""
@@ -235,38 +245,64 @@ class _Run:
             yield from samples
         state.reported = True
         self._update_results(end_reason=end)
+        if end:
+            yield from self._choose()
         resumable = not end and self._saver.is_due(self._stepper, step)
-        if step and (end or resumable or state.results.best_step == step):
+        if step and (end or resumable or state.best_trained_step == step):
             yield from self._save(resumable=resumable)
+
+    def _choose(self) -> Iterator[Event]:
+        """Chooses the model of a run that has ended, and says why."""
+        state, leader, step = self._state, self._state.leader, self._state.row.step
+        if not leader or not choice.is_clearly_ahead(leader, step, self._spec.eval_every):
+            chosen = choice.choose_last(state.results, step, leader)
+        elif self._saver.has_weights(leader.standing.step):
+            chosen = choice.choose_leader(state.results, step, leader)
+        else:
+            message = f"Step {leader.standing.step:,} was better than the last, but its checkpoint is lost or damaged."
+            yield Notice(level="warn", message=message)
+            chosen = choice.choose_last(state.results, step, None)
+        state.results = chosen.results
+        if chosen.scored:
+            yield chosen.scored
+        yield from chosen.notices
+
+    def _measure(self, step: int) -> choice.Standing:
+        """Measures the weights that the stepper holds, which are those of `step`."""
+        measured = self._validation.measure(self._stepper, self._base, self._should_stop)
+        if not math.isfinite(measured.loss):
+            raise self._diverged(f"the validation loss at step {step} is")
+        return measured.at(step)
 
     def _evaluate(self) -> Generator[Event, None, bool]:
         """Measures the latest step on the held-out examples. Returns False if the run was stopped meanwhile."""
         state, before = self._state, self._state.results
         step, start = state.row.step, clock_while_awake()
         try:
-            loss, report, mistakes = self._validation.measure(self._stepper, self._base, self._should_stop)
+            standing = self._measure(step)
         except StoppedError:
             return False
-        if not math.isfinite(loss):
-            raise self._diverged(f"the validation loss at step {step} is")
         state.evaluation_seconds = clock_while_awake() - start
         state.evaluations_since_best += 1
-        score = None
+        loss, score, scored = standing.loss, standing.figures.score, standing.scored
         changes: dict[str, Any] = {"valid_loss": loss}
-        if report:
-            name = TRAINING_SCORES[self.task.name]
-            score = report.scores[name]
+        if scored:
+            name, report = TRAINING_SCORES[self.task.name], scored.report
             changes |= {"score_name": name, "score": score, "score_interval": report.interval}
             changes |= {"score_rows": report.rows, "majority_score": report.majority_score}
-        if not step:
+        if step:
+            state.leader = choice.leader_after(state.leader, standing)
+        else:
             changes |= {"initial_valid_loss": loss, "initial_score": score}
         state.row = state.row.model_copy(update={"valid_loss": loss, "valid_score": score})
         self._update_results(**changes)
-        if before.best_valid_loss is None or merit(score, loss) > merit(before.best_score, before.best_valid_loss):
+        if before.best_valid_loss is None or standing.merit > merit(before.best_score, before.best_valid_loss):
             state.evaluations_since_best, state.joules_to_best = 0, self._joules()
             self._update_results(best_valid_loss=loss, best_score=score, best_step=step)
-        if report:
-            yield Scored(step=step, report=report, mistakes=mistakes)
+        if scored:
+            yield scored
+            if not step and (warning := unknown_labels_warning(scored.report)):
+                yield Notice(level="warn", message=warning)
         return True
 
     def _end_reason(self) -> EndReason | None:

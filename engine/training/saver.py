@@ -50,11 +50,21 @@ class Saver:
 
     def restore(self, stepper: Stepper, step: int) -> None:
         """Reads a checkpoint's weights and moments into a stepper."""
-        folder = self._checkpoints.folder(step)
-        stepper.read_parameters(folder / self._weights_file)
-        moments = TensorFile(folder / OPTIMIZER_FILE)
+        self.read_weights(stepper, step)
+        moments = TensorFile(self._checkpoints.folder(step) / OPTIMIZER_FILE)
         for name, moment in stepper.optimizer.moments.items():
             moments.read(name, moment)
+
+    def read_weights(self, stepper: Stepper, step: int) -> None:
+        stepper.read_parameters(self._checkpoints.folder(step) / self._weights_file)
+
+    def has_weights(self, step: int) -> bool:
+        """Tells whether a step's weights are saved and undamaged."""
+        try:
+            saved = self._checkpoints.read(step)
+            return bool(saved and self._checkpoints.is_whole(saved, with_optimizer=False))
+        except FileNotFoundError:
+            return False
 
     def is_due(self, stepper: Stepper, step: int) -> bool:
         """Tells whether it is time for a checkpoint that the run can resume from."""

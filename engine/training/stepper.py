@@ -9,6 +9,7 @@ import numpy as np
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.dataset import Example
 from tiletune.engine.errors import StoppedError
+from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.prefixes import PrefixTree
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.objectives.next_token import NextToken
@@ -88,6 +89,10 @@ class Stepper:
     def summed_loss(self, group: Sequence[Example], gradient_scale: float | None = None) -> float:
         with np.errstate(all="ignore"):  # a run that diverges is reported as such, not by warnings
             return self.objective.summed_loss(self.model, self.backend, group, gradient_scale)
+
+    def token_losses(self, group: Sequence[Example]) -> list[Floats]:
+        with np.errstate(all="ignore"):
+            return self.objective.token_losses(self.model, self.backend, group)
 
     def passes(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
         """Groups examples, in order, into as many as one pass through the model may take. A prefix counts once."""

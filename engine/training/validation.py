@@ -9,13 +9,16 @@ import numpy as np
 from tiletune.engine.data.dataset import Dataset, Example
 from tiletune.engine.data.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
+from tiletune.engine.evaluation.paired import part_losses
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
 from tiletune.engine.evaluation.scores import TRAINING_SCORES, Prediction, Report, Scorer
+from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.weights import TrainedWeights, Weights, load_model
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
-from tiletune.engine.training.events import Mistake
+from tiletune.engine.training.choice import Standing
+from tiletune.engine.training.events import Mistake, Scored
 from tiletune.engine.training.spec import RunSpec
 from tiletune.engine.training.stepper import Stepper
 
@@ -27,6 +30,13 @@ class Measured(NamedTuple):
     loss: float
     report: Report | None = None
     mistakes: tuple[Mistake, ...] = ()
+    part_losses: tuple[float, ...] = ()
+    right: str = ""
+
+    def at(self, step: int) -> Standing:
+        """Returns the standing of the step that was measured. Its loss must be finite."""
+        scored = self.report and Scored(step=step, report=self.report, mistakes=self.mistakes)
+        return Standing(step=step, loss=self.loss, part_losses=self.part_losses, right=self.right, scored=scored)
 
 
 class Validation:
@@ -40,20 +50,22 @@ class Validation:
     def measure(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Measured:
         """Measures the model as it is now. Raises StoppedError if `should_stop` says so between two passes."""
         if self._task.name not in TRAINING_SCORES:
-            return Measured(self._loss(stepper, should_stop))
+            return self._loss(stepper, should_stop)
         try:
             return self._score(stepper, base, should_stop)
         except NotFiniteOutputError:
             return Measured(np.nan)
 
-    def _loss(self, stepper: Stepper, should_stop: Callable[[], object]) -> float:
-        total, count = 0.0, 0
+    def _loss(self, stepper: Stepper, should_stop: Callable[[], object]) -> Measured:
+        losses: list[Floats] = []
+        count = 0
         for group in stepper.passes(map(self._split.__getitem__, self._chosen)):
             if should_stop():
                 raise StoppedError
-            total += stepper.summed_loss(group)
+            losses += stepper.token_losses(group)
             count += stepper.objective.count(group)
-        return total / count
+        parts = part_losses(losses)
+        return Measured(sum(parts) / count, part_losses=parts)
 
     def _score(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Measured:
         """Asks the model as generation holds it, so that asking again gives the same answers.
@@ -69,17 +81,20 @@ class Validation:
             predictor = Predictor(model, stepper.backend, self._tokenizer, self._task, max_tokens)
             scorer = Scorer(self._task)
             wrong: list[tuple[Question, Prediction]] = []
+            losses: list[Floats] = []
+            right = ""
             for first in range(0, len(self._chosen), QUESTIONS_AT_ONCE):
                 questions = [self._question(self._split[i]) for i in self._chosen[first : first + QUESTIONS_AT_ONCE]]
                 for question, prediction in zip(questions, predictor.predict(questions, should_stop), strict=True):
                     scorer.add(question.expected, prediction)
+                    losses.append(np.array([prediction.summed_loss], np.float32))
+                    right += "1" if prediction.right else "0"
                     if not prediction.right:
                         wrong.append((question, prediction))
                 wrong = heapq.nlargest(_MISTAKES_KEPT, wrong, key=lambda row: row[1].confidence or 0)
         report = scorer.report()
         assert report  # every held-out example has an answer
-        loss = report.scores.get("loss", 0.0)  # it has no terms if every label is unknown
-        return Measured(loss, report, self._mistakes(wrong))
+        return Measured(report.scores["loss"], report, self._mistakes(wrong), part_losses(losses), right)
 
     def _mistakes(self, wrong: list[tuple[Question, Prediction]]) -> tuple[Mistake, ...]:
         """Turns rows back into text, without what the template puts around a user's message."""

@@ -1,6 +1,8 @@
+import math
+
 import pytest
 
-from tiletune.engine.evaluation.scores import Prediction, Scorer, is_right, wilson_interval
+from tiletune.engine.evaluation.scores import Prediction, Scorer, is_right, unknown_labels_warning, wilson_interval
 from tiletune.engine.text.task import Task
 
 LABELS = Task(name="label", labels=("a", "b", "c"))
@@ -21,9 +23,9 @@ def test_labels_are_scored_one_by_one():
     assert found.scores == pytest.approx({"accuracy": 3 / 6, "macro_f1": (4 / 7 + 2 / 4 + 0) / 3, "loss": 1.5})
     assert (found.rows, found.majority_score) == (6, 4 / 6)
     assert [tuple(label.model_dump().values()) for label in found.labels] == [
-        ("a", 4, 2 / 3, 2 / 4),
-        ("b", 1, 1 / 3, 1),
-        ("d", 1, 0, 0),
+        ("a", 4, 2 / 3, 2 / 4, True),
+        ("b", 1, 1 / 3, 1, True),
+        ("d", 1, 0, 0, False),
     ]
     assert [tuple(pair.model_dump().values()) for pair in found.confusions] == [("a", "b", 2), ("d", "a", 1)]
 
@@ -32,10 +34,13 @@ def test_rows_without_answers_have_no_report():
     assert report(LABELS, [(None, "a")]) is None
 
 
-def test_rows_whose_labels_are_all_unknown_have_no_loss():
+def test_a_row_whose_label_the_model_lacks_counts_in_the_loss():
     scorer = Scorer(LABELS)
+    scorer.add("a", Prediction(predicted="a", right=True, summed_loss=0.5, loss_tokens=1))
+    assert unknown_labels_warning(scorer.report()) is None
     scorer.add("d", Prediction(predicted="a", right=False))
-    assert scorer.report().scores == {"accuracy": 0, "macro_f1": 0}
+    assert scorer.report().scores["loss"] == pytest.approx((0.5 - math.log(1e-6)) / 2)
+    assert "lacks the label of 1 of the 2 scored rows" in unknown_labels_warning(scorer.report())
 
 
 def test_objects_are_compared_by_value_and_field_by_field():

@@ -1,12 +1,11 @@
 """What a run deletes, what it sets aside, and what it leaves alone."""
 
-import json
 import shutil
-import zlib
 
 import pytest
 
 from tests import runs
+from tests.checkpoint_edits import edit_state, flip_a_bit
 from tests.runs import final_weights, of, rows, run
 from tiletune.engine.errors import EngineError
 from tiletune.engine.training import events
@@ -29,21 +28,6 @@ def paused(spec, tmp_path):
 
 def contents(directory):
     return {path: path.read_bytes() for path in (directory / "checkpoints").rglob("*") if path.is_file()}
-
-
-def flip_a_bit(path):
-    content = bytearray(path.read_bytes())
-    content[content.rindex(b"1")] ^= 2
-    path.write_bytes(content)
-
-
-def edit_state(directory, step, change):
-    """Changes a checkpoint.json as a later release might, so with a checksum that is right."""
-    path = Checkpoints(directory).folder(step) / "checkpoint.json"
-    fields = json.loads(path.read_text())
-    del fields["checksum"]
-    change(fields)
-    path.write_text(json.dumps(fields | {"checksum": zlib.crc32(json.dumps(fields, sort_keys=True).encode())}))
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.safetensors", "checkpoint.json"])

@@ -88,7 +88,7 @@ def test_a_sample_that_fails_does_not_fail_the_run(models, tmp_path, monkeypatch
     monkeypatch.setattr(samples, "generate", lambda *_: 1 / 0)
     seen = run(spec, tmp_path / "b")
     assert isinstance(seen[-1], events.Finished)
-    assert "failed: division by zero" in of(events.Notice, seen)[-1].message
+    assert "The samples of step 6 failed: division by zero" in [notice.message for notice in of(events.Notice, seen)]
 
 
 def test_a_run_on_the_exact_array_follows_the_fast_one(models, tmp_path):

@@ -84,6 +84,8 @@ def test_a_held_out_label_that_differs_in_its_spaces_is_never_right(models, tmp_
     spec = runs.spec(models["gpt2"], tmp_path / "cache", h={"max_steps": 1})
     seen = runs.run(spec.model_copy(update={"dataset_folder": data.folder}), tmp_path / "run")
     assert (seen[-1].results.score, seen[-1].results.score_rows) == (0, 12)
+    assert seen[-1].results.valid_loss == pytest.approx(13.8155, abs=1e-4)
+    assert "lacks the label of 12 of the 12 scored rows" in runs.of(events.Notice, seen)[0].message
 
 
 def test_the_fitted_length_leaves_time_for_evaluations_and_the_end(models, tmp_path):
