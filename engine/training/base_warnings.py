@@ -11,6 +11,9 @@ _HEAD_IGNORED = (
 
 
 def base_warnings(spec: RunSpec) -> list[str]:
-    """Returns the warnings for a run's base. Raises ModelError if its weights are not in its folder."""
+    """Returns the warnings for a run's base.
+
+    Raises SettingError if the run cannot work on that base, and ModelError if its weights are not in its folder.
+    """
     warnings = [_HEAD_IGNORED] if Weights(spec.model_folder).ignores_a_head() else []
     return warnings + end_token_warnings(spec)
