@@ -157,3 +157,9 @@ def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service
 def test_wrong_minutes_are_named(page, service):
     visit(page, service, f"new?model=local:gpt2&training_file={service.upload()}&minutes=1,5")
     expect(field(page, "Minutes you have")).to_have_accessible_description(re.compile("^Give a number of minutes"))
+    type_in(page, "Minutes you have", "1.5")
+    page.get_by_text("More settings").click()
+    type_in(page, "Epochs", "2")
+    expect(field(page, "Epochs")).to_have_accessible_description(
+        re.compile("no effect, since “Minutes you have” chooses")
+    )

@@ -63,9 +63,10 @@ def test_a_question_about_columns_is_answered_from_left_to_right(page, service):
 
 def test_a_label_column_that_cannot_be_one_is_asked_about(page, service):
     visit(page, service, NEW_JOB)
-    choose(page, "long.csv", as_csv([*LABELLED, ["61: the sun", "sun " * 51]]))
-    expect(page.get_by_role("alert")).to_be_visible()
-    expect(page.get_by_role("alert")).not_to_contain_text(re.compile(r"data\.|_column"))
+    choose(page, "free.csv", as_csv([row[1:] for row in NUMBERED]))
+    question = field(page, "Answer column")
+    expect(question).to_have_accessible_description(re.compile("cannot be labels.*set task to “Running text”\\.$"))
+    expect(question).not_to_have_accessible_description(re.compile(r"data\.|_column"))
     field(page, "Task").select_option(label="Free replies")
     ready(page)
     expect(main(page)).to_contain_text("learn to write a reply, as in “category”")

@@ -24,7 +24,7 @@ function waitInWords(work, held) {
   const holdsJob = held.some((id) => id.startsWith("ftjob-"));
   if (!held.length) return "Waiting for its turn.";
   if (!holdsJob) return "Waiting for a file to be answered, which goes first.";
-  if (work.object === "evaluation") return "It goes before the running job, which is saving to make way.";
+  if (work.object === "evaluation") return "Waiting for the running job to save and make way.";
   return "Waiting for another job to end or be paused.";
 }
 

@@ -10,17 +10,25 @@ for (const [name, { label }] of Object.entries(SETTINGS)) {
   // A plain word, such as "sheet", reads well as it is. An ending that two files share is the training file's.
   if (ending.includes("_") && !NAMES.has(ending)) NAMES.set(ending, label);
 }
+NAMES.set("budget.fit", "Minutes you have");
 NAMES.set("max_tokens", "Most tokens").set("temperature", "Temperature");
 
+const TASKS = new Map(SETTINGS.task.choices);
 const PHRASES = [
   [/Set budget\.fit to true/g, "Give “Minutes you have” instead"],
   [
     /Set (\w+)\.text_column, or \1\.prompt_column and \1\.completion_column, or \1\.label_column\./g,
     "Choose the input column and the answer column.",
   ],
-  [/\b([Ss]et task) to 'reply'/g, "$1 to “Free replies”"],
-  [/\b([Ss]et task) to 'json'/g, "$1 to “JSON objects”"],
-  [/\b([Ss]et task) to 'text'/g, "$1 to “Running text”"],
+  [
+    /set (\w+)\.label_column, or \1\.prompt_column and \1\.completion_column/g,
+    "choose the task, the input column and the answer column",
+  ],
+  [/, or set \w+\.text_column and no other column| or \w+\.prompt_column(?=\.)/g, ""],
+  [
+    /(?<=\b[Ss]et task to (?:'\w+' or )?)'(\w+)'/g,
+    (whole, task) => (TASKS.has(task) ? quoted(TASKS.get(task)) : whole),
+  ],
   [/(data\.header) to false/g, "$1 to “A row of data”"],
   [/(data\.header) to true/g, "$1 to “Names of columns”"],
   [/^There is no file '[^']*'\./, "That upload has been deleted. Choose the file again."],
