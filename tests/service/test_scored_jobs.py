@@ -76,7 +76,8 @@ def test_the_score_chooses_the_best_step_and_the_loss_breaks_ties(service, label
 def test_jobs_sorted_by_score_come_whole_in_pages(service, label_job):
     service.cancel(service.submit(ENDLESS))
     whole = service.get(JOBS, sort="score", limit=1000)["data"]
-    scores = [-1 if job["results"]["score"] is None else job["results"]["score"] for job in whole]
+    shown = [job["results"]["chosen_score" if job["status"] == "succeeded" else "score"] for job in whole]
+    scores = [-1 if score is None else score for score in shown]
     assert scores == sorted(scores, reverse=True)
     assert scores[0] > scores[-1]
     rest = service.get(JOBS, sort="score", after=whole[0]["id"], limit=1000)["data"]
@@ -123,7 +124,8 @@ def test_the_defaults_follow_the_task_and_the_resolved_settings_can_be_sent_agai
 def test_a_fitted_job_chooses_its_length_and_can_be_repeated_to_the_bit(service):
     """The budget is long and the job is cancelled, so that nothing here depends on the machine's speed."""
     file = service.upload()
-    fitted = service.submit({"warmup_steps": 6}, training_file=file, budget={"seconds": 3600, "fit": True})
+    budget = {"seconds": 3600, "fit": True}
+    fitted = service.submit({"warmup_steps": 6, "max_steps": None}, training_file=file, budget=budget)
     job = service.until(fitted, step=12)
     service.cancel(fitted)
     steps = job["progress"]["total_steps"]

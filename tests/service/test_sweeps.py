@@ -48,7 +48,7 @@ def test_a_column_that_one_file_lacks_makes_no_job(service):
     error = refusal(service.http.post(SWEEPS, json=body), 400)
     assert (error["param"], error["choices"]) == ("grid.data.label_column", ["text", "category"])
     assert error["message"].startswith('With seed=0, data.label_column="team": a.csv')
-    body = {"job": job | {"data": {"label_column": "category"}}, "grid": {"validation_file": [None, other]}}
+    body = {"job": job | {"validation_data": {"label_column": "category"}}, "grid": {"validation_file": [train, other]}}
     assert f'With validation_file="{other}"' in refusal(service.http.post(SWEEPS, json=body), 400)["message"]
     assert everything(service) == before
 
