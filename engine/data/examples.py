@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from tiletune.engine.data import names
 from tiletune.engine.data.items import Conversation, Document, Findings, Item, Where
-from tiletune.engine.data.labels import MAX_LABEL_CHARS
+from tiletune.engine.data.labels import ERROR_VALUES, MAX_LABEL_CHARS
 from tiletune.engine.data.messages import (
     as_messages,
     as_reply,
@@ -154,6 +154,9 @@ class _Row:
             self._findings.warn(self._where, f"rows whose {name!r} is blank are skipped. {cure}")
             raise UntrainableError(f"{name!r} is blank")
         label = encodable(as_text(value))
+        if label in ERROR_VALUES and self._needs_answer:
+            self._findings.warn(self._where, f"rows whose {name!r} holds an error, as {label}, are skipped. Mend them.")
+            raise UntrainableError(f"{name!r} holds the error {label}")
         if len(label) > MAX_LABEL_CHARS and self._needs_answer:
             self._findings.warn(self._where, f"a row is skipped if {LONG_LABEL}. Shorten it.")
             raise UntrainableError(LONG_LABEL)

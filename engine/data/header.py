@@ -11,15 +11,16 @@ from tiletune.engine.data.options import DataOptions
 
 _COLUMNS_COMPARED = 40
 _ROWS_TO_KNOW_VALUES = 8  # fewer do not show that a column keeps to a few values
+_ROWS_TO_KNOW_LENGTHS = 20  # nor that it has no text as short as a name
 _SENTENCE_ENDS = tuple(".?!。？！")
 _DIGITS = re.compile(r"\d+")
 
 
-def is_header(names: Sequence[str], rows: Sequence[Mapping[int, str]]) -> bool:
+def is_header(names: Sequence[str], rows: Sequence[Mapping[int, str]], *, needs_proof: bool = False) -> bool:
     """Tells whether `names` head the rows below them, whose cells are given by their columns.
 
-    A usual name decides it. Otherwise each column of dates, numbers or labels votes, by whether its top cell is one of
-    them. If that leaves a tie, the row is data if it has a sentence like those below.
+    A usual name decides it. Otherwise each column votes, by whether its top cell is one of
+    them. If that leaves a tie, the row is data if it has a sentence like those below, or if it `needs_proof`.
     """
     if _are_positions(names):
         return True
@@ -33,7 +34,7 @@ def is_header(names: Sequence[str], rows: Sequence[Mapping[int, str]]) -> bool:
         return True
     if votes := sum(_vote(name, cells) for name, cells in columns if cells):
         return votes > 0
-    return not any(_is_sentence(name, cells, is_alone=len(columns) == 1) for name, cells in columns)
+    return not needs_proof and not any(_is_sentence(name, cells, is_alone=len(columns) == 1) for name, cells in columns)
 
 
 def _are_positions(names: Sequence[str]) -> bool:
@@ -43,7 +44,7 @@ def _are_positions(names: Sequence[str]) -> bool:
 
 
 def _vote(top: str, cells: Sequence[str]) -> int:
-    """Returns 1 if a column's top cell is unlike its values, -1 if it is one of them, and 0 if they are free text."""
+    """Returns 1 if a column's top cell is unlike its values, -1 if it is one of them, and 0 if that is not clear."""
     form = _DIGITS.sub("0", top)
     if any(_DIGITS.sub("0", cell) == form for cell in cells if len(cell) < 2 * len(top) + 10):
         return -1
@@ -51,6 +52,8 @@ def _vote(top: str, cells: Sequence[str]) -> int:
         is_name = not is_date_or_id(top) or (top[0].isalpha() and not cells[0][0].isalpha())  # as in V1 over numbers
         return 1 if is_name else 0 if top[0].isalpha() else -1
     counts = Counter(cells)
+    if len(cells) >= _ROWS_TO_KNOW_LENGTHS and word_count(top) < 3 <= min(map(word_count, counts)):
+        return 1
     is_closed = len(cells) >= _ROWS_TO_KNOW_VALUES and sum(n == 1 for n in counts.values()) < 0.1 * len(cells)
     is_short = max(map(word_count, counts)) < 5
     could_be_rare_label = top.islower() and all(map(str.islower, counts))

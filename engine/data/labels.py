@@ -14,6 +14,8 @@ from tiletune.engine.data.values import comparable, truth
 
 MAX_LABELS = 1000
 MAX_LABEL_CHARS = 200
+# What a program writes in a cell whose value it could not work out.
+ERROR_VALUES = frozenset(("NaN", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"))
 NO_LABELS = "no row has both a text and a label"
 
 _RARE_ROWS = 5  # a label with fewer is rare
@@ -22,12 +24,13 @@ _MOST_DISTINCT = 0.8  # labels for each row
 _MOST_STRAYS = 0.1  # of the rows
 _EXAMPLES_LISTED = 5
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.(?!000$)0+")  # 1.000 may be a thousand
-_PLACEHOLDER = re.compile(r"-(1|9+|100)|[\W_]+|#?n/?a|nan|null|none|unknown|unlabell?ed|tbd|todo")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # ASCII as East Asian keyboards type it
+_PLACEHOLDER = re.compile(r"-(1|9+|100)|[\W_]+|n/?a|nan|null|none|unknown|unlabell?ed|tbd|todo")
 
 
 def label_form(label: str) -> str:
     """Returns what the spellings of one label share. Programs write 1 as 1.0 and True as TRUE; people add spaces."""
-    label = unicodedata.normalize("NFC", label.strip())
+    label = unicodedata.normalize("NFC", label.strip()).translate(_FULL_WIDTH)
     if whole := _WHOLE_NUMBER.fullmatch(label):
         return whole[1]
     return label.lower() if label.lower() in ("true", "false") else label
@@ -44,7 +47,7 @@ def merged(counts: Mapping[str, int]) -> Counter[str]:
 
 def is_placeholder(label: str) -> bool:
     """Tells whether a label is one that stands for a missing one, such as -1 or N/A."""
-    return _PLACEHOLDER.fullmatch(label_form(label).casefold()) is not None
+    return label in ERROR_VALUES or _PLACEHOLDER.fullmatch(label_form(label).casefold()) is not None
 
 
 class Spellings:

@@ -52,7 +52,9 @@ NEVER_LABELS = NEVER_ANSWERS.union(MARKS, REJECTED) - {"loss", "rejected"}
 # These belong with a document, and are not what follows from it.
 BESIDE_DOCUMENTS = ("subject", "subtitle", "comments", "note", "notes")
 
-_SUBJECT_WORDS = frozenset(("subject", "title", "summary", "headline", "heading", "subtitle"))
+_SUBJECT_WORDS = frozenset(("subject", "title", "summary", "headline", "heading", "subtitle")).union(
+    ("betreff", "objet", "asunto", "assunto", "oggetto", "onderwerp")  # as mail programs call it
+)
 _TEXT_WORDS = frozenset(
     (*TEXT, *CONTEXT, "prompt", "instruction", "question", "query", "request", "description", "details")
 ) - {"note", "notes"}
@@ -67,7 +69,9 @@ _AFTERTHOUGHT_WORDS = frozenset(
     | {"annotator", "prediction", "predicted", "routing"}
 ) - {"a"}
 
-_SPLIT = re.compile(rf"(.*_)?split(_name|_type)?|(data_?|sub)?set|partition|fold|is_({'|'.join(HELD_OUT[:3])})")
+_SPLIT = re.compile(
+    rf"(.*_)?split(_name|_type)?|(data_?|sub)?set|partition|fold|usage|ml_use|train_(or_)?test|is_({'|'.join(HELD_OUT[:3])})"
+)
 _NUMBERED = re.compile(r"column_[1-9]\d{0,4}")
 _METADATA = re.compile(
     r"(.*_)?(ids?|uu?id|guid|idx|index|hash|date|time|datetime|timestamp|unixtime|url|uri|version|count|tokens)"
@@ -151,7 +155,7 @@ def is_split(name: str) -> bool:
 
 def split_named(text: str) -> Literal["train", "test"] | None:
     """Returns the kind of split that a text such as `Training` or `validation_2` names. All held-out ones are tests."""
-    word = folded(text[:40]).replace("_out", "out").partition("_")[0].rstrip("0123456789")
+    word = re.sub(r"(_?(set|data|split|(mis)?matched|\d+))+$", "", folded(text[:40]).replace("_out", "out"))
     return "train" if word in ("train", "training") else "test" if word in HELD_OUT else None
 
 

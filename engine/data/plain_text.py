@@ -12,6 +12,7 @@ from tiletune.engine.data.items import Document, Where
 _SEPARATOR = re.compile(r"\n[ \t]{0,16}<\|endoftext\|>[ \t]{0,16}(?=\n)")
 _LONGEST_SEPARATOR = 64
 _CHUNK_CHARS = 1 << 18
+_LINES_TO_JUDGE = 10
 
 TABLES_AS_TEXT = "tables are trained as text, a row to a line. To train rows as prompts and replies, save them as CSV."
 
@@ -43,6 +44,21 @@ class Layout:
 def list_item(text: str, depth: int, number: int | None) -> str:
     """Returns an item of a list as Markdown writes it. The outermost list has depth 0, and a bullet has no number."""
     return f"{'  ' * depth}{'-' if number is None else f'{number}.'} {text}"
+
+
+def labels_in_lines(head: str) -> tuple[str, str] | None:
+    """Tells whether the start of a text is labelled lines rather than a document. Returns their layout, and a cure."""
+    lines = [line for line in head.splitlines()[:-1] if line.strip()]  # the last may be cut off
+    if len(lines) < _LINES_TO_JUDGE:
+        return None
+    if all("__label__" in line for line in lines):
+        return "each line has a __label__", "save the texts and their labels as two columns of a CSV file"
+    rows = [line.split("\t") for line in lines]
+    if len({len(row) for row in rows}) == 1 < len(rows[0]):
+        sizes = [len(set(column)) for column in zip(*rows, strict=True)]
+        if any(1 < size <= len(rows) / 3 for size in sizes):
+            return "tabs part each line into columns, of which one has few values", "set data.format to 'tsv'"
+    return None
 
 
 def read_text(text: IO[str], where: Where) -> Iterator[Document]:

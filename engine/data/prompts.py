@@ -13,7 +13,7 @@ from tiletune.engine.data.values import is_blank
 
 _ROWS_TO_JUDGE = 5
 _MOST_IDS = 0.9  # of the prompts
-_ROWS_TO_SHOW_COLUMNS = 1000  # a file that has no context in so many is read no further
+_ROWS_TO_SHOW_COLUMNS = 5000  # later ones are read only to see whether all share their system message
 
 
 class Prompts:
@@ -59,9 +59,9 @@ def context_columns(source: Source, options: DataOptions) -> tuple[str, ...]:
     systems: dict[str, object] = {}  # by column, its first message, or None once another has come
     rows = 0
     for entry, fields in _with_roles(source, options):
-        rows += 1
-        if rows > _ROWS_TO_SHOW_COLUMNS and not filled:
+        if rows >= _ROWS_TO_SHOW_COLUMNS and not any(systems.values()):
             break
+        rows += 1
         if fields:
             filled.update(name for name in fields.additions if not is_blank(entry.cells.get(name)))
             if (name := fields.system) and systems.setdefault(name, entry.cells.get(name)) != entry.cells.get(name):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
+from tiletune.engine.data.decoding import HEAD_BYTES
 from tiletune.engine.data.examples import LONG_LABEL, SEVERAL_LABELS
 from tiletune.engine.data.fields import reading_of, two_named, unclear
 from tiletune.engine.data.items import Conversation, Findings, Item, Where
@@ -21,6 +22,7 @@ from tiletune.engine.data.labels import (
 )
 from tiletune.engine.data.names import is_numbered, label_names, listed, twins
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.plain_text import labels_in_lines
 from tiletune.engine.data.profile import profile_of
 from tiletune.engine.data.prompt_template import joining, template_names
 from tiletune.engine.data.prompts import Prompts, context_columns
@@ -99,6 +101,8 @@ class _Surveyor:
             return found
         if asked:
             raise self._no_label_column()
+        if not profile.columns and not options.format:
+            self._check_lines()
         if as_text and as_text.text and (lost := profile.possible_answers(as_text.text)):
             cause = f"{listed(lost)} may hold the answer to {as_text.text!r}, and would not be learnt."
             cure = "To learn one, set data.label_column, or data.prompt_column and data.completion_column."
@@ -118,6 +122,16 @@ class _Surveyor:
             if not profile.find(name):
                 cause = f"data.prompt_template names {name!r}, but there is no such column."
                 raise self._unclear(cause, "prompt_template", "Name one of them in data.prompt_template.")
+
+    def _check_lines(self) -> None:
+        """Refuses a text file of labelled lines, which as one document would teach no labels."""
+        with self._source.path.open("rb") as file:
+            head = file.read(HEAD_BYTES).decode(errors="replace")
+        if found := labels_in_lines(head):
+            cause = f"{found[0]}, and as one document the file would teach no labels."
+            raise self._file.error(
+                f"{cause} To learn them, {found[1]}. To train it as it is, set task to 'text'.", "task"
+            )
 
     def _named(self, label: str) -> DataOptions:
         """Returns the options with the text's column, for the label column that the user named."""

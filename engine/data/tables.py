@@ -178,18 +178,27 @@ def _header_place(rows: Sequence[Row], place: int, known: int, options: DataOpti
     """Returns the header's index, or None if there is none. `place` is that of the row which ranks highest.
 
     `data.header` decides it, or else the columns that the options name, or else the look of the rows. If that row is
-    data, the header may be a row just above it that leaves a column unnamed.
+    data, the header may be a row just above it that leaves a column unnamed. It may also lie below a few rows of
+    remarks and a blank one.
     """
     if options.header is False or (options.header is None and not known and any(map(is_numbered, options.columns))):
         return None
     if known and options.columns:
         return place
+
+    def heads(at: int, *, needs_proof: bool = False) -> bool:
+        header = {column: name for column, name in enumerate(rows[at].names) if name}
+        below = [row.cells for row in rows[at + 1 :] if not _repeats(row, header)]
+        return is_header(rows[at].names, below, needs_proof=needs_proof)
+
+    gaps = [at for at in range(place + 1, len(rows)) if rows[at].number > rows[at - 1].number + 1]
+    tops = [at for at in gaps if at < place + _PREAMBLE_ROWS and rows[at].filled >= rows[place].filled]
+    if not known and tops and rows[tops[-1]].names != rows[place].names and heads(tops[-1], needs_proof=True):
+        return tops[-1]
     has_row_above = place and rows[place - 1].number + 1 == rows[place].number and not rows[place - 1].is_lone_cell
     places = [place, place - 1] if has_row_above else [place]
-    for at in places:
-        header = {column: name for column, name in enumerate(rows[at].names) if name}
-        if is_header(rows[at].names, [row.cells for row in rows[at + 1 :] if not _repeats(row, header)]):
-            return at
+    for at in filter(heads, places):
+        return at
     return places[-1] if options.header else None
 
 

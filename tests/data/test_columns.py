@@ -141,6 +141,15 @@ def test_a_column_that_may_be_the_answer_is_not_thrown_away_unasked(source, othe
     )
 
 
+@pytest.mark.parametrize("line", ["__label__{team} {body}", "{body}\t{team}"])
+def test_labelled_lines_are_not_one_document_unasked(source, line):
+    file = source("".join(line.format(team=t, body=b) + "\n" for t, b in zip(TEAMS, BODIES, strict=True)), "a.txt")
+    with pytest.raises(DataError, match=r"would teach no labels.* set task to 'text'"):
+        survey(file, DataOptions(), None)
+    if "\t" in line:
+        assert prompts(file, format="tsv") == BODIES
+
+
 def test_what_only_describes_a_document_needs_no_question(source):
     others = {name: OTHERS[name] for name in ("ticket", "opened")} | {"title": SUBJECTS, "tags": [""] * 30}
     assert survey(source({"text": BODIES, "site": ["ours"] * 30} | others), DataOptions(), None).task is None

@@ -154,16 +154,16 @@ def test_a_formulas_placeholder_is_not_trained(read):
     assert not read.findings.warnings
 
 
-def test_a_merged_cell_counts_for_every_row_and_hidden_rows_are_read(read):
+def test_a_merged_cell_counts_for_every_row_and_hidden_rows_are_left_out(read):
     book = openpyxl.Workbook()
     for row in (("FAQ",), ("q", "a"), ("Hi", "Hello"), ("Hey",), ("Bye",), ("Late?", "No")):
         book.active.append(row)
     book.active.merge_cells("A1:B1")
     book.active.merge_cells("B3:B4")
     book.active.row_dimensions[6].hidden = True
-    assert read("a.xlsx", saved(book)) == [("Hi", "Hello"), ("Hey", "Hello"), ("Late?", "No")]
+    assert read("a.xlsx", saved(book)) == [("Hi", "Hello"), ("Hey", "Hello")]
     assert said(read.findings.notes, "a merged cell counts")
-    assert said(read.findings.notes, "hidden or filtered rows (1) are read")
+    assert said(read.findings.notes, "1 row is left out, since a row is not trained if it is hidden")
 
 
 def test_far_rows_and_columns_are_not_filled_in(read):

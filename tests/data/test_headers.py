@@ -88,6 +88,7 @@ def test_a_file_to_fill_in_is_asked_by_its_texts(trained, ask, training, new):
         (("", "V1", "V2"), INDEXED),
         ((0, 1), NUMBERED),
         (("Customer message",), list(zip(TEXTS))),
+        (("Nachricht", "billing"), ROWS * 2),
         (None, ROWS),
         (None, DATED),
         (None, INDEXED),
@@ -103,6 +104,13 @@ def test_a_header_is_told_from_a_row(tmp_path, header, rows):
     for name, content in (("a.csv", table(all_rows)), ("a.xlsx", workbook(S=all_rows))):
         found, findings = entries(tmp_path, content, name)
         assert (len(found), findings.header) == (len(rows), bool(header))
+
+
+def test_remarks_above_a_header_of_unusual_names_are_no_rows(tmp_path):
+    found, _ = entries(tmp_path, "Exported by,Ann\nOn,2024-01-01\n\n" + table([("Said", "Bin"), *ROWS]))
+    assert (len(found), found[0].columns) == (len(ROWS), ("Said", "Bin"))
+    found, _ = entries(tmp_path, table([("Said", "Bin"), *ROWS[:2], (), *ROWS[2:]]))
+    assert len(found) == len(ROWS)
 
 
 def test_the_option_overrules_the_guess(trained, ask):

@@ -204,6 +204,7 @@ def test_a_clear_mark_drops_a_labelled_row(prepared):
         (("1", "1.0", "2.0", "2"), {"1": 18, "2": 18}),
         (("True", "TRUE", "True", "false"), {"True": 27, "false": 9}),
         (("rye", "rye ", " rye", "oats"), {"rye": 27, "oats": 9}),
+        (("1", "１", "2", "#N/A"), {"1": 18, "2": 9}),
         (("1.1", "1.10", "01", "1"), dict.fromkeys(("1.1", "1.10", "01", "1"), 9)),
     ],
 )

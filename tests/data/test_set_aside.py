@@ -4,12 +4,10 @@ import pytest
 
 from tests.files import table, zipped
 from tests.runs import jsonl
-from tiletune.engine.data.items import Findings, Where
+from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries, read_items
-from tiletune.engine.data.set_aside import SetAside
 from tiletune.engine.data.survey import survey
-from tiletune.engine.data.tables import Row, read_table
 from tiletune.engine.errors import DataError
 
 
@@ -49,6 +47,10 @@ def test_a_column_that_is_asked_for_is_no_split(read):
     assert read("a.csv", "split\ntest\n", text_column="split") == ["test"]
 
 
+def test_a_value_that_only_mentions_a_test_is_no_split(read):
+    assert read("a.csv", "text,dataset\nRye.,Test kit reviews\n") == ["Rye."]
+
+
 def test_a_file_of_nothing_but_test_rows_is_refused_with_the_reason(read):
     with pytest.raises(DataError, match=r"no row is left .* 'split' marks it for testing. To train on them, remove"):
         read("a.csv", "text,label,split\nRye.,a,test\nOats.,b,test\n")
@@ -83,9 +85,3 @@ def test_a_larger_test_file_does_not_decide_the_task(read):
     labelled = table([("text", "label"), ("Rye.", "a"), ("Oats.", "b")])
     read("a.zip", zipped({"train.csv": labelled, "test.csv": "text\nA\nB\nC\n"}))
     assert survey(read.source, DataOptions(), None).labels == ("a", "b")
-
-
-def test_a_hidden_row_is_left_out():
-    rows = [Row.of(1, ["text"]), Row.of(2, ["Rye."]), Row.of(3, ["Oats."])._replace(hidden=True)]
-    _, *entries = read_table(rows, DataOptions(), Where("a.xlsx"), Findings(), delimited=False)
-    assert list(map(SetAside(DataOptions(), Findings()).takes, entries)) == [False, True]
