@@ -64,7 +64,7 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer, *, held_out: bool = False
 
     With `held_out`, the rows that the file itself sets aside are read too.
     """
-    found = survey(inputs.training, inputs.options, inputs.task)
+    found = survey(inputs.training, inputs.options, inputs.task, held_out=held_out)
     read = partial(examples_of, inputs.training, found.options, found, held_out=held_out)
     kept = inputs.parent.task.labels if inputs.parent and found.task == "label" else ()
     if not inputs.parent or not kept or set(kept) == set(found.labels):
@@ -77,7 +77,7 @@ def examples_of(
     source: Source, options: DataOptions, found: Survey, findings: Findings, *, held_out: bool = False
 ) -> Iterator[Item]:
     """Yields a file's examples, in the form that the task trains."""
-    items = read_items(source, options, findings)
+    items = read_items(source, options, findings, held_out=held_out)
     if found.json_schema:
         return with_objects(with_one_answer(items, findings), found.json_schema, findings, reorder=found.reorders_keys)
     return with_one_answer(items, findings) if found.task == "label" else items

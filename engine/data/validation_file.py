@@ -12,7 +12,7 @@ from tiletune.engine.data.prompt_template import rename_columns, template_names
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.survey import Survey
 from tiletune.engine.errors import DataError
-from tiletune.engine.text.task import Task
+from tiletune.engine.text.task import Columns, Task
 
 _OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header"}
 _FILE_OPTION = re.compile(rf"\bdata\.(?=(?:{'|'.join(FileOptions.model_fields)})\b)")
@@ -64,9 +64,11 @@ def _with_columns(
 ) -> DataOptions:
     """Returns the options with the columns that are given, and the others matched to the training file's."""
     question, answer = given.text_column or given.prompt_column, given.label_column or given.completion_column
-    if not (options.columns or question or answer):
+    needed = Columns(context_columns=found.findings.context_columns or ())
+    if not (options.columns or question or answer or needed.context_columns):
         return options
-    task = Task(name=found.task or ("text" if given.text_column and not answer else "reply"), labels=found.labels)
+    name = found.task or ("text" if given.text_column and not answer else "reply")
+    task = Task(name=name, labels=found.labels, columns=needed)
     options = _named(options, task, question, answer)
     if question and (answer or task.name == "text"):
         return options

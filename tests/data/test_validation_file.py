@@ -82,3 +82,14 @@ def test_a_column_that_is_named_is_never_guessed(prepared):
     with pytest.raises(DataError, match="'body'") as refused:
         prepared(as_csv(HELD_OUT), {"text_column": "body"})
     assert refused.value.param == "validation_data.text_column"
+
+
+def test_rows_that_are_marked_for_testing_are_read(prepared):
+    marked = as_csv([[*row, "test"] for row in HELD_OUT], ("text", "category", "split"))
+    assert prepared(marked).summary.validation.sequences == len(HELD_OUT)
+
+
+def test_it_needs_the_context_that_the_training_rows_have(prepared):
+    training = as_csv([[text, f"See {text}", f"So {text}"] for text, _ in TRAIN], ("question", "context", "answer"))
+    with pytest.raises(DataError, match="'context'"):
+        prepared(as_csv(HELD_OUT, ("question", "answer")), training=training)
