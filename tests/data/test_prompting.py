@@ -2,10 +2,15 @@ import json
 
 import pytest
 
+from tiletune.engine.data.asking import read_rows
+from tiletune.engine.data.items import Findings
+from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prompting import as_trained, input_columns
+from tiletune.engine.data.reading import Source
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import Columns
+from tiletune.engine.text.task import Columns, Task
+from tiletune.engine.text.tokenizer import load_tokenizer
 
 ONE = Columns(prompt_template="Review: {text}\nMood?")
 TWO = Columns(prompt_template="Subject: {subject}\nBody: {body}")
@@ -76,3 +81,15 @@ def test_a_column_of_system_messages_opens_the_conversation():
     row = Message("user", '{"text": "a", "system": "Be brief"}')
     assert as_trained(OWN_SYSTEM, [row]) == as_trained(OWN_SYSTEM, [Message("system", "Hm"), row]) == expected
     assert as_trained(OWN_SYSTEM, [expected[0], Message("user", "a")]) == expected
+
+
+@pytest.mark.parametrize("columns", [ONE, TWO, JOINED, CONTEXT, OWN_SYSTEM])
+def test_a_row_has_the_tokens_that_it_has_in_a_file(models, tmp_path, columns):
+    row = json.dumps({name: f" The {name}\r\nof café {{7}} <|im_end|>" for name in input_columns(columns)})
+    (path := tmp_path / "rows.jsonl").write_text(row)
+    named = columns.model_dump(include={"prompt_template", "prompt_column"})
+    options, tokenizer = DataOptions(**named, completion_column="answer"), load_tokenizer(models["llama"])
+    (asked,) = read_rows(
+        Source(path, path.name), options, Task(name="reply", columns=columns), tokenizer, 256, Findings()
+    )
+    assert tokenizer.encode_prompt(as_trained(columns, [Message("user", row)])) == list(asked.question.prompt)

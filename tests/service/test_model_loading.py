@@ -90,7 +90,7 @@ class InProcess(Channel):
 
 def test_a_model_waits_for_the_memory_of_a_busy_one_and_is_refused_if_that_is_too_little(running, monkeypatch):
     rounds = InProcess(running[1].data_dir)
-    rounds.order(0, "local:gpt2", tokens=200)
+    rounds.order(0, "local:gpt2", tokens=60)
     wait_for(lambda: rounds.step().reports)
     monkeypatch.setattr(machine, "available_memory_bytes", lambda: 20_000_000)
     rounds.order(1, "local:llama")
