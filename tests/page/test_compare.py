@@ -14,7 +14,7 @@ def test_compare_has_true_labels_and_a_chart_that_a_diverged_run_leaves_readable
     overfit, wild = text_jobs
     visit(page, service, f"compare?jobs={wild['id']},{overfit['id']}")
     rows = page.get_by_role("group", name="Results").locator("tbody tr")
-    expect(rows.first).to_contain_text(re.compile(f"overfit.*{overfit['results']['valid_loss']:.3f}.*succeeded"))
+    expect(rows.first).to_contain_text(re.compile(f"overfit.*{overfit['results']['chosen_valid_loss']:.3f}.*succeeded"))
     expect(rows.last).to_contain_text(re.compile(r"\d\.\de\+\d.*diverged"))
     expect(page.get_by_role("group", name="What differs").locator("tbody tr")).to_have_text(["Learning rate300.01"])
     expect(main(page)).not_to_contain_text(re.compile("different (data|rows|tokens)"))
@@ -46,7 +46,7 @@ def test_a_bookmark_keeps_the_curve_and_its_axis(page, service, label_job):
 def test_compare_lists_new_jobs_and_outlasts_a_deleted_one(page, service, label_job, text_jobs):
     visit(page, service, f"compare?jobs={text_jobs[0]['id']},{label_job['id']}")
     rows = page.get_by_role("group", name="Results").locator("tbody tr")
-    expect(rows.first).to_contain_text(re.compile(f"weather.csv.*{label_job['results']['score']:.1%}"))
+    expect(rows.first).to_contain_text(re.compile(f"weather.csv.*{label_job['results']['chosen_score']:.1%}"))
     expect(main(page)).to_contain_text("trained on different data")
     job_id = service.submit(ENDLESS, suffix="newcomer")
     service.post(f"{JOBS}/{job_id}/pause")

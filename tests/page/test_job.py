@@ -31,6 +31,8 @@ from tests.page.driving import (
 
 def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
     overfit, wild = text_jobs
+    undecided = overfit | {"status": "paused", "results": overfit["results"] | {"chosen_step": None}}
+    page.route(f"**/jobs/{overfit['id']}", lambda route: route.fulfill(json=undecided))
     visit(page, service, f"jobs/{overfit['id']}")
     expect(main(page)).to_contain_text("The model overfits")
     expect(main(page)).not_to_contain_text("diverged")
@@ -47,7 +49,7 @@ def test_every_screen_shows_the_figures_of_a_model_that_is_not_the_last_step(pag
     visit(page, service, f"jobs/{job['id']}")
     expect(page.locator(".lead")).to_contain_text(f"to {own}.")
     expect(main(page)).to_contain_text(re.compile(f"The model is step {step} of 90.*{last}"))
-    expect(main(page)).not_to_contain_text("After step 90")
+    expect(main(page)).to_contain_text("After step 90, which is not the model")
     expect(page.locator("aside [aria-current]")).to_contain_text(re.compile(f"loss {own}.*step {step} of 90"))
 
     link(page, "Use").click()
@@ -168,12 +170,23 @@ def test_a_long_file_shows_its_progress_and_can_be_stopped(page, service, label_
     expect(main(page)).not_to_contain_text("long.csv")
 
 
+def test_a_file_is_answered_while_a_job_runs(page, service, label_job):
+    job_id = service.submit(ENDLESS)
+    service.until(job_id, step=1)
+    visit(page, service, f"jobs/{label_job['id']}/use")
+    choose(page, "urgent.csv", b"text\n1: the sun\n2: the rain\n3: the wind\n")
+    expect(main(page)).to_contain_text("3 rows filled in")
+    service.cancel(job_id)
+
+
 def test_a_json_job_is_scored_by_field(page, service):
     rows = [{"prompt": f"{n} sun", "completion": json.dumps({MARKUP: n % 2 == 0})} for n in range(20)]
     file_id = service.upload(json.dumps(rows).encode(), "objects.json")
     job = service.train({"max_steps": 1, "sequence_length": 96}, training_file=file_id)
     visit(page, service, f"jobs/{job['id']}")
-    expect(page.locator(".lead")).to_contain_text(f"exactly right on {job['results']['score']:.1%} of 2 held-out rows")
+    expect(page.locator(".lead")).to_contain_text(
+        f"exactly right on {job['results']['chosen_score']:.1%} of 2 held-out rows"
+    )
     expect(page.get_by_role("group", name="By field")).to_contain_text(MARKUP)
 
 

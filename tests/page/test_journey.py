@@ -37,9 +37,9 @@ def test_a_model_is_trained_scored_and_used_without_a_mouse(page, service):
     expect(status(page)).to_have_text("succeeded")
     expect(page.get_by_role("heading", level=1)).to_contain_text(f"{MARKUP}.csv")
     job = service.get(JOBS)["data"][0]
-    results, (low, high) = job["results"], job["results"]["score_interval"]
+    results, (low, high) = job["results"], job["results"]["chosen_score_interval"]
     expect(page.locator(".lead")).to_have_text(
-        f"The trained model is right on {results['score']:.1%} of 20 held-out rows (95% interval: {low:.1%} to "
+        f"The trained model is right on {results['chosen_score']:.1%} of 20 held-out rows (95% interval: {low:.1%} to "
         f"{high:.1%}), where the base model got {results['initial_score']:.1%}."
     )
     expect(page.get_by_role("group", name="By label")).to_contain_text(MARKUP)

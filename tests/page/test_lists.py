@@ -36,7 +36,7 @@ def test_an_old_job_is_found_among_hundreds_and_the_list_keeps_its_place(page, s
 
     field(page, "Sort by").select_option(label="Best score")
     best = service.get(JOBS, sort="score")["data"][0]
-    expect(jobs.first).to_contain_text(f"{best['results']['score']:.1%}")
+    expect(jobs.first).to_contain_text(f"{best['results']['chosen_score']:.1%}")
     type_in(page, "Search the jobs", f"weather {label_job['id'][6:11]}")
     expect(jobs).to_have_text([re.compile(r"weather\.csv.*succeeded\s+\d+ \w+, \d\d:\d\d · [\d.]+ [kM]B")])
     press(page, jobs.first)

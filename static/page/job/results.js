@@ -46,7 +46,7 @@ function choiceInWords(job) {
   return (
     earlier &&
     `The model is ${earlier}, since the later steps did worse: the last one had ${last}. ` +
-      "It was picked on these very rows, which flatters it a little."
+      "It was picked on this very data, which flatters it a little."
   );
 }
 

@@ -2,6 +2,7 @@
 
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { earlierStepOf } from "../lib/results.js";
 import { hasEnded } from "../lib/state.js";
 import { Card, Text } from "../parts/blocks.js";
 import { useReport } from "./report.js";
@@ -23,12 +24,14 @@ export function Samples({ job }) {
   function pair(prompt) {
     const own = samples.filter((sample) => sample.prompt === prompt);
     const after = own.find(({ step }) => step === job.results.chosen_step) ?? own.findLast(({ step }) => step);
+    const isOfAnother = after && earlierStepOf(job) && after.step !== job.results.chosen_step;
+    const title = after ? `After step ${count(after.step)}${isOfAnother ? ", which is not the model" : ""}` : "After";
     return html`
       <div key=${prompt} class="stack tight">
         <p class="prompt" tabindex="0"><b>${prompt}</b></p>
         <div class="columns">
           <${Written} title="Before" sample=${own.find(({ step }) => !step)} missing=${missing} />
-          <${Written} title=${after ? `After step ${count(after.step)}` : "After"} sample=${after} missing=${missing} />
+          <${Written} title=${title} sample=${after} missing=${missing} />
         </div>
       </div>
     `;
