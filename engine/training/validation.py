@@ -35,7 +35,7 @@ class Measured(NamedTuple):
 
     def at(self, step: int) -> Standing:
         """Returns the standing of the step that was measured. Its loss must be finite."""
-        scored = self.report and Scored(step=step, report=self.report, mistakes=self.mistakes)
+        scored = Scored(step=step, report=self.report, mistakes=self.mistakes) if self.report else None
         return Standing(step=step, loss=self.loss, part_losses=self.part_losses, right=self.right, scored=scored)
 
 
