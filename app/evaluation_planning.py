@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tiletune.app import models
+from tiletune.app.errors import cause_of
 from tiletune.app.schemas.evaluations import EvaluationRequest
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import EvaluationSettings, JobRecord
@@ -67,7 +68,7 @@ def _overridden(trained: dict[str, Any], given: dict[str, Any]) -> DataOptions:
     try:
         return DataOptions.model_validate(_paired(trained | given) if trained else given)
     except ValidationError as error:
-        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        cause = cause_of(error.errors()[0])
         kept = [f"{name} {trained[name]!r}" for name in sorted(_QUESTION_FIELDS | _ANSWER_FIELDS) if trained.get(name)]
         origin = f" The model's training gives it {' and '.join(kept)}." if kept else ""
         raise SettingError(f"`data` is wrong: {cause}.{origin}", param="data", code="invalid_value") from None

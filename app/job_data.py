@@ -73,7 +73,7 @@ def _parent(database: Database, base: Base) -> Parent | None:
     """Describes a base that is a tuned model. A label model comes with the uploads of the label jobs that made it."""
     if not base.job_id:
         task = read_task(database.data.models / base.local) if base.local else None
-        return task and Parent(task)
+        return Parent(task) if task else None
     with database.read() as db:
         job: JobRecord | None = jobs.get(db, base.job_id)
         assert job

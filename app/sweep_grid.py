@@ -80,7 +80,7 @@ def _source_of_tokens(request: JobRequest) -> tuple[object, ...]:
 def reading_of(settings: StoredSettings) -> tuple[str | None, ...]:
     """Returns all the settings that decide which examples a job finds in its files."""
     options = settings.data.model_dump_json(exclude=_APPLIED_AFTER_READING)
-    of_validation = settings.validation_data and settings.validation_data.model_dump_json()
+    of_validation = settings.validation_data.model_dump_json() if settings.validation_data else None
     return settings.training_file, settings.validation_file, settings.task, options, of_validation
 
 

@@ -76,7 +76,12 @@ class JobRequest(Record):
         "(one of a closed set) or `json` (an object). `auto` finds that in the training file.",
     )
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
-    suffix: str | None = Field(default=None, pattern=r"^[\w .-]{0,64}$", description="The model's name includes this.")
+    suffix: str | None = Field(
+        default=None,
+        pattern=r"^[\w .-]{0,64}$",
+        description="The model's name includes this. Use at most 64 letters, digits, spaces, dots, "
+        "hyphens and underscores.",
+    )
     metadata: dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]] = Field(
         default={}, max_length=16
     )

@@ -33,8 +33,9 @@ def read_config(folder: Path) -> Config:
 def parse_config(fields: Mapping[str, Any]) -> Config:
     model_type = fields.get("model_type")
     if not isinstance(model_type, str) or model_type not in ARCHITECTURES:
+        cause = f"architecture is {model_type!r}, which tiletune does not implement"
         raise ModelError(
-            f"The model's architecture is {model_type!r}, which tiletune does not implement. "
+            f"The model's {cause if model_type else 'config.json names no model_type'}. "
             f"Choose a model whose model_type is one of {', '.join(ARCHITECTURES)}.",
             param="model",
             code="unsupported_model",

@@ -124,12 +124,13 @@ def test_an_install_runs_a_job_with_each_kind_of_tokenizer(checkout, wheel, tmp_
 def test_the_compose_files_commands_run_a_job(tmp_path):
     """No Docker engine is used: the file is checked, and its commands are run as plain processes."""
     compose = [shutil.which("docker-compose")] if shutil.which("docker-compose") else ["docker", "compose"]
-    variables = os.environ | {"HF_TOKEN": "a-token"}
+    variables = os.environ | {"HF_TOKEN": "a-token", "TILETUNE_ALLOWED_HOSTS": "laptop"}
     services = json.loads(run(*compose, "config", "--format", "json", cwd=ROOT, env=variables))["services"]
     api, worker = services["api"], services["worker"]
     assert [port["host_ip"] for port in api["ports"]] == ["127.0.0.1"]
     assert api["volumes"] == worker["volumes"]
     assert api["environment"]["HF_TOKEN"] == worker["environment"]["HF_TOKEN"] == "a-token"
+    assert api["environment"]["TILETUNE_ALLOWED_HOSTS"] == "api,laptop"
     assert "pid" not in worker  # it would be killed whenever the API's container ends
     assert api["command"][:2] == ["tiletune", "serve"]
     with Service(tmp_path, *api["command"][2:], TILETUNE_API_KEY="secret") as service:
