@@ -1,11 +1,9 @@
 """What a job has produced: metrics, events, samples, checkpoints, the NPU's ledger and the weights."""
 
-import asyncio
 import csv
 import io
 import re
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -115,8 +113,6 @@ async def download_weights(
 
     For a job that is paused or did not succeed, `chosen` and `final` are its last checkpoint."""
 
-    step, patience = 0, 2 * service.settings.lease_seconds
-
     def check() -> None:
         with service.database.read() as db:
             job = jobs.get(db, job_id)
@@ -128,23 +124,8 @@ async def download_weights(
             )
             raise SettingError(message, param="format")
 
-    async def content() -> AsyncGenerator[bytes]:
-        nonlocal step
-        async with AsyncExitStack() as turn:
-            process = await turn.enter_async_context(service.download_process())
-            step = await run_in_threadpool(process.ask, (job_id, query))
-            yield b""
-            while data := await run_in_threadpool(process.next):
-                # A client that stops reading gives up its turn, and finds its download broken if it reads on.
-                stall = asyncio.get_running_loop().call_later(patience, lambda: asyncio.ensure_future(turn.aclose()))
-                try:
-                    yield data
-                finally:
-                    stall.cancel()
-
     await run_in_threadpool(check)  # so that a plain refusal waits for no turn and no process
-    chunks = content()
-    await anext(chunks)  # any other refusal is raised here, while it can still be the response
+    step, chunks = await service.download("download", (job_id, query))
     form = query.format if query.dtype == "float32" else f"{query.format}-{query.dtype}"
     headers = {"content-disposition": f'attachment; filename="{job_id}-step-{step}-{form}.zip"'}
     return ClosingStream(chunks, "application/zip", headers)

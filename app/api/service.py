@@ -62,7 +62,7 @@ class Service:
         async def content() -> AsyncGenerator[bytes]:
             nonlocal first
             async with AsyncExitStack() as turn:
-                process = await turn.enter_async_context(self.download_process(task))
+                process = await turn.enter_async_context(self._download_process(task))
                 first = await run_in_threadpool(process.ask, request)
                 yield b""
                 while data := await run_in_threadpool(process.next):
@@ -80,7 +80,7 @@ class Service:
         return first, chunks
 
     @asynccontextmanager
-    async def download_process(self, task: str = "download") -> AsyncIterator[ChildProcess]:
+    async def _download_process(self, task: str) -> AsyncIterator[ChildProcess]:
         """Yields a process once it is this download's turn. Each may take the memory of a model's largest tensor."""
         try:
             await asyncio.wait_for(self._downloads.acquire(), _DOWNLOAD_WAIT_SECONDS)

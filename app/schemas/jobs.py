@@ -8,11 +8,10 @@ from pydantic import Field, model_validator
 from tiletune.app.errors import Fault
 from tiletune.app.schemas.common import Paging
 from tiletune.app.store.records import Activity, EventRecord, JobHyperparameters, JobRecord, JobSettings, Status
-from tiletune.engine.data.summary import DataSummary, ExamplePreview
+from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.evaluation.scores import Report
 from tiletune.engine.export.options import ExportDtype, ExportFormat
 from tiletune.engine.record import Record
-from tiletune.engine.training.estimate import Estimate
 from tiletune.engine.training.events import MetricsRow, Mistake, Results, Sampled
 
 
@@ -243,17 +242,4 @@ class DownloadQuery(Record):
         default="chosen",
         pattern=r"^(chosen|final|best|[0-9]{1,9})$",
         description="Give `chosen` for the job's model, `final` for its last step, `best` or a step.",
-    )
-
-
-class Preview(Record):
-    """A preview shows what a job would train on and what it would cost, without starting it."""
-
-    object: Literal["fine_tuning.preview"] = "fine_tuning.preview"
-    data: DataSummary
-    examples: tuple[ExamplePreview, ...]
-    estimate: Estimate
-    settings: JobSettings = Field(description="These are the request's fields, with every value resolved.")
-    warnings: list[str] = Field(
-        description="Each names something that would not be learnt as it may seem, or why the job could not run now."
     )

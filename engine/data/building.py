@@ -135,7 +135,7 @@ class _Builder:
             self._plan.tokenizer,
             self._trimmer.sequence_length,
         )
-        splitter = Splitter(tokenizer)
+        splitter = Splitter(tokenizer, self._trimmer)
         with ExitStack() as stack:
             train, held_out = (stack.enter_context(SplitWriter(folder, name)) for name in ("train", "validation"))
             splitter.split(corpus, train, held_out, self._share())

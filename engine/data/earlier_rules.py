@@ -77,14 +77,16 @@ class _FirstEncoder(_SecondEncoder):
 
 class _FirstTrimmer(Trimmer):
     def fit(self, messages: list[Message], where: Where) -> tuple[list[Message], Marked]:
+        return messages, self._encode(messages)
+
+    def once_split(self, marked: Marked, where: Where) -> Marked:
         """Cuts the start of the prompt, down to its last token, and only then the end of the reply."""
-        marked = self._encode(messages)
         front = min(max(0, len(marked) - 1 - self.sequence_length), int(np.flatnonzero(marked < 0).max(initial=0)))
         kept = marked[front : front + self.sequence_length + 1]
         if len(kept) < len(marked):
             lost = len(marked) - len(kept)
             self.trimmed.add(where, f"it lost {lost:,} tokens, to fit a sequence_length of {self.sequence_length:,}")
-        return messages, kept
+        return kept
 
 
 def _hash(tokens: Marked) -> int:

@@ -14,6 +14,7 @@ from tiletune.engine.data.corpus import Corpus, Marked
 from tiletune.engine.data.dataset import preview
 from tiletune.engine.data.holdout import HeldOut
 from tiletune.engine.data.summary import ExamplePreview, SplitSize
+from tiletune.engine.data.trimming import Trimmer
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _PREVIEW_EXAMPLES, _PREVIEW_TOKENS = 3, 1025
@@ -60,8 +61,8 @@ class SplitWriter(ExitStack):
 class Splitter:
     """Deals examples to the splits, and gathers their fingerprint and previews on the way."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, trimmer: Trimmer) -> None:
+        self._tokenizer, self._trimmer = tokenizer, trimmer
         self.previews: list[ExamplePreview] = []
         self.held_out_hashes: set[int] = set()  # of those conversations whose openings are known
         self._fingerprint, self._tokens = hashlib.sha256(), 0
@@ -78,7 +79,7 @@ class Splitter:
             if writer is validation or end == tail.stop:
                 self._held_out_rows.update(ascii(corpus.where(example)).encode())
             if corpus.is_conversation[example]:
-                marked = np.concatenate(list(corpus.read(start, end)))
+                marked = self._trimmer.once_split(np.concatenate(list(corpus.read(start, end))), corpus.where(example))
                 writer.add_conversation(self._counted(marked))
                 if writer is validation:
                     self._held_out_tokens.update(marked[marked >= 0].data)

@@ -91,6 +91,10 @@ class Trimmer:
             self._findings.warn(where, f"prompts that do not fit {limit} are trimmed. To keep all, shorten them.")
         return messages, tokens
 
+    def once_split(self, marked: Marked, where: Where) -> Marked:
+        """Returns what is stored of a conversation once it has been split off. `fit` has left nothing to cut."""
+        return marked
+
     def _spare_tokens(self, label: str) -> int:
         """Returns the room that a row leaves for the longest label, lest its text's length give its own label away."""
         return max(0, self.longest_label - len(self.label_tokens(label))) if self.longest_label else 0

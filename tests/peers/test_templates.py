@@ -5,10 +5,11 @@ from transformers import AutoTokenizer
 
 from tests import runs, templates
 from tiletune.engine import hub
+from tiletune.engine.errors import SettingError
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.system import template_with_system
 from tiletune.engine.text.tokenizer import load_tokenizer
-from tiletune.engine.training.end_token import end_token_warnings
+from tiletune.engine.training.base_warnings import base_warnings
 from tiletune.engine.training.spec import Lora, RunSpec
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -61,10 +62,14 @@ def test_preformatted_text_gives_transformers_16_ids(folder, theirs, tmp_path):
     assert data.summary.tokens == 16
 
 
-@pytest.mark.parametrize(("name", "warnings"), [(SMOL, 0), (SMOL.removesuffix("-Instruct"), 1)])
-def test_only_the_base_model_never_learnt_chatmls_end_token(folder, tmp_path, name, warnings):
+def test_only_the_base_model_never_learnt_chatmls_end_token(folder, tmp_path):
     (tmp_path / "a.jsonl").write_text(runs.jsonl([{"messages": TALK}]))
     data = runs.dataset(tmp_path / "a.jsonl", folder, tmp_path)
     fields = {"hyperparameters": runs.hyperparameters(), "eval_every": 1, "lora": Lora()}
-    spec = RunSpec(model_folder=hub.fetch(name), dataset_folder=data.folder, **fields)
-    assert len(end_token_warnings(spec)) == warnings
+    tuned, base = (
+        RunSpec(model_folder=hub.fetch(name), dataset_folder=data.folder, **fields)
+        for name in (SMOL, SMOL.removesuffix("-Instruct"))
+    )
+    assert not base_warnings(tuned)
+    with pytest.raises(SettingError, match="im_end"):
+        base_warnings(base)

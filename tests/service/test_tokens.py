@@ -4,25 +4,17 @@ import json
 import shutil
 import subprocess
 
-from safetensors.numpy import load_file, save_file
-
 from tests import templates
 from tests.live import JOBS
 from tiletune.engine.text.rules import RULES_KEY
 from tiletune.engine.training.config_folder import CONFIG_FOLDER
 
 
-def test_a_base_with_bos_and_an_untrained_end_token(service):
+def test_a_base_with_bos_starts_raw_prompts_with_it(service):
     model = templates.write_chat_model(service.data_dir / "models/raw-base", bos=True)
-    tensors = load_file(model / "model.safetensors")
-    tensors["model.embed_tokens.weight"][2] = 0
-    save_file(tensors, model / "model.safetensors")
     file_id = service.upload(b'{"prompt": "Any rye?", "completion": "Yes."}', "a.jsonl")
-    fields = {"model": "local:raw-base", "training_file": file_id, "lora": {}}
-    (warning,) = service.post("/v1/fine_tuning/previews", fields)["warnings"]
-    assert "never to have been trained on <|im_end|>" in warning
+    fields = {"model": "local:raw-base", "training_file": file_id}
     job = service.train({"max_steps": 1, "sequence_length": 64}, **fields)
-    assert warning in service.messages(job["id"])
 
     for name in ("local:raw-base", job["fine_tuned_model"]):
         body = {"model": name, "prompt": "a", "template": "raw", "max_tokens": 1}

@@ -3,9 +3,7 @@
 import json
 
 import gguf
-import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
 from tests import runs, templates, tiny
 from tests.exporting import export
@@ -19,8 +17,7 @@ from tiletune.engine.text.rules import FIRST_RULES, RULES_KEY
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import samples
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, trained_rules
-from tiletune.engine.training.end_token import end_token_warnings
-from tiletune.engine.training.spec import Lora, RunSpec
+from tiletune.engine.training.spec import RunSpec
 
 
 def spec_of(model, data, **fields):
@@ -82,21 +79,3 @@ def test_the_system_message_and_special_tokens_stay_with_the_model(models, tmp_p
     folder = export(Weights(models["llama"]), tmp_path / "run" / CONFIG_FOLDER, "gguf", tmp_path / "gguf")
     assert 'SYSTEM """Be kind."""' in (folder / "Modelfile").read_text()
     assert tokenizer.encode_opening("<|im_start|>") == [1]
-
-
-@pytest.mark.parametrize("row", ["trained", "like others", "zero", "mean"])
-def test_lora_gets_a_warning_if_the_end_token_was_never_trained(tmp_path, row):
-    model = tiny.write_model(tmp_path / "model", "qwen2")
-    tensors = load_file(model / "model.safetensors")
-    head = tensors["lm_head.weight"] = tensors["lm_head.weight"] + np.float32(0.05)
-    if row == "like others":
-        head[[1, 2, 400]] = head[0] + head[[1, 2, 400]] / 100
-    elif row != "trained":
-        head[2] = 0 if row == "zero" else head.mean(axis=0)
-    save_file(tensors, model / "model.safetensors")
-    chats, text = (runs.dataset(path, model, tmp_path / "cache") for path in (tiny.SUPPORT, tiny.SAMPLE))
-    warnings = end_token_warnings(spec_of(model, chats, lora=Lora()))
-    assert ["<|im_end|>" in warning and "without lora" in warning for warning in warnings] == [True] * (
-        row != "trained"
-    )
-    assert not end_token_warnings(spec_of(model, chats)) + end_token_warnings(spec_of(model, text, lora=Lora()))
