@@ -25,6 +25,16 @@ def template_names(template: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def template_texts(template: str) -> list[str]:
+    """Returns a template's own words: those before its first name, between its names, and after its last."""
+    texts, end = [""], 0
+    for piece in _PIECE.finditer(template):
+        texts[-1] += template[end : piece.start()] + ("" if piece[1] else piece[0][0])
+        texts += [""] if piece[1] else []
+        end = piece.end()
+    return [*texts[:-1], texts[-1] + template[end:]]
+
+
 def fill_template(template: str, texts: Mapping[str, str]) -> str:
     """Returns the template with each name replaced by its text.
 

@@ -9,6 +9,7 @@ from tests.runs import jsonl
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.matching import matched
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.prompt_template import template_texts
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.survey import survey
 from tiletune.engine.errors import DataError
@@ -48,6 +49,10 @@ def prompts(source, task=None, **options):
 )
 def test_the_columns_of_text_are_joined(source, names):
     assert prompts(source(dict(zip((*names, "team"), (SUBJECTS, BODIES, TEAMS), strict=True)))) == JOINED
+
+
+def test_a_template_is_parted_at_its_names():
+    assert template_texts("{{Q}} {Tell us!}, {In short:}") == ["{Q} ", ", ", ""]
 
 
 def test_a_blank_or_missing_part_leaves_no_blank_line(source):
