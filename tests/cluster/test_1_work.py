@@ -74,3 +74,15 @@ def test_a_sweep_stops_its_trailing_jobs_and_its_best_equals_a_local_job(cluster
     assert "model.safetensors" in service.download(worst).namelist()
     assert service.outcome(best) == local.outcome(local.train({"max_steps": 16}, eval_every=4)["id"])
     wait_for(lambda: not any(machine.kept_files() for machine in machines))
+
+
+def test_a_job_makes_way_for_an_evaluation_only_when_no_node_is_free(cluster):
+    service = cluster.service
+    cluster.with_nodes(2)
+    job_ids = []
+    for _ in range(2):
+        job_ids.append(service.until(service.submit(ENDLESS), "running", step=1)["id"])
+        evaluating.until(service, evaluating.submit(service, "local:gpt2", b"Wind and rain.", "a.txt"))
+    wait_for(lambda: service.job(job_ids[1])["progress"]["starts"] == 2)
+    starts = [service.cancel(job_id)["progress"]["starts"] for job_id in job_ids]
+    assert starts == [1, 2], list(map(service.messages, job_ids))

@@ -38,7 +38,7 @@ def test_on_a_full_disk_a_job_pauses_and_the_service_starts_and_deletes(tmp_path
 def test_on_a_full_disk_a_job_is_deleted_whose_history_is_larger_than_its_files_and_the_reserve(tmp_path):
     with SmallDisk(tmp_path / "disk", 48) as disk, disk.service("--no-worker") as service:
         job_id = service.submit()
-        sql = "INSERT INTO samples VALUES (NULL, 1, 0, '', printf('%.9000000c', 'Z')); PRAGMA wal_checkpoint(TRUNCATE)"
+        sql = "UPDATE events SET message = printf('%.9000000c', 'Z'); PRAGMA wal_checkpoint(TRUNCATE)"
         script = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=30).executescript(sys.argv[2])"
         disk.run(sys.executable, "-c", script, f"{service.environment['TILETUNE_DATA_DIR']}/tiletune.db", sql)
         disk.fill()
