@@ -87,8 +87,8 @@ def test_a_file_without_answers_gets_predictions_as_a_csv_with_no_formula(servic
     lines = from_csv(service.http.get(f"{EVALUATIONS}/{evaluation['id']}/rows", params={"format": "csv"}).content)
     assert [line[:3] for line in lines] == [
         ["'=sum", "text ", "Prediction"],
-        ["-5", "'=1+1", "'@x"],
-        ["-1.5e3", 'a "gale",\r\né', "'+44 20"],
+        ["-5", "'=1+1", "@x"],
+        ["-1.5e3", 'a "gale",\r\né', "+44 20"],
         ["7", "", "'-A1"],
     ]
     first = rows_of(service, evaluation)[0]
@@ -201,7 +201,7 @@ def test_eval_takes_a_saved_folder_and_uploads_a_file_once(service, trained, job
         f"Accuracy: {scored['scores']['accuracy']:.1%} (95% interval: {low:.1%} to {high:.1%})",
         f"commonest label: {scored['majority_score']:.1%}",
         "Most confused labels",
-        f"Row {mistake['row']}: {mistake['prompt']}",
+        f"At row {mistake['row'] + 1}: {mistake['prompt']}",
         "Warning: 7 of the 150 rows",
     ):
         assert words in printed

@@ -35,5 +35,5 @@ def test_a_job_that_is_larger_than_its_share_says_how_to_get_more(tmp_path):
 
 @pytest.mark.parametrize("address", ["local", "ray://head:10001", "head", "head:80", "head:99999", "a b:6379"])
 def test_an_address_that_is_not_a_head_is_refused(address):
-    with pytest.raises(SettingError, match=r"--ray is wrong\. Give the Ray head's HOST:PORT"):
+    with pytest.raises(SettingError, match=r"--ray is wrong: give the Ray head's HOST:PORT"):
         read_settings(ray=address)
