@@ -75,7 +75,7 @@ def test_a_label_column_that_cannot_be_one_is_asked_about(page, service):
 def test_the_first_row_can_be_called_a_row_of_data(page, service):
     visit(page, service, NEW_JOB)
     choose(page, "bare.csv", as_csv(LABELLED, ("text", "label")))
-    expect(shown(page, "First row")).to_have_text("Found: Names of columns")
+    expect(shown(page, "First row")).to_have_text("Found: A header")
     expect(main(page)).to_contain_text("60 rows with")
     field(page, "First row").select_option(label="A row of data")
     expect(main(page)).to_contain_text("61 rows with")
@@ -110,11 +110,12 @@ def test_each_file_has_its_own_controls_and_errors(page, service):
     page.reload()
     expect(shown(page, "Input column")).to_have_text("Found: text")
     expect(main(page)).to_contain_text("choose one of 3 labels")
+    expect(main(page)).not_to_contain_text("never trains on")
     expect(page.locator(".card .field-error")).to_have_count(1)
     field(page, "Validation input column").select_option("middle")
     field(page, "Validation answer column").select_option("east")
     expect(main(page)).to_contain_text("checked on 8 rows")
-    expect(shown(page, "Validation first row")).to_have_text("Found: Names of columns")
+    expect(shown(page, "Validation first row")).to_have_text("Found: A header")
     request = started(page, service)
     assert request["data"] == {"sheet": "Train"}
     assert request["validation_data"] == {"sheet": "June", "text_column": "middle", "label_column": "east"}

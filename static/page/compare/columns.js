@@ -39,7 +39,12 @@ export const SCORE = {
 export const VALIDATION_LOSS = figure("Validation loss", ownResult("valid_loss"), loss, (job) =>
   job.results.best_valid_loss < figuresOf(job).valid_loss ? `best step: ${loss(job.results.best_valid_loss)}` : null,
 );
-export const TRAINING_LOSS = figure("Training loss", ({ job }) => job.results.train_loss, loss);
+export const TRAINING_LOSS = figure(
+  "Training loss",
+  ({ job }) => job.results.train_loss,
+  loss,
+  (job) => earlierStepOf(job) && "last step",
+);
 export const TIME = figure("Time", ({ job }) => job.results.seconds, duration);
 export const ENERGY = figure(
   "Energy",

@@ -5,7 +5,7 @@ const number = (label, hint) => ({ label, hint, isNumber: true });
 const choice = (label, choices, hint) => ({ label, hint, choices });
 
 const HEADERS = [
-  [true, "Names of columns"],
+  [true, "A header"],
   [false, "A row of data"],
 ];
 

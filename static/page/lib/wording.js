@@ -30,7 +30,7 @@ const PHRASES = [
     (whole, task) => (TASKS.has(task) ? quoted(TASKS.get(task)) : whole),
   ],
   [/(data\.header) to false/g, "$1 to “A row of data”"],
-  [/(data\.header) to true/g, "$1 to “Names of columns”"],
+  [/(data\.header) to true/g, "$1 to “A header”"],
   [/^There is no file '[^']*'\./, "That upload has been deleted. Choose the file again."],
   [/^There is no (job|sweep) '.*'\./, "There is no such $1. It may have been deleted."],
   [/ GET \/v1\/models lists those that there are\.| Check the id against the list of \w+\./g, ""],

@@ -23,12 +23,12 @@ function taskInWords({ task, labels, label_column: label, completion_column: rep
   }[task];
 }
 
-function sizeInWords({ format, encoding, task, examples, tokens, validation }) {
+function sizeInWords({ format, encoding, task, examples, tokens, validation }, isCheckKnown) {
   const isText = task === "text";
   const size = `${counted(examples, isText ? "document" : "row")} with ${count(tokens)} tokens`;
   const heldOut = isText ? counted(validation.tokens, "token") : counted(validation.sequences, "row");
   const check = validation.tokens ? `It is checked on ${heldOut} that it never trains on.` : "Nothing is held out.";
-  return `Read as ${[format, encoding].filter(Boolean).join(", ")}: ${size}. ${check}`;
+  return `Read as ${[format, encoding].filter(Boolean).join(", ")}: ${size}. ${isCheckKnown ? check : ""}`;
 }
 
 function Labels({ labels }) {
@@ -57,11 +57,12 @@ function Tally({ verb, tally: { count: total, places } }) {
   `;
 }
 
-export function Findings({ preview: { data, warnings } }) {
+/** While a validation file cannot be read, the preview is one without it, whose held-out share would not be used. */
+export function Findings({ preview: { data, warnings, settings }, validationFile }) {
   return html`
     <div>
       <p class="lead">${taskInWords(data)}</p>
-      <p class="faint">${sizeInWords(data)}</p>
+      <p class="faint">${sizeInWords(data, settings.validation_file === (validationFile || null))}</p>
     </div>
     ${
       warnings.length > 0 &&

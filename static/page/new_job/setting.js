@@ -21,6 +21,6 @@ export function Setting({ name, form }) {
   if (choices) return html`<${Select} choices=${[["", "Default"], ...choices]} ...${field} />`;
   const usual = defaultOf(name, form);
   const placeholder = usual === null ? "" : valueInWords(usual);
-  if (LONG_TEXTS.includes(name)) return html`<${TextArea} placeholder=${placeholder} ...${field} />`;
+  if (LONG_TEXTS.includes(name)) return html`<${TextArea} rows="3" placeholder=${placeholder} ...${field} />`;
   return html`<${Input} placeholder=${placeholder} inputmode=${isNumber ? "decimal" : null} ...${field} />`;
 }

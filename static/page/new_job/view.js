@@ -58,7 +58,7 @@ function NewJob({ initial, models }) {
     <${Heading} title="New job" />
     <${Card} title="Data">
       <${TrainingFile} form=${form} upload=${training} isOver=${over === "page"} />
-      ${found && html`<div class="stack" aria-busy=${!preview.data}><${Findings} preview=${found} /></div>`}
+      ${found && html`<div class="stack" aria-busy=${!preview.data}><${Findings} preview=${found} validationFile=${draft.validation_file} /></div>`}
       ${draft.training_file && html`<${Reading} form=${form} group="data" />`}
     <//>
     <${ValidationFile} form=${form} upload=${validation} isOver=${over === "validation_file"} />
