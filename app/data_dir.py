@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tiletune.engine import durable
 
+BORROWED_ROWS = "borrowed-rows"  # marks a dataset with rows of other uploads, whose deletion would not find it
 _RESERVE_BYTES = 2 << 20
 _RESERVE_PIECE_BYTES = 256 << 10
 _FULL_BELOW_BYTES = 1 << 20
@@ -82,6 +83,7 @@ class DataDir:
     def create(self) -> None:
         os.umask(0o077)
         with durable.storage_errors(self.root):
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
             for folder in (self.files, self.jobs, self.evaluations, self.models, self.datasets, self.workers):
                 folder.mkdir(parents=True, exist_ok=True)
         with suppress(PermissionError):  # a volume that another user owns

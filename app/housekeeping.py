@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Text, select, type_coerce
 
-from tiletune.app.data_dir import DataDir
+from tiletune.app.data_dir import BORROWED_ROWS, DataDir
 from tiletune.app.store import files, jobs, tables, work
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import UNFINISHED, JobRecord
@@ -74,7 +74,10 @@ def _unneeded_datasets(db: Connection, data: DataDir) -> list[Path]:
                 continue
             with suppress(FileNotFoundError):
                 datasets |= {p: p.stat().st_mtime_ns for p in folder.iterdir() if _DATASET_NAME.fullmatch(p.name)}
-    older = sorted(datasets, key=datasets.__getitem__)[:-1]
+    latest = max(
+        (path for path in datasets if not (path / BORROWED_ROWS).exists()), key=datasets.__getitem__, default=None
+    )
+    older = [path for path in datasets if path != latest]
     rows = db.execute(select(tables.jobs).where(tables.jobs.c.status.in_(UNFINISHED))) if older else ()
     for job in map(JobRecord.of, rows):
         own = data.datasets_of(job.settings.training_file, job.settings.validation_file)

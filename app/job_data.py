@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tiletune.app import models
+from tiletune.app.data_dir import BORROWED_ROWS
 from tiletune.app.evaluation_planning import trained_options
 from tiletune.app.store import files, jobs
 from tiletune.app.store.database import Database
@@ -22,7 +23,7 @@ from tiletune.engine.training.config_folder import trained_rules
 def dataset_for(database: Database, settings: JobSettings, base: Base, model_folder: Path) -> Dataset:
     """Returns the dataset for a job's files, from the cache if it is there."""
     inputs = _inputs(database, settings, base, model_folder)
-    return _used(prepare.dataset_of(inputs, model_folder, _cache(database, settings)))
+    return _used(prepare.dataset_of(inputs, model_folder, _cache(database, settings)), inputs)
 
 
 def dataset_again(database: Database, job: JobRecord) -> Dataset:
@@ -33,7 +34,7 @@ def dataset_again(database: Database, job: JobRecord) -> Dataset:
         load_tokenizer(folder, rules=trained_rules(folder)),
     )
     task, cache = task_of(database.data, job), _cache(database, job.settings)
-    return _used(earlier_rules.prepare_again(inputs, tokenizer, task, cache))
+    return _used(earlier_rules.prepare_again(inputs, tokenizer, task, cache), inputs)
 
 
 def check_files(database: Database, settings: JobSettings, base: Base) -> None:
@@ -89,6 +90,8 @@ def _cache(database: Database, settings: JobSettings) -> Path:
     return database.data.datasets_of(settings.training_file, settings.validation_file)
 
 
-def _used(dataset: Dataset) -> Dataset:
+def _used(dataset: Dataset, inputs: Inputs) -> Dataset:
+    if inputs.parent and inputs.parent.files:
+        (dataset.folder / BORROWED_ROWS).touch()
     dataset.folder.touch()  # housekeeping keeps the one that was used last
     return dataset

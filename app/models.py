@@ -179,12 +179,17 @@ def config_folder_of(database: Database, job_id: str) -> Path:
     return database.data.jobs / job_id / CONFIG_FOLDER
 
 
+def folder_under(database: Database, job: JobRecord) -> Path:
+    """Returns the folder that a job's checkpoints are loaded over. An adapter needs its base's weights."""
+    return base_in_use(database, job.base) if job.settings.lora else config_folder_of(database, job.id)
+
+
 def open_checkpoint(database: Database, job_id: str, which: str) -> tuple[Tuned, Weights]:
     """Checks and opens a job's weights, which can then be read even if the job prunes them."""
     with database.read() as db:
         job = jobs.get(db, job_id)
     choose_checkpoint(job, which)
-    folder = base_in_use(database, job.base) if job.settings.lora else config_folder_of(database, job_id)
+    folder = folder_under(database, job)
     return open_with(database, job_id, which, lambda checkpoint: Weights(folder, checkpoint))
 
 
@@ -215,8 +220,12 @@ def open_model(database: Database, name: str) -> Opened:
     if not (tuned := find_tuned(database, name)):
         folder = whole_folder(database, pinned(database, inspect(database, name)[0]))
         return Opened(Weights(folder), folder, load_tokenizer(folder), read_task(folder))
-    job, folder = tuned.job, config_folder_of(database, tuned.job.id)
-    _, weights = open_checkpoint(database, job.id, str(tuned.checkpoint.step))
+    return with_weights(database, tuned.job, open_checkpoint(database, tuned.job.id, str(tuned.checkpoint.step))[1])
+
+
+def with_weights(database: Database, job: JobRecord, weights: Weights) -> Opened:
+    """Returns a job's model, with the weights of one of its checkpoints."""
+    folder = config_folder_of(database, job.id)
     return Opened(weights, folder, load_tokenizer(folder, rules=trained_rules(folder)), task_of(database.data, job))
 
 

@@ -17,7 +17,6 @@ from tests.live import wait_for
 from tiletune.app.data_dir import DataDir
 from tiletune.app.store.database import Database
 from tiletune.engine import durable, operating_system
-from tiletune.engine.errors import StorageError
 from tiletune.engine.training.checkpoints import Checkpoints
 from tiletune.engine.training.spec import Lora
 
@@ -43,15 +42,6 @@ def test_a_rename_outwaits_a_short_reader(tmp_path, refusals):
     (tmp_path / "a").mkdir()
     refusals["a"] = 2
     assert durable.rename(tmp_path / "a", tmp_path / "b").is_dir()
-
-
-def test_nothing_is_discarded_if_one_folder_is_in_use(tmp_path, refusals):
-    for name in "ab":
-        (tmp_path / name).mkdir()
-    refusals["b"] = 10**9
-    with pytest.raises(StorageError, match=r"/b cannot .* open in a download"), durable.storage_errors(tmp_path):
-        durable.discard_all([tmp_path / "a", tmp_path / "b"])
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
 
 
 def test_a_run_goes_on_while_an_old_checkpoint_is_in_use_and_removes_it_later(models, tmp_path, refusals, monkeypatch):

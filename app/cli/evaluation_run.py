@@ -3,7 +3,6 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,17 +40,6 @@ def evaluate(api: Api, model: str, path: Path, data: Json, *, to_predict: bool) 
         _set_aside(api, evaluation)
         raise
     return evaluation
-
-
-def rows_of(api: Api, evaluation: Json) -> Iterator[Json]:
-    """Yields all of an evaluation's rows, a page at a time."""
-    after = 0
-    while True:
-        page = api.get(f"{path_of(evaluation)}/rows", limit=1000, after=after)
-        yield from page["data"]
-        if not page["has_more"]:
-            return
-        after = page["data"][-1]["id"]
 
 
 def discard(api: Api, evaluation: Json) -> None:

@@ -136,8 +136,8 @@ class NodeWatch:
         except RayTaskError as error:
             cause = " ".join(str(error.cause).split())[:300]
             facts = {"refusal": f"The node {name} cannot run tiletune {self.version}: {cause}"}
-        except RayError as error:
-            facts = {"refusal": f"The node {name} could not be checked ({type(error).__name__}). See Ray's logs there."}
+        except RayError:
+            facts = {"refusal": f"The node {name} could not be checked. See Ray's logs there."}
         del self._checks[node_id]
         self._facts[node_id] = facts
         self._next_checks[node_id] = time.monotonic() + _RECHECK_SECONDS if "refusal" in facts else math.inf

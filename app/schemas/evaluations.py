@@ -12,7 +12,7 @@ from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Activity, EvaluationRecord, EvaluationStatus
 from tiletune.app.store.survey import AnyColumns
 from tiletune.engine.data.options import DataOptions, Format
-from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore, unknown_labels_warning
+from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
@@ -99,9 +99,6 @@ class Evaluation(Record):
     def of(cls, evaluation: EvaluationRecord) -> Self:
         """Returns a stored evaluation as the API shows it."""
         survey, report = evaluation.survey, evaluation.report
-        found = survey.shown() if survey else {}
-        if survey and report and (unknown := unknown_labels_warning(report)):
-            found["warnings"] = (*survey.warnings, unknown)
         return cls(
             id=evaluation.id,
             status=evaluation.status,
@@ -123,7 +120,7 @@ class Evaluation(Record):
                 starts=evaluation.starts,
             ),
             scored_rows=report.rows if report else 0,
-            **found,
+            **(survey.shown() if survey else {}),
             **(report.model_dump(exclude={"rows"}) if report else {}),
         )
 

@@ -69,11 +69,6 @@ def read(data: DataDir, evaluation: EvaluationRecord, after: int | None = None) 
             yield _parse(evaluation, file.readline())
 
 
-def discard(data: DataDir, evaluation_id: str) -> None:
-    """Sets the file aside, for `DataDir.remove_partials` to delete."""
-    durable.discard(data.rows_of(evaluation_id), into=data.evaluations)
-
-
 def _seek_line(file: IO[bytes], offset: int) -> int:
     """Goes to the first line that starts at or after an offset, and returns where that is."""
     file.seek(max(0, offset - 1))

@@ -70,7 +70,9 @@ def _record_survey(evaluation: EvaluationRecord, message: Surveyed) -> None:
     if evaluation.rows and (evaluation.total_rows, evaluation.task) != (message.survey.rows, message.task.name):
         cause = "The file now reads as other rows than when the evaluation began. Create a new evaluation."
         raise DataError(cause, code="data_changed")
-    evaluation.base, evaluation.task, evaluation.survey = message.base, message.task.name, message.survey
+    guarded = evaluation.survey.guarded_predictions if evaluation.survey else 0  # by the earlier attempts
+    evaluation.base, evaluation.task = message.base, message.task.name
+    evaluation.survey = message.survey.model_copy(update={"guarded_predictions": guarded})
     evaluation.activity = None
 
 

@@ -14,15 +14,14 @@ from tiletune.app.cluster.shipment import pack
 from tiletune.app.share import host_for_work
 from tiletune.app.store import files, held_checkpoints, jobs
 from tiletune.app.store.records import Activity, Base, JobRecord
-from tiletune.app.trained_task import task_of
 from tiletune.app.worker.evaluation_messages import EvaluationAssignment, Surveyed
 from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.app.worker.evaluation_survey import survey, training_prompts
 from tiletune.app.worker.place import Placed
 from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
+from tiletune.engine.data.layout import with_template
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.prepare import with_template
 from tiletune.engine.data.reading import Source
 from tiletune.engine.errors import DataError
 from tiletune.engine.models.weights import Weights, load_model
@@ -32,7 +31,6 @@ from tiletune.engine.text.task import Task
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
-from tiletune.engine.training.config_folder import trained_rules
 
 _LAYOUT_OPTIONS = {"template", "system", "thinking", "special_tokens"}  # which a tuned model's tokenizer has in it
 
@@ -100,12 +98,10 @@ class EvaluationProcess:
 
     def _open_tuned(self, job: JobRecord, assignment: EvaluationAssignment) -> models.Opened:
         """Opens the checkpoint that is held for the evaluation, or else the job's own."""
-        database, folder = self._database, models.config_folder_of(self._database, job.id)
+        database = self._database
         if not (held := held_checkpoints.find(database.data, job.id, assignment.evaluation_id)):
             return models.open_model(database, assignment.model)
-        weights = Weights(models.base_in_use(database, job.base) if job.settings.lora else folder, held)
-        tokenizer = load_tokenizer(folder, rules=trained_rules(folder))
-        return models.Opened(weights, folder, tokenizer, task_of(database.data, job))
+        return models.with_weights(database, job, Weights(models.folder_under(database, job), held))
 
     def _tokenizer(
         self, opened: models.Opened, base: Base, job: JobRecord | None, options: DataOptions, task: Task
@@ -122,6 +118,8 @@ class EvaluationProcess:
         folder = models.small_folder(self._database, base)
         tokenizer = load_tokenizer(folder, template, rules)
         thinks = chosen_thinking(opened.tokenizer.chat_template) if options.thinking is None else options.thinking
+        if options.system is None:
+            options = options.model_copy(update={"system": task.system})
         return folder, with_template(tokenizer, options, task.name, bool(thinks) and task.name == "reply")
 
     def _report_download(self, done: int, total: int) -> None:

@@ -15,12 +15,15 @@ import numpy as np
 from tiletune.engine.data.corpus import Corpus, Hashes, Marked
 from tiletune.engine.data.dataset import Dataset, token_ids
 from tiletune.engine.data.encoder import Encoder
-from tiletune.engine.data.items import Document, Where
+from tiletune.engine.data.items import Document, Entry, Findings, Item, Where
 from tiletune.engine.data.likeness import Likeness
+from tiletune.engine.data.names import MARKS, among, folded
 from tiletune.engine.data.plan import Inputs, Plan, examples_of, plan_reading
 from tiletune.engine.data.prepare import cached
-from tiletune.engine.data.survey import Survey
+from tiletune.engine.data.reading import Source, read_entries
+from tiletune.engine.data.survey import Survey, survey
 from tiletune.engine.data.trimming import Trimmer
+from tiletune.engine.data.values import truth
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -42,9 +45,22 @@ def _plan(task: Task, inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     if task.name == "label" and task.columns.text_column:  # it joined no columns
         columns = task.columns.model_dump(include={"text_column", "label_column"})
         inputs = inputs._replace(options=inputs.options.model_copy(update=columns))
-    plan = plan_reading(inputs._replace(parent=None), tokenizer, held_out=True)
-    found = replace(plan.survey, json_schema=task.json_schema)
-    return plan._replace(survey=found, system=task.system, encoder=_SecondEncoder)
+    found = survey(inputs.training, inputs.options, inputs.task, held_out=True)
+    found = replace(found, json_schema=task.json_schema)
+    return Plan(found, partial(_second_rows, inputs.training, found), tokenizer, task.system, encoder=_SecondEncoder)
+
+
+def _second_rows(source: Source, found: Survey, findings: Findings) -> Iterator[Item]:
+    """Yields the rows as version 2 read them: with labels as they are typed, and with every mark's name as a mark."""
+
+    def is_marked(entry: Entry) -> bool:
+        marks = set(among(entry.cells, MARKS)) - {*found.options.columns, *among(entry.cells, ["label"])}
+        return any(truth(entry.cells[name]) == MARKS[folded(name)] for name in marks)
+
+    entries = read_entries(source, found.options, Findings(), documents=False)
+    marked = {entry.where for entry in entries if isinstance(entry, Entry) and is_marked(entry)}
+    items = examples_of(source, found.options, replace(found, labels=()), findings, held_out=True)
+    return (item for item in items if item.where not in marked)
 
 
 class _Exact(Likeness):

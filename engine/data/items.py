@@ -2,7 +2,7 @@
 
 import collections
 import errno
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -170,3 +170,6 @@ def _add_once(messages: list[str], where: Where, text: str) -> None:
         messages.insert(listed, f"{where}: {text}")
     elif listed == len(messages):
         messages.append(_MORE)
+
+
+Read = Callable[[Findings], Iterator[Item]]  # yields a file's examples, each time anew

@@ -1,8 +1,8 @@
 """Chooses a tuned model's chat template, with its system message and its way of thinking."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from tiletune.engine.data.items import Conversation, Findings, Item, Where
+from tiletune.engine.data.items import Conversation, Findings, Read, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.survey import Survey
 from tiletune.engine.errors import DataError
@@ -11,8 +11,6 @@ from tiletune.engine.text.system import takes_system, template_with_system
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.text.thinking import has_switch
 from tiletune.engine.text.tokenizer import Tokenizer
-
-_Read = Callable[[Findings], Iterator[Item]]
 
 
 def with_template(tokenizer: Tokenizer, options: DataOptions, task: TaskName | None, thinks: bool) -> Tokenizer:
@@ -23,7 +21,7 @@ def with_template(tokenizer: Tokenizer, options: DataOptions, task: TaskName | N
     return tokenizer.with_thinking(thinks)
 
 
-def system_message(read: _Read, options: DataOptions, tokenizer: Tokenizer, found: Survey, file: Where) -> str | None:
+def system_message(read: Read, options: DataOptions, tokenizer: Tokenizer, found: Survey, file: Where) -> str | None:
     """Returns the system message that the model is to be asked with: one that all rows have, or else `data.system`."""
     shared = None if found.task == "text" else _shared_system(read)
     if shared is None or not takes_system(_for_task(tokenizer, options, found.task).chat):
@@ -35,7 +33,7 @@ def system_message(read: _Read, options: DataOptions, tokenizer: Tokenizer, foun
     return shared
 
 
-def thinks(read: _Read, options: DataOptions, tokenizer: Tokenizer, task: TaskName | None) -> bool:
+def thinks(read: Read, options: DataOptions, tokenizer: Tokenizer, task: TaskName | None) -> bool:
     """Decides whether the tuned model thinks before it replies: as `data.thinking` says, or else as most rows do."""
     asked, is_free = options.thinking, task not in ("label", "json")
     if asked and not is_free:
@@ -56,7 +54,7 @@ def _for_task(tokenizer: Tokenizer, options: DataOptions, task: TaskName | None)
     return tokenizer.with_template(LABEL_TEMPLATE) if task == "label" and options.template == "chat" else tokenizer
 
 
-def _shared_system(read: _Read) -> str | None:
+def _shared_system(read: Read) -> str | None:
     """Returns the one system message that opens every conversation, if there is one. It stops at the first other."""
     shared = None
     for first, *rest in _conversations(read):
@@ -66,5 +64,5 @@ def _shared_system(read: _Read) -> str | None:
     return shared if shared and shared.strip() else None
 
 
-def _conversations(read: _Read) -> Iterator[list[Message]]:
+def _conversations(read: Read) -> Iterator[list[Message]]:
     return (item.messages for item in read(Findings()) if isinstance(item, Conversation))

@@ -1,11 +1,11 @@
 """Keeps what a label model knows when it is trained further on a file with other labels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from tiletune.engine.data.answers import with_one_answer
-from tiletune.engine.data.items import Conversation, Findings, Item, Where
+from tiletune.engine.data.items import Conversation, Findings, Item, Read, Where
 from tiletune.engine.data.likeness import Likeness
 from tiletune.engine.data.matching import matched
 from tiletune.engine.data.names import listed
@@ -14,8 +14,6 @@ from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.survey import Survey
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.task import Task, TaskName
-
-_Read = Callable[[Findings], Iterator[Item]]
 
 
 class Parent(NamedTuple):
@@ -30,13 +28,13 @@ class Parent(NamedTuple):
         return self.task.system if not is_anew or task == self.task.name else None
 
 
-def with_parent_rows(read: _Read, parent: Parent, found: Survey, file: Where) -> _Read:
+def with_parent_rows(read: Read, parent: Parent, found: Survey, file: Where) -> Read:
     """Returns a reader of a file's rows and then the parent's. Of a text that both have, only the newer rows count."""
     readings = [(source, _as_the_new_file(source, own, found.options, parent.task)) for source, own in parent.files]
 
     def joined(findings: Findings) -> Iterator[Item]:
         seen: set[int] = set()
-        earlier = (with_one_answer(read_items(*reading, Findings()), Findings()) for reading in readings)
+        earlier = (with_one_answer(read_items(*reading, Findings()), Findings(), found.labels) for reading in readings)
         for rows in (read(findings), *earlier):
             newer = frozenset(seen)
             for row in rows:

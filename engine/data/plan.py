@@ -1,15 +1,15 @@
 """Decides, before any token is made, what is read from a job's files and how it is put to the model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from tiletune.engine.data import layout
 from tiletune.engine.data.answers import with_objects, with_one_answer
 from tiletune.engine.data.encoder import Encoder
-from tiletune.engine.data.items import Findings, Item, Where
+from tiletune.engine.data.items import Findings, Item, Read, Where
+from tiletune.engine.data.labels import Spellings
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.parent import Parent, with_parent_rows
 from tiletune.engine.data.reading import Source, read_items
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     """Holds what was decided."""
 
     survey: Survey
-    read: Callable[[Findings], Iterator[Item]]  # yields the examples to train on or to hold out, each time anew
+    read: Read  # yields the examples to train on or to hold out, each time anew
     tokenizer: Tokenizer  # with the tuned model's chat template
     system: str | None = None  # the message that this template gives to a conversation that has none
     kept_labels: tuple[str, ...] = ()  # which the model has even if no row does
@@ -59,18 +59,18 @@ def plan_for(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     return plan._replace(tokenizer=layout.with_template(tokenizer, options, found.task, thinks), system=system)
 
 
-def plan_reading(inputs: Inputs, tokenizer: Tokenizer, *, held_out: bool = False) -> Plan:
-    """Finds the task and the rows, for a tokenizer whose chat template is settled.
-
-    With `held_out`, the rows that the file itself sets aside are read too.
-    """
-    found = survey(inputs.training, inputs.options, inputs.task, held_out=held_out)
-    read = partial(examples_of, inputs.training, found.options, found, held_out=held_out)
-    kept = inputs.parent.task.labels if inputs.parent and found.task == "label" else ()
-    if not inputs.parent or not kept or set(kept) == set(found.labels):
-        return Plan(found, read, tokenizer, kept_labels=kept)
-    joined = with_parent_rows(read, inputs.parent, found, Where(inputs.training.name))
-    return Plan(replace(found, labels=tuple(dict.fromkeys(found.labels + kept))), joined, tokenizer, kept_labels=kept)
+def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
+    """Finds the task and the rows, for a tokenizer whose chat template is settled."""
+    known = inputs.parent.task.labels if inputs.parent else ()
+    found = survey(inputs.training, inputs.options, inputs.task, has_labels=bool(known))
+    kept = known if found.task == "label" else ()
+    spellings = Spellings(kept)
+    own = [spellings.find(label) or label for label in found.labels]
+    found.labels = tuple(dict.fromkeys([*own, *kept]))
+    read: Read = partial(examples_of, inputs.training, found.options, found)
+    if inputs.parent and kept and set(kept) != set(own):
+        read = with_parent_rows(read, inputs.parent, found, Where(inputs.training.name))
+    return Plan(found, read, tokenizer, kept_labels=kept)
 
 
 def examples_of(
@@ -80,7 +80,7 @@ def examples_of(
     items = read_items(source, options, findings, held_out=held_out)
     if found.json_schema:
         return with_objects(with_one_answer(items, findings), found.json_schema, findings, reorder=found.reorders_keys)
-    return with_one_answer(items, findings) if found.task == "label" else items
+    return with_one_answer(items, findings, found.labels) if found.task == "label" else items
 
 
 @contextmanager

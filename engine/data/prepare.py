@@ -10,7 +10,6 @@ from tiletune.engine import durable
 from tiletune.engine.data.building import build
 from tiletune.engine.data.dataset import Dataset, open_if_whole
 from tiletune.engine.data.items import Findings
-from tiletune.engine.data.layout import with_template as with_template
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left, plan_for
 from tiletune.engine.data.reading import Source
@@ -75,7 +74,8 @@ def check_readable(inputs: Inputs) -> None:
     """
     findings = Findings()
     with blaming("training_file"):
-        found = survey(inputs.training, inputs.options, inputs.task)
+        has_labels = bool(inputs.parent and inputs.parent.task.labels)
+        found = survey(inputs.training, inputs.options, inputs.task, has_labels=has_labels)
         if next(examples_of(inputs.training, found.options, found, findings), None) is None:
             raise nothing_left(inputs.training, findings)
     if inputs.validation:

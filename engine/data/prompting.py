@@ -4,12 +4,11 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from string import Formatter
 
 from tiletune.engine.data.examples import Fields
 from tiletune.engine.data.items import Conversation, Findings, Where
 from tiletune.engine.data.names import SYSTEM, first, folded, listed
-from tiletune.engine.data.prompt_template import fill_template, template_names
+from tiletune.engine.data.prompt_template import fill_template, template_names, template_texts
 from tiletune.engine.data.values import DECODER, unix_lines
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import Message
@@ -67,13 +66,13 @@ def _check_additions(columns: Columns, earlier: Sequence[Message], text: str) ->
 def _row_in(text: str, columns: Columns) -> dict[str, object] | None:
     """Returns the cells of the row that a text spells, by the model's names for them, or None if it spells none."""
     names, template, record = input_columns(columns), columns.prompt_template or "", None
-    if template.lstrip().startswith("{{") and _has_form(template, text):  # the template itself writes JSON
-        return None
     if names and text.lstrip().startswith("{"):
         with suppress(ValueError, KeyError, RecursionError):
             record = DECODER.decode(text)
     if not record or len(names) == 1 < len(record):  # the one column's own text may be JSON, such as a log's line
         return None
+    if record.keys() != set(names) and template.lstrip().startswith("{{") and _has_form(template, text):
+        return None  # the template itself writes JSON
     keys = {name: name if name in record else first(record, [folded(name)]) for name in names}
     row = {name: record[key] for name, key in keys.items() if key}
     if row and (missing := [name for name in names if name not in row]):
@@ -107,12 +106,7 @@ def _in_template(columns: Columns, text: str) -> str:
 
 def _has_form(template: str, text: str) -> bool:
     """Tells whether a text has a template's own words, from its first to its last. White space does not count."""
-    pieces = [""]
-    for literal, name, _, _ in Formatter().parse(template):
-        pieces[-1] += "".join(literal.split())
-        if name:
-            pieces.append("")
-    opening, *inner, closing = pieces
+    opening, *inner, closing = ("".join(piece.split()) for piece in template_texts(template))
     rest = "".join(text.split())
     if not rest.startswith(opening):
         return False

@@ -5,12 +5,12 @@ The choice goes by the examples' places in the file, so no tokenizer, template o
 
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tiletune.engine.data import holdout
-from tiletune.engine.data.items import Conversation, Document, Findings, Item
+from tiletune.engine.data.items import Conversation, Document, Findings, Item, Read
 from tiletune.engine.data.likeness import Likeness
 from tiletune.engine.data.options import DataOptions
 
@@ -23,7 +23,7 @@ class RowSplit:
 
     def __init__(
         self,
-        read: Callable[[Findings], Iterator[Item]],
+        read: Read,
         options: DataOptions,
         likeness: type[Likeness],
         *,

@@ -3,14 +3,12 @@
 import hashlib
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from tiletune.engine.data.items import Document, Findings, Item
+from tiletune.engine.data.items import Document, Findings, Item, Read
 
 
-def sampled(
-    read: Callable[[Findings], Iterator[Item]], size: int | None, seed: int, findings: Findings
-) -> Iterator[Item]:
+def sampled(read: Read, size: int | None, seed: int, findings: Findings) -> Iterator[Item]:
     """Yields `size` of the items that `read` gives, in their order, or all of them for None.
 
     The file is read twice, so that only the sample is tokenized. An example is chosen by its number among the

@@ -51,10 +51,13 @@ class Survey:
     findings: Findings = field(default_factory=Findings)  # notes, warnings and the columns of context
 
 
-def survey(source: Source, options: DataOptions, asked: TaskName | None, *, held_out: bool = False) -> Survey:
+def survey(
+    source: Source, options: DataOptions, asked: TaskName | None, *, held_out: bool = False, has_labels: bool = False
+) -> Survey:
     """Finds a file's task, or checks that it serves the one that is `asked`. Raises DataError if it does not.
 
-    Rows that are hidden or marked for testing count only if the file itself is `held_out` from training.
+    Rows that are hidden or marked for testing count only if the file itself is `held_out` from training. For a
+    model that `has_labels` already, a file may bring just one.
     """
     if options.label_column and asked not in (None, "label"):
         message = f"data.label_column implies the task 'label', not {asked!r}. Leave one of them out."
@@ -62,15 +65,18 @@ def survey(source: Source, options: DataOptions, asked: TaskName | None, *, held
     asked = "label" if options.label_column else asked
     if asked == "text" or (options.text_column and not asked):
         return Survey("text", options)
-    return _Surveyor(source, options, asked, held_out).survey()
+    return _Surveyor(source, options, asked, held_out, has_labels).survey()
 
 
 class _Surveyor:
     """Looks at one file: first at its columns, and then at the labels or the replies that they give."""
 
-    def __init__(self, source: Source, options: DataOptions, asked: TaskName | None, held_out: bool) -> None:
+    def __init__(
+        self, source: Source, options: DataOptions, asked: TaskName | None, held_out: bool, has_labels: bool
+    ) -> None:
         self._source, self._options, self._asked, self._held_out = source, options, asked, held_out
         self._file, self._findings = Where(source.name), Findings()
+        self._has_labels = has_labels
         self._profile = profile_of(source, options, held_out=held_out)
 
     def survey(self) -> Survey:
@@ -207,7 +213,7 @@ class _Surveyor:
             if len(counts) > _SPELLINGS_COUNTED or len(label) > MAX_LABEL_CHARS:
                 break
         counts, skipped = merged(counts), findings.skipped.reasons
-        reason = why_not_closed(counts)
+        reason = None if self._has_labels and len(counts) == 1 else why_not_closed(counts)
         if skipped[SEVERAL_LABELS]:
             reason = "a row has several labels in a list or an object, and a model gives only one"
         elif (long := skipped[LONG_LABEL]) and (reason or not are_strays(long, long + counts.total())):

@@ -52,6 +52,8 @@ def blaming_the_validation_file() -> Iterator[None]:
     except DataError as error:
         error.message = for_the_validation_file(error.message)
         error.args, error.param = (error.message,), for_the_validation_file(error.param or "")
+        if error.param.startswith("data."):  # such as a column of the template, which this file lacks
+            error.param = "validation_data.text_column" if error.choices else "validation_file"
         raise
 
 

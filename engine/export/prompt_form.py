@@ -4,9 +4,8 @@ Both languages follow `data/prompting.py`. Only a user's message that ends the c
 has the form already: if it has the template's own words, from the first to the last, whatever its white space.
 """
 
-from string import Formatter
 
-from tiletune.engine.data.prompt_template import template_names
+from tiletune.engine.data.prompt_template import template_names, template_texts
 from tiletune.engine.data.values import unix_lines
 from tiletune.engine.text.jinja import literal
 
@@ -17,12 +16,7 @@ def texts_around(template: str | None) -> list[str]:
     """Returns the texts that stand before, between and after a template's braces, if those all name one column."""
     if not template or len(template_names(template)) > 1:
         return []
-    texts = [""]
-    for text, name, _, _ in Formatter().parse(unix_lines(template)):
-        texts[-1] += text
-        if name:
-            texts.append("")
-    return texts
+    return template_texts(unix_lines(template))
 
 
 def jinja_form(texts: list[str]) -> str:

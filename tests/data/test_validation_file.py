@@ -91,5 +91,12 @@ def test_rows_that_are_marked_for_testing_are_read(prepared):
 
 def test_it_needs_the_context_that_the_training_rows_have(prepared):
     training = as_csv([[text, f"See {text}", f"So {text}"] for text, _ in TRAIN], ("question", "context", "answer"))
-    with pytest.raises(DataError, match="'context'"):
+    with pytest.raises(DataError, match="'context'") as refused:
         prepared(as_csv(HELD_OUT, ("question", "answer")), training=training)
+    assert refused.value.param.startswith("validation_")
+
+
+def test_labels_count_by_what_they_mean_in_both_files(prepared):
+    training = as_csv([[text, ("1", "1.0", "2")[n % 3]] for n, (text, _) in enumerate(TRAIN)])
+    data = prepared(as_csv([[text, "2.0"] for text, _ in HELD_OUT]), training=training)
+    assert (data.task.labels, data.summary.warnings) == (("1", "2"), ())

@@ -102,8 +102,9 @@ def test_a_folders_hidden_parts_are_listed_and_its_code_runs_anywhere(page, serv
     visit(page, service, f"{NEW_JOB}&suffix=copied&data.special_tokens=false")
     page.locator("input[webkitdirectory]").set_input_files(tmp_path / "notes")
     expect(main(page)).to_contain_text("Read as zip, utf-8: 2 documents")
-    expect(main(page)).to_contain_text("Skipped, since it is a hidden folder: notes/.git/")
-    expect(page.get_by_role("cell", name="notes.zip/.hidden")).to_be_visible()
+    for text in ("Skipped, since they are hidden:", "notes/.git/", "notes/.hidden"):
+        expect(main(page)).to_contain_text(text)
+    expect(page.get_by_role("cell", name="notes.zip/.hidden")).to_have_count(0)
     job = service.cancel(run_the_code(page, cwd=tmp_path))
     assert (job["suffix"], job["training_filename"]) == ("copied", "notes.zip")
 

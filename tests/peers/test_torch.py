@@ -80,8 +80,10 @@ def test_an_adapter_and_its_merged_model_give_the_same_logits(service, tmp_path,
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=0)
 
 
-def test_peft_finds_the_base_of_an_adapter_that_was_trained_on_a_jobs_model(service, tmp_path):
+def test_peft_finds_the_base_of_an_adapter_that_was_trained_on_a_jobs_model(service, tmp_path, monkeypatch):
     job = service.train()
+    service.download(job["id"]).extractall(tmp_path / job["id"])  # as the card's command does
+    monkeypatch.chdir(tmp_path)
     for rank in (2, 3):
         job = service.train(model=job["fine_tuned_model"], lora={"rank": rank})
     for kind in ("transformers", "adapter"):

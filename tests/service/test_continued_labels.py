@@ -29,7 +29,7 @@ def test_it_learns_the_new_labels_and_still_gives_the_old(service, parent):
     job = service.train(H, model=parent["fine_tuned_model"], training_file=file, data={"prompt_template": "Re: {text}"})
     assert any("'january.csv' are trained too" in note for note in job["data_summary"]["notes"])
     assert until(service, submit(service, job["fine_tuned_model"], as_csv(OLD + NEW)))["scores"]["accuracy"] == 1
-    later = preview(service, job, [[f"{n}: the heat", "sun"] for n in range(300, 310)] + NEW[:2])
+    later = preview(service, job, [[f"{n}: the heat", "sun"] for n in range(300, 310)])
     assert counts(later["data"]) == {"fog": 20, "rain": 20, "snow": 20, "wind": 20, "sun": 10}
 
 
@@ -49,3 +49,8 @@ def test_without_the_earlier_upload_the_labels_stay_and_a_warning_has_the_cure(s
     job = service.train(model=parent["fine_tuned_model"], training_file=service.upload(as_csv(NEW), "february.csv"))
     assert counts(job["data_summary"]) == {"fog": 20, "snow": 20, "Zanzibar wind": 0, "rain": 0, "sun": 0}
     assert any("Add the earlier rows" in warning for warning in job["data_summary"]["warnings"])
+
+
+def test_no_cached_dataset_outlives_a_preview_with_the_earlier_rows(service, parent):
+    file = preview(service, parent, NEW)["settings"]["training_file"]
+    assert not list(service.data_dir.glob(f"datasets/{file}/*/train.tokens"))

@@ -185,7 +185,7 @@ def test_a_tuned_model_is_a_base_and_is_kept_while_needed(service):
     assert child["results"]["initial_valid_loss"] == pytest.approx(parent["results"]["valid_loss"], abs=2e-3)
     assert "model.safetensors" in service.download(child["id"]).namelist()
     adapter = json.loads(service.download(child["id"], format="adapter").read("adapter_config.json"))
-    assert (adapter["r"], adapter["base_model_name_or_path"]) == (16, str(service.data_dir / "models/gpt2"))
+    assert (adapter["r"], adapter["base_model_name_or_path"]) == (16, "./gpt2")
     assert refusal(service.http.delete(f"{JOBS}/{parent['id']}"), 409)["code"] == "job_in_use"
     for path in (f"{JOBS}/{child['id']}", f"{JOBS}/{parent['id']}", f"/v1/files/{file_id}"):
         assert service.http.delete(path).json()["deleted"]

@@ -151,6 +151,6 @@ def test_a_lora_model_is_fused_with_a_warning_unless_its_adapter_is_continued(se
     assert second["lora"] == {"rank": 4, "alpha": 4, "layers": None, "quantization": None}
     assert second["results"]["initial_valid_loss"] == first["results"]["valid_loss"]
     adapter = json.loads(service.download(second["id"], format="adapter").read("adapter_config.json"))
-    assert adapter["base_model_name_or_path"] == str(service.data_dir / "models/gpt2")
+    assert adapter["base_model_name_or_path"] == "./gpt2"
     for change, param in (({"lora": {"rank": 8}}, "lora"), ({"model": "local:gpt2"}, "continue_adapter")):
         assert refusal(service.http.post(JOBS, json=body | {"continue_adapter": True} | change), 400)["param"] == param

@@ -4,7 +4,7 @@ import { downloadZip } from "../../vendor/client-zip/index.js";
 import { upload } from "./api.js";
 
 const MOST_FILES = 65535; // client-zip writes a larger count only in an archive of over 4 GB
-const HIDDEN_FOLDER = /^.+?\/\.[^/]*\//; // the chosen folder's own name may start with a dot
+const HIDDEN = /^.+?\/\.[^/]*(\/|$)/; // the chosen folder's own name may start with a dot
 
 async function walk(entry) {
   if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise(entry.file.bind(entry))]];
@@ -43,8 +43,8 @@ async function packed(members) {
 
 /** Uploads members, and returns the stored `file` with the `hiddenFolders`, such as .git, that stayed behind. */
 export async function uploadMembers(all, mostBytes, signal) {
-  const members = all.filter(([path]) => !HIDDEN_FOLDER.test(path));
-  const hiddenFolders = new Set(all.flatMap(([path]) => path.match(HIDDEN_FOLDER) ?? []));
+  const members = all.filter(([path]) => !HIDDEN.test(path));
+  const hiddenFolders = new Set(all.flatMap(([path]) => path.match(HIDDEN) ?? []));
   check(members, mostBytes);
   const [content, name] = await packed(members);
   return { file: await upload(content, name, signal), hiddenFolders: [...hiddenFolders] };

@@ -50,6 +50,6 @@ export function DropZone({ title, hint, isOver, isSmall = false, children }) {
 
 export function HiddenFolders({ folders }) {
   if (!folders.length) return null;
-  const reason = folders.length === 1 ? "it is a hidden folder" : "they are hidden folders";
+  const reason = folders.length === 1 ? "it is hidden" : "they are hidden";
   return html`<p class="notice plain">Skipped, since ${reason}: ${folders.join(", ")}</p>`;
 }

@@ -35,7 +35,8 @@ function promptFor(lane, { text, cells }) {
   if (name === like.id || !isAsTrained(lane)) {
     return columns.length ? JSON.stringify(Object.fromEntries(columns.map((each) => [each, cell(each)]))) : text;
   }
-  if (!like.prompt_template) return columns.length ? columns.map(cell).filter(Boolean).join("\n\n") : text;
+  const onlyJoins = /^{[^{}]+}(\n\n{[^{}]+})+$/.test(like.prompt_template);
+  if (!like.prompt_template || onlyJoins) return columns.length ? columns.map(cell).filter(Boolean).join("\n\n") : text;
   return like.prompt_template.replace(/{{|}}|{([^{}]+)}/g, (braces, column) => (column ? cell(column) : braces[0]));
 }
 

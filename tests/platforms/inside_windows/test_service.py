@@ -54,10 +54,9 @@ def test_a_job_is_cancelled_and_deleted_with_its_upload(windows):
     windows.until(job_id, step=2)
     windows.cancel(job_id)
     with (windows.data_dir / "files" / file_id).open("rb"):
-        assert "open in a download" in refusal(windows.http.delete(f"/v1/files/{file_id}"), 503)["message"]
-    assert windows.http.get(f"/v1/files/{file_id}/content").content
-    for path in (f"{JOBS}/{job_id}", f"/v1/files/{file_id}"):
-        windows.http.delete(path).raise_for_status()
+        windows.http.delete(f"/v1/files/{file_id}").raise_for_status()
+    wait_for(lambda: not (windows.data_dir / "files" / file_id).exists())
+    windows.http.delete(f"{JOBS}/{job_id}").raise_for_status()
     assert not [path for name in (job_id, file_id) for path in windows.data_dir.rglob(name)]
 
 
