@@ -14,13 +14,20 @@ _OPERAND = r"""(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?+|\$?[A-Za-z]{1,3}\$?\
 _EXPRESSION = re.compile(rf"[\s(+-]*+{_OPERAND}(?:[\s)%]*+[-+*/^&:<>=][\s(+=>-]*+{_OPERAND})*+[\s)%]*+")
 # Digits with only these between them are a number, a phone number or a date.
 _FIGURES = re.compile(r"[\d\s.()/%-]*+|[\d.]++[eE][+-]?\d++\s*+")
+_PLURAL = re.compile(r"(?<=[a-z])\(s\)")
+# A sentence opens with two words, and lacks all that could name a program, a file or an address, or join cells.
+_SENTENCE = re.compile(r"""(?!.*\w\()\w[\w'’]*+,?+ ++[^\W\d][^"|&=\[\\/]*+""", re.DOTALL)
 
 
 def could_run(text: str) -> bool:
     """Tells whether text starts with `=`, or starts with another sign and calls, links or calculates something."""
     if not (start := _START.match(text)):
         return False
-    sign, rest = start[1].translate(_NARROW), text[start.end() :].translate(_NARROW)
-    if sign == "=" or _CALL.search(rest) or _LINK.search(rest):
+    sign, rest = start[1].translate(_NARROW), _PLURAL.sub("", text[start.end() :].translate(_NARROW))
+    if sign == "=":
+        return True
+    if _SENTENCE.fullmatch(rest):
+        return False
+    if _CALL.search(rest) or _LINK.search(rest):
         return True
     return sign != "@" and bool(_EXPRESSION.fullmatch(rest)) and not _FIGURES.fullmatch(rest)

@@ -66,6 +66,7 @@ class _Builder:
         self._trimmer = plan.trimmer(plan.tokenizer, length, self._findings, self._task, plan.survey.labels)
         self._encoder = plan.encoder(plan.tokenizer, self._trimmer, self._findings)
         self._splits_by_rows = inputs.options.split_by == "rows" and not inputs.validation
+        self._share = holdout.nothing(corpus)
         self._validation_reading: FileReading | None = None
 
     def read_training_file(self) -> None:
@@ -76,12 +77,16 @@ class _Builder:
             read = rows.training
         self._encoder.add_all(sampled(read, options.max_examples, self._inputs.seed, self._findings), self._corpus)
         self._findings.detect(prompt_template=self._plan.survey.options.prompt_template)
+        if not len(self._corpus):
+            raise nothing_left(self._inputs.training, self._findings)
+        share = self._choose_share()
+        if self._plan.borrowed:
+            self._encoder.add_all(self._plan.borrowed(self._findings), self._corpus)
+        self._share = share._replace(examples=np.pad(share.examples, (0, len(self._corpus) - len(share.examples))))
 
     def check_training_file(self) -> None:
         """Raises an error if the examples that were kept cannot serve the task, and warns of what will cost it."""
         corpus, asked, file, findings = self._corpus, self._inputs.task, self._file, self._findings
-        if not len(corpus):
-            raise nothing_left(self._inputs.training, findings)
         if asked == "text" and any(corpus.is_conversation):
             cure = "Set data.text_column to the column that is to be continued, or leave task out."
             raise file.error(f"the task 'text' needs documents, and this has conversations. {cure}", "task")
@@ -138,7 +143,7 @@ class _Builder:
         splitter = Splitter(tokenizer, self._trimmer)
         with ExitStack() as stack:
             train, held_out = (stack.enter_context(SplitWriter(folder, name)) for name in ("train", "validation"))
-            splitter.split(corpus, train, held_out, self._share())
+            splitter.split(corpus, train, held_out, self._share)
             found = splitter.found(corpus)
             splitter.split(apart, held_out, held_out, holdout.nothing(apart))
             found |= splitter.found_held_out() | {"train": train.finish(length), "validation": held_out.finish(length)}
@@ -163,7 +168,7 @@ class _Builder:
             validation_reading=self._validation_reading,
         )
 
-    def _share(self) -> holdout.HeldOut:
+    def _choose_share(self) -> holdout.HeldOut:
         """Chooses the share for validation. It is counted in rows where each row gets a score, and else in tokens."""
         corpus, options = self._corpus, self._inputs.options
         if self._inputs.validation or self._splits_by_rows:

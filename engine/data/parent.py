@@ -28,26 +28,31 @@ class Parent(NamedTuple):
         return self.task.system if not is_anew or task == self.task.name else None
 
 
-def with_parent_rows(read: Read, parent: Parent, found: Survey, file: Where) -> Read:
-    """Returns a reader of a file's rows and then the parent's. Of a text that both have, only the newer rows count."""
+def parent_rows(read: Read, parent: Parent, found: Survey, file: Where) -> Read:
+    """Returns a reader of the parent's rows. Of a text that several files have, only the newest file's rows count."""
     readings = [(source, _as_the_new_file(source, own, found.options, parent.task)) for source, own in parent.files]
 
-    def joined(findings: Findings) -> Iterator[Item]:
-        seen: set[int] = set()
-        earlier = (with_one_answer(read_items(*reading, Findings()), Findings(), found.labels) for reading in readings)
-        for rows in (read(findings), *earlier):
+    def rows(_: Findings) -> Iterator[Item]:
+        seen = set(map(_text_of, read(Findings())))
+        for reading in readings:
             newer = frozenset(seen)
-            for row in rows:
-                assert isinstance(row, Conversation)  # each has a label
-                if (text := Likeness([row.messages[-2].content]).value) not in newer:
+            for row in with_one_answer(read_items(*reading, Findings()), Findings(), found.labels):
+                if (text := _text_of(row)) not in newer:
                     seen.add(text)
                     yield row
 
     if readings:
         names = listed([source.name for source, _ in readings])
         cause = f"the labels differ from the model's, so it keeps its own, and the rows of {names} are trained too."
-        found.findings.note(file, f"{cause} For these labels alone, start from a base model.")
-    return joined
+        found.findings.note(
+            file, f"{cause} None of those is held out. For these labels alone, start from a base model."
+        )
+    return rows
+
+
+def _text_of(row: Item) -> int:
+    assert isinstance(row, Conversation)  # each has a label
+    return Likeness([row.messages[-2].content]).value
 
 
 def warn_of_labels_without_rows(labels: list[str], file: Where, findings: Findings) -> None:

@@ -11,7 +11,7 @@ from tiletune.engine.data.encoder import Encoder
 from tiletune.engine.data.items import Findings, Item, Read, Where
 from tiletune.engine.data.labels import Spellings
 from tiletune.engine.data.options import DataOptions, FileOptions
-from tiletune.engine.data.parent import Parent, with_parent_rows
+from tiletune.engine.data.parent import Parent, parent_rows
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.survey import Survey, survey
 from tiletune.engine.data.trimming import Trimmer
@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     tokenizer: Tokenizer  # with the tuned model's chat template
     system: str | None = None  # the message that this template gives to a conversation that has none
     kept_labels: tuple[str, ...] = ()  # which the model has even if no row does
+    borrowed: Read | None = None  # yields rows that the model has seen before, which are therefore never held out
     encoder: type[Encoder] = Encoder
     trimmer: type[Trimmer] = Trimmer
 
@@ -69,7 +70,8 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     found.labels = tuple(dict.fromkeys([*own, *kept]))
     read: Read = partial(examples_of, inputs.training, found.options, found)
     if inputs.parent and kept and set(kept) != set(own):
-        read = with_parent_rows(read, inputs.parent, found, Where(inputs.training.name))
+        borrowed = parent_rows(read, inputs.parent, found, Where(inputs.training.name))
+        return Plan(found, read, tokenizer, kept_labels=kept, borrowed=borrowed)
     return Plan(found, read, tokenizer, kept_labels=kept)
 
 

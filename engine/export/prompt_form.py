@@ -4,7 +4,6 @@ Both languages follow `data/prompting.py`. Only a user's message that ends the c
 has the form already: if it has the template's own words, from the first to the last, whatever its white space.
 """
 
-
 from tiletune.engine.data.prompt_template import template_names, template_texts
 from tiletune.engine.data.values import unix_lines
 from tiletune.engine.text.jinja import literal

@@ -43,7 +43,7 @@ def test_commands_act_on_a_running_service(service, tmp_path):
     assert "4 steps in" in tiletune("watch", job_id, *url)
     assert tiletune("download", job_id, "-o", tmp_path / "out", *url, "--json") == {"output": str(tmp_path / "out")}
     generate = "generate", job_id, "Wind", "--max-tokens", 5, "--temperature", 0, *url
-    assert tiletune(*generate) == tiletune(*generate, "--json")["choices"][0]["text"] + "\n"
+    assert tiletune(*generate).startswith(tiletune(*generate, "--json")["choices"][0]["text"] + "\nThe text was cut")
     assert tiletune("cancel", job_id, *url, "--json", status=1)["error"]["code"] == "job_ended"
     (tmp_path / "a.pdf").write_text("%PDF-1.4")
     assert "the PDF is damaged" in tiletune("train", tmp_path / "a.pdf", "--model", "local:gpt2", *url, status=1)

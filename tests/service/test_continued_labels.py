@@ -29,6 +29,8 @@ def test_it_learns_the_new_labels_and_still_gives_the_old(service, parent):
     job = service.train(H, model=parent["fine_tuned_model"], training_file=file, data={"prompt_template": "Re: {text}"})
     assert any("'january.csv' are trained too" in note for note in job["data_summary"]["notes"])
     assert until(service, submit(service, job["fine_tuned_model"], as_csv(OLD + NEW)))["scores"]["accuracy"] == 1
+    held_out = service.get(f"/v1/fine_tuning/jobs/{job['id']}/scores")["labels"]
+    assert {entry["label"] for entry in held_out if entry["rows"]} == {"snow", "fog"}  # the model has seen the others
     later = preview(service, job, [[f"{n}: the heat", "sun"] for n in range(300, 310)])
     assert counts(later["data"]) == {"fog": 20, "rain": 20, "snow": 20, "wind": 20, "sun": 10}
 

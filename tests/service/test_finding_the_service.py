@@ -58,6 +58,7 @@ def test_a_command_follows_a_restart_and_tells_a_successor_on_the_port_nothing(t
     with Service(tmp_path, "--no-worker", TILETUNE_API_KEY="secret") as service, connect(None, tmp_path) as api:
         assert not api.own
         service.kill(service.server)
+        service.server.wait()  # its last thread holds the port
         with other_program(service.port) as successor, pytest.raises(httpx.ConnectError, match="another program"):
             api.post("/files", files={"file": b"private"})
         assert successor.seen == [("/health", None)]

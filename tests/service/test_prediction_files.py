@@ -127,10 +127,11 @@ def test_a_table_keeps_its_header_and_a_record_tells_its_columns_apart(evaluated
 
 HARMLESS = ["+44 20 7946 0958", "+1 (555) 123-4567", "+44(0)20", "+1-555-0100", "- item", "- Q3 results", "@home"]
 HARMLESS += ["@joe1", "- fix it (urgent)", "-5", "-1.5e+3", "-1,234.50", "-5%", "-", "=", "+/-5", "\tnote", "a=b"]
-HARMLESS += ["@sam great! thanks", "-- Jo", "+1 from me"]
+HARMLESS += ["@sam great! thanks", "-- Jo", "+1 from me", "@united flight (UA123) late", "@anna great!Thanks"]
+HARMLESS += ["@bob I love it (really!)", "- Refund(s) due", "-5 degrees (again!)"]
 RUNNABLE = ["=1+1", " =A1", "\t=x", "＝1", "+SUM(A1)", "@SUM(1)", "-2+3+cmd|' /C calc'!A0", "-A1", "+a1+b1", "+1+1"]
 RUNNABLE += ["+SUM (A1)", '+HYPERLINK ("h")', "+T (T (1))", "＋SUM（1）", "+Sheet2!A1", "@cmd | x ! A0", "-\nNOW()"]
-RUNNABLE += ["+'file:///a.ods'#$S.A1", '+"a"&B2', "-_xlfn.WEBSERVICE(A1)"]
+RUNNABLE += ["+'file:///a.ods'#$S.A1", '+"a"&B2', "-_xlfn.WEBSERVICE(A1)", "-a b+NOW()", "-a b+cmd|x!A0"]
 
 
 @pytest.mark.parametrize("text", HARMLESS + RUNNABLE)

@@ -91,7 +91,7 @@ def test_the_log_the_samples_and_the_card_speak_of_labels(service, label_job):
     assert len(samples) == 9
     assert {sample["text"] for sample in samples} <= set(WORDS)
     download = service.download(label_job["id"])
-    assert f"(measured on 40 held-out rows) | {score} |" in download.read("README.md").decode()
+    assert f"(measured on 40 held-out rows) | {score} (95% interval" in download.read("README.md").decode()
     assert "    Text: {your text}\n    Label:\n" in download.read("README.md").decode()
     assert set(json.loads(download.read("tiletune_task.json"))["labels"]) == set(WORDS)
 

@@ -75,8 +75,8 @@ def test_a_label_run_resumes_to_the_same_bits_and_scores(models, tickets, tmp_pa
     assert runs.final_weights(tmp_path / "parts") == runs.final_weights(tmp_path / "whole")
 
 
-def test_a_held_out_label_that_differs_in_its_spaces_is_never_right(models, tmp_path):
-    for name, labels in (("train", ["yes", "no"]), ("held", [" yes", " no"])):
+def test_a_held_out_label_that_training_lacks_is_never_right(models, tmp_path):
+    for name, labels in (("train", ["yes", "no"]), ("held", ["yes sir", "not"])):
         rows = [{"text": f"{name} {number}", "label": label} for number in range(6) for label in labels]
         (tmp_path / f"{name}.jsonl").write_text(runs.jsonl(rows))
     data = runs.dataset(tmp_path / "train.jsonl", models["gpt2"], tmp_path / "cache", 32, tmp_path / "held.jsonl")
