@@ -6,9 +6,15 @@ export const count = orDash((value) => Math.round(value).toLocaleString("en"));
 export const rough = orDash((value) => value.toLocaleString("en", { maximumSignificantDigits: 3 }));
 export const percent = orDash((share) => `${(100 * share).toFixed(1)}%`);
 export const loss = orDash((value) => (value < 1000 ? value.toFixed(value < 100 ? 3 : 0) : value.toExponential(1)));
-export const interval = ([low, high]) => `${percent(low)} to ${percent(high)}`;
-export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const quoted = (text) => `“${text}”`;
+
+/** Returns the form of a word that goes with a number, as it is written by `count`. */
+export const plural = (number, one, many = `${one}s`) => (Math.round(number) === 1 ? one : many);
+export const counted = (number, one, many) => `${count(number)} ${plural(number, one, many)}`;
+
+/** Writes the two ends of a range, or only one if `write` gives the same words for both. */
+export const range = (ends, write = rough, between = "–") => [...new Set(ends.map((end) => write(end)))].join(between);
+export const interval = (ends) => range(ends, percent, " to ");
 
 function scaled(value, units) {
   const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log10(value || 1) / 3)));
