@@ -2,9 +2,16 @@
 
 import { count } from "./format.js";
 
-/** Returns the `score`, `score_interval` and `valid_loss` of a job's model, or the latest until that is chosen. */
-export function figuresOf({ results }) {
-  const figure = (name) => [name, results[results.chosen_step === null ? name : `chosen_${name}`]];
+/**
+ * Returns the `score`, `score_interval` and `valid_loss` of a job's model, or the latest until that is chosen.
+ *
+ * They are null until a trained step has been measured, as the last step of a job that has succeeded always is. Until
+ * then the results hold the base model's own figures, to the last bit.
+ */
+export function figuresOf({ results, status }) {
+  const stored = (name) => results[results.chosen_step === null ? name : `chosen_${name}`];
+  const isMeasured = status === "succeeded" || stored("valid_loss") !== results.initial_valid_loss;
+  const figure = (name) => [name, isMeasured ? stored(name) : null];
   return Object.fromEntries(["score", "score_interval", "valid_loss"].map(figure));
 }
 
