@@ -58,6 +58,7 @@ class Evaluation(Record):
     task: TaskName | None = Field(description="For a base model, this is null until the file has been read.")
     node: str | None = Field(description="It runs, or last ran, on this node of a cluster. Otherwise this is null.")
     progress: EvaluationProgress
+    disk_bytes: int = Field(description="This is the measured size of its stored rows.")
     columns: tuple[str, ...] = Field(
         default=(), description="These are the file's columns, each with a name of its own."
     )
@@ -113,6 +114,7 @@ class Evaluation(Record):
             data=evaluation.data,
             task=evaluation.task,
             node=evaluation.node,
+            disk_bytes=evaluation.rows_bytes,
             progress=EvaluationProgress(
                 rows=evaluation.rows,
                 total_rows=evaluation.total_rows,

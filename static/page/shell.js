@@ -6,7 +6,7 @@ import { JobList, JobsView } from "./job_list.js";
 import { useAction } from "./lib/action.js";
 import { announce, send } from "./lib/api.js";
 import { html, useLayoutEffect, useRef } from "./lib/html.js";
-import { href, useRoute } from "./lib/route.js";
+import { hrefAsLeft, useRoute, useScreensAsLeft } from "./lib/route.js";
 import { useService } from "./lib/state.js";
 import { MachinesView } from "./machines.js";
 import { NewJobView } from "./new_job/view.js";
@@ -29,9 +29,25 @@ const SCREENS = new Map([
 ]);
 const OFFLINE = "The service is not answering. Start it again with `tiletune serve`, and this page goes on by itself.";
 
-const Brand = () => html`
-  <a class="brand" href=${href("new")}><img src="/static/icon.svg" alt="" width="22" height="22" /> tiletune</a>
-`;
+function Brand() {
+  useScreensAsLeft();
+  return html`
+    <a class="brand" href=${hrefAsLeft("new")}><img src="/static/icon.svg" alt="" width="22" height="22" /> tiletune</a>
+  `;
+}
+
+function Navigation({ current }) {
+  useScreensAsLeft();
+  const link = ([path, { title }]) =>
+    title && html`<a href=${hrefAsLeft(path)} aria-current=${path === current ? "page" : null}>${title}</a>`;
+  return html`<nav aria-label="Screens">${[...SCREENS].map(link)} <a href="/docs">API</a></nav>`;
+}
+
+function afterSigningOut() {
+  sessionStorage.clear(); // the next person at this tab must not find the drafts and conversations
+  history.replaceState(null, "", "/");
+  announce("locked");
+}
 
 /** Holds what is shown before the service has let the page in. */
 export const Frame = ({ children }) => html`
@@ -44,10 +60,10 @@ const NoSuchScreen = () => html`<${Heading} title="There is no such page" />`;
 export function Shell() {
   const { system, isOffline } = useService();
   const { parts, query, visit } = useRoute();
-  const [name, id, tab] = [parts[0] || "new", parts[1], parts[2]];
+  const [name, id, tab] = parts;
   const screen = SCREENS.get(name);
   const View = (id ? screen?.Item : screen?.View) ?? NoSuchScreen;
-  const signingOut = useAction(() => send("/sign_out", { method: "POST" }), { onDone: () => announce("locked") });
+  const signingOut = useAction(() => send("/sign_out", { method: "POST" }), { onDone: afterSigningOut });
 
   // A new key starts the screen afresh. One thing's screen keeps its state from tab to tab.
   const key = id ? `${name}/${id}` : visit;
@@ -58,12 +74,10 @@ export function Shell() {
     scrollTo(0, 0);
   }, [key]);
 
-  const link = ([path, { title }]) =>
-    html`<a href=${href(path)} aria-current=${path === name ? "page" : null}>${title}</a>`;
   return html`
     <header class="top">
       <${Brand} />
-      <nav aria-label="Screens">${[...SCREENS].map(link)} <a href="/docs">API</a></nav>
+      <${Navigation} current=${name} />
       ${system.needs_key && html`<${Button} kind="quiet" label="Sign out" onClick=${signingOut.run} />`}
     </header>
     <section class="banners" aria-label="The service's warnings">

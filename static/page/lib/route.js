@@ -2,13 +2,16 @@
 
 import { withQuery } from "./api.js";
 import { useListener } from "./hooks.js";
-import { useEffect, useState } from "./html.js";
+import { useLayoutEffect, useState } from "./html.js";
 
-const WRITE_AFTER_MS = 200; // Safari refuses a page that rewrites its URL at every key
+const WRITE_EVERY_MS = 200; // Safari refuses a page that rewrites its URL at every key
+const LEFT = "screen:"; // before a path, in the tab's storage
+const screens = new EventTarget();
+let writtenAt = -Infinity;
 
 function readHash() {
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
-  return { path, query: Object.fromEntries(new URLSearchParams(query)) };
+  return { path: path || "new", query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
 export const href = (path, query = {}) => withQuery(`#/${path}`, query);
@@ -26,14 +29,37 @@ export function useRoute() {
   return { parts: route.path.split("/"), query: route.query, visit: route.visit };
 }
 
+/** Returns the link to a screen as the user left it in this tab. */
+export const hrefAsLeft = (path) => sessionStorage.getItem(LEFT + path) ?? href(path);
+
+/** Draws its caller again whenever `hrefAsLeft` changes. */
+export function useScreensAsLeft() {
+  const [, count] = useState(0);
+  useListener(screens, "change", () => count((before) => before + 1));
+}
+
 /** Returns strings by name, which start as `initial` and are copied to the query, and a function that changes some. */
 export function useQuery(initial) {
   const [values, setValues] = useState(initial);
   const [{ path }] = useState(readHash);
-  useEffect(() => {
-    const write = () => readHash().path === path && history.replaceState(null, "", href(path, values));
-    const timer = setTimeout(write, WRITE_AFTER_MS);
+  useLayoutEffect(() => {
+    sessionStorage.setItem(LEFT + path, href(path, values));
+    screens.dispatchEvent(new Event("change"));
+    if (performance.now() - writtenAt > WRITE_EVERY_MS) return writeHash(path);
+    const timer = setTimeout(() => writeHash(path), WRITE_EVERY_MS);
     return () => clearTimeout(timer);
   }, [values]);
   return [values, (changes) => setValues((before) => ({ ...before, ...changes }))];
 }
+
+/** Brings the URL up to date with a screen's choices, unless the user has gone elsewhere. */
+function writeHash(path) {
+  const wanted = sessionStorage.getItem(LEFT + path);
+  if (!wanted || readHash().path !== path || location.hash === wanted) return;
+  writtenAt = performance.now();
+  history.replaceState(null, "", wanted);
+}
+
+// The URL may lag behind the last key, so a click that could leave the screen, or a reload, first catches it up.
+addEventListener("click", () => writeHash(readHash().path), { capture: true });
+if (performance.getEntriesByType("navigation")[0]?.type === "reload") writeHash(readHash().path);
