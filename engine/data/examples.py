@@ -27,6 +27,8 @@ from tiletune.engine.text.chat import Message
 SEVERAL_LABELS = "it has several labels in a list or an object, and a model gives only one"
 LONG_LABEL = f"its label is over {MAX_LABEL_CHARS} characters long"
 
+MARKED = " marks it not to be trained"  # after a column's name, why a row is skipped
+
 _NO_ANSWER = Message("assistant", "")
 
 
@@ -93,7 +95,7 @@ class _Row:
     def item(self) -> Item:
         mark = self._mark() if self._fields.marks else None
         if mark and self._needs_answer:
-            raise UntrainableError(f"{mark!r} marks it not to be trained")
+            raise UntrainableError(f"{mark!r}{MARKED}")
         item = self._unmarked_item()
         if mark and folded(mark) in names.VERDICTS and isinstance(item, Conversation):  # a wrong reply scores nothing
             return Conversation(item.where, [*item.messages[:-1], _NO_ANSWER])

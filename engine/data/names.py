@@ -8,6 +8,8 @@ from typing import Literal
 TEXT = ("text", "content", "body", "document", "note", "notes", "message", "article", "story", "sentence")
 PROMPT = ("prompt", "instruction", "question", "input", "query", "user", "human", "request", "q")
 COMPLETION = ("completion", "output", "response", "answer", "reply", "assistant", "target", "a")
+# What these hold is meant to be asked, even if it is a date or a code.
+PLAIN_PROMPTS = ("prompt", "input", "text", "question", "query", "instruction", "inputs", "input_text", "text_input")
 # These may name the text or the prompt, but beside a longer column they are an author or a remark.
 BYSTANDERS = ("user", "note", "notes")
 MESSAGES = ("messages", "conversations", "conversation")
@@ -42,6 +44,8 @@ MARKS = {  # on a row, the others may as well be facts about it
     **dict.fromkeys(("weight", "loss", "training", "label"), False),
     **dict.fromkeys(("mask", "masked", "rejected"), True),
 }
+# These may have been meant otherwise, since no training tool made them up.
+EVERYDAY_MARKS = frozenset(name for name in MARKS if "_" not in name) - {"label"}
 VERDICTS = ("label", "kto_tag", "rejected")  # these marks say that the reply is wrong
 # These may repeat from row to row as labels do, but say what a text is part of, or have a role of their own.
 NEVER_ANSWERS = frozenset(
@@ -50,13 +54,15 @@ NEVER_ANSWERS = frozenset(
 # These are not taken for labels unasked, though they may be.
 NEVER_LABELS = NEVER_ANSWERS.union(MARKS, REJECTED) - {"loss", "rejected"}
 # These belong with a document, and are not what follows from it.
-BESIDE_DOCUMENTS = ("subject", "subtitle", "comments", "note", "notes")
+BESIDE_DOCUMENTS = ("subject", "subtitle", "comments", "note", "notes", "slug", "permalink")
 
 _SUBJECT_WORDS = frozenset(("subject", "title", "summary", "headline", "heading", "subtitle")).union(
-    ("betreff", "objet", "asunto", "assunto", "oggetto", "onderwerp")  # as mail programs call it
+    ("betreff", "objet", "asunto", "assunto", "oggetto", "onderwerp"),  # as mail programs call it
+    ("titel", "titre", "título", "titulo", "titolo", "überschrift", "zusammenfassung", "résumé", "resumen"),
 )
 _TEXT_WORDS = frozenset(
-    (*TEXT, *CONTEXT, "prompt", "instruction", "question", "query", "request", "description", "details")
+    {*TEXT, *CONTEXT, "prompt", "instruction", "question", "query", "request", "description", "details"}
+    | {"beschreibung", "nachricht", "kontext", "texte", "contexte", "texto", "mensaje", "descripción", "contexto"}
 ) - {"note", "notes"}
 _PERSONAL_WORDS = frozenset(
     {"name", "surname", "user", "customer", "client", "requester", "reporter", "assignee", "agent", "owner", "contact"}
@@ -66,8 +72,19 @@ _PERSONAL_WORDS = frozenset(
 _AFTERTHOUGHT_WORDS = frozenset(
     {*COMPLETION, *REASONING, "replies", "resolution", "solution", "outcome", "result", "status", "action", "decision"}
     | {"reason", "rationale", "explanation", "justification", "note", "notes", "remarks", "agent", "internal"}
-    | {"annotator", "prediction", "predicted", "routing"}
+    | {"annotator", "prediction", "predicted", "routing", "closing", "closure", "fix", "workaround", "verdict"}
+    | {"lösung", "antwort", "ergebnis", "réponse", "résolution", "solución", "respuesta", "resposta", "oplossing"}
 ) - {"a"}
+# These may name the text itself, but beside it they are what someone made of it.
+_REMARK_WORDS = frozenset(
+    {"comment", "comments", "cause", "diagnosis", "findings", "conclusion", "analysis", "assessment", "taken", "done"}
+    | {"kommentar", "bemerkung", "ursache", "commentaire", "comentario", "causa"}
+)
+_STATISTIC = re.compile(
+    r"(.*_)?(len|length|size|words|chars|characters|bytes|lines|perplexity|(lang|language)_(score|prob\w*))|(n|num)_.*"
+    r"|likes|retweets|reposts|replies|quotes|shares|views|favou?rites|(up|down)?votes|claps|followers"
+)
+_CRAWL = ("url", "dump", "file_path", "language_score", "token_count")
 
 _SPLIT = re.compile(
     rf"(.*_)?split(_name|_type)?|(data_?|sub)?set|partition|fold|usage|ml_use|train_(or_)?test|is_({'|'.join(HELD_OUT[:3])})"
@@ -129,6 +146,17 @@ def is_subject(name: str) -> bool:
     return not _SUBJECT_WORDS.isdisjoint(letters_of(name)[-1:]) or folded(name) == "subject_line"
 
 
+def is_input(name: str) -> bool:
+    """Tells whether a name plainly stands for a part of what is asked, as `body` does and `meaning_text` does not."""
+    return is_subject(name) or (is_text(name) and len(letters_of(name)) == 1)
+
+
+def is_statistic(name: str, names: Iterable[str]) -> bool:
+    """Tells whether numbers under this name measure a document, as its length does, or a score in a web crawl."""
+    words = words_of(name)
+    return bool(_STATISTIC.fullmatch("_".join(words))) or (words[-1] == "score" and len(among(names, _CRAWL)) > 1)
+
+
 def is_personal(name: str) -> bool:
     """Tells whether a name stands for who someone is or where, as `Customer name` and `Shipping address` do."""
     words = letters_of(name)
@@ -141,6 +169,13 @@ def is_afterthought(name: str) -> bool:
     """Tells whether a name stands for what is written once the answer is known, such as a ticket's resolution."""
     words = letters_of(name)
     return len(words) < 4 and not _AFTERTHOUGHT_WORDS.union(LABELS).isdisjoint(words)
+
+
+def is_remark(name: str) -> bool:
+    """Tells whether a name stands for what was made of a text or done about it, as `Parts swapped` does."""
+    words = letters_of(name)
+    is_done = len(words) > 1 and re.fullmatch(r"\w{2,}[^e]ed", words[-1]) is not None
+    return len(words) < 4 and (is_done or not _REMARK_WORDS.isdisjoint(words))
 
 
 def letters_of(name: str) -> list[str]:

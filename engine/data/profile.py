@@ -14,8 +14,9 @@ from tiletune.engine.data.names import among, folded, is_metadata, label_names
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.data.records import with_messages_named
+from tiletune.engine.data.set_aside import are_splits
 from tiletune.engine.data.tables import MAX_COLUMNS
-from tiletune.engine.data.values import as_text, is_blank, truth
+from tiletune.engine.data.values import as_text, is_blank
 from tiletune.engine.errors import DataError
 
 _COLUMNS_COUNTED = 200  # later ones are known by their names and sizes, but not by their values
@@ -118,17 +119,24 @@ class Profile:
         """Returns the columns that may hold labels, though their names do not say so."""
         free = [name for name in self.free(taken) if folded(name) not in names.NEVER_LABELS]
         full = [name for name in free if 2 * self.columns[name].filled >= self.rows]
-        return [name for name in full if self.columns[name].has_few_values(rows_each) and not self._names_splits(name)]
+        return [name for name in full if self.columns[name].has_few_values(rows_each) and not self._describes(name)]
 
     def possible_answers(self, text: str) -> list[str]:
-        """Returns the columns beside a document that vary from row to row, and that nothing shows to be no answer."""
-        known = (*names.NEVER_ANSWERS, *names.BESIDE_DOCUMENTS)
-        free = [name for name in self.free([text]) if folded(name) not in known and not names.is_personal(name)]
-        return [name for name in free if self.columns[name].may_be_answers and not self._names_splits(name)]
+        """Returns the columns beside a document that vary from row to row, and that nothing shows to be no answer.
 
-    def _names_splits(self, name: str) -> bool:
-        values = self.columns[name].values
-        return names.is_split(name) and bool(values and any(names.split_named(v) or truth(v) for v in values))
+        A mark such as `ignore` is among them if there is no other.
+        """
+        known = (*names.NEVER_ANSWERS, *names.BESIDE_DOCUMENTS)
+        free = [name for name in self.free([text]) if not names.is_personal(name)]
+        varied = [name for name in free if self.columns[name].may_be_answers and not self._describes(name)]
+        return [name for name in varied if folded(name) not in known] or among(varied, sorted(names.EVERYDAY_MARKS))
+
+    def _describes(self, name: str) -> bool:
+        """Tells whether a column says which split or crawl a row is from, or measures its text."""
+        column = self.columns[name]
+        if names.is_split(name):
+            return bool(column.values and are_splits(column.values.elements()))
+        return folded(name) == "dump" or (not column.text_chars and names.is_statistic(name, self.columns))
 
     def columns_of_objects(self) -> list[str]:
         """Returns the columns in which most rows have a JSON object."""

@@ -38,7 +38,7 @@ from tiletune.engine.data.items import (
 from tiletune.engine.data.json_records import read_json
 from tiletune.engine.data.options import DataOptions, Format
 from tiletune.engine.data.plain_text import read_text
-from tiletune.engine.data.set_aside import IN_TEST_FILE, SetAside, held_out_members
+from tiletune.engine.data.set_aside import IN_TEST_FILE, SetAside, held_out_members, warn_of_marks
 from tiletune.engine.data.tables import Row, delimited_rows, find_delimiter, is_plainly_a_table, is_spaced, read_table
 from tiletune.engine.errors import DataError
 
@@ -97,13 +97,15 @@ def _read(
 ) -> Iterator[Item | Entry]:
     if options.encoding:
         check_encoding(options.encoding)
-    aside = None if held_out else SetAside(options, findings)
+    read_all = partial(read_entries, source, options, Findings(), documents=False)
+    aside = None if held_out else SetAside(options, findings, read_all)
     reader, is_empty = _Reader(options, findings, archive.Allowance(), wanted, aside, in_zip=False), True
     for found in reader.file(lambda: source.path.open("rb"), Where(source.name)):
         is_empty = False
         yield found
     if aside:
         aside.report(is_all=is_empty)
+    warn_of_marks(Where(source.name), findings)
 
 
 class _Reader:
@@ -230,7 +232,7 @@ class _Reader:
                     yield item
         if first_error and not read:
             raise first_error
-        if self._wanted == "items" and has_conversations:
+        if self._wanted == "items" and has_conversations and not self._options.label_column:  # which skips documents
             _warn_of_strays(read, findings)
 
     def _places_in(self, zipped: zipfile.ZipFile, member: zipfile.ZipInfo, where: Where) -> Iterator[Where]:
@@ -315,7 +317,7 @@ def _warn_of_strays(read: Mapping[str, Where], findings: Findings) -> None:
     """Warns of the members that come with a published data set, but are not meant to be trained."""
     for name, where in read.items():
         if PurePosixPath(name).stem.casefold() in ("readme", "license", "licence"):
-            findings.warn(where, "this is trained too. If it only describes the data, leave it out of the upload.")
+            findings.warn(where, "this is read as data too. If it only describes the data, leave it out of the upload.")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from itertools import islice
 
 from tiletune.engine.data.decoding import HEAD_BYTES
 from tiletune.engine.data.examples import LONG_LABEL, SEVERAL_LABELS
-from tiletune.engine.data.fields import reading_of, two_named, unclear
+from tiletune.engine.data.fields import Fields, reading_of, two_named, unclear
 from tiletune.engine.data.items import Conversation, Findings, Item, Where
 from tiletune.engine.data.joining import columns_of_text
 from tiletune.engine.data.json_shape import Schema, Shape, read_reply
@@ -20,7 +20,7 @@ from tiletune.engine.data.labels import (
     merged,
     why_not_closed,
 )
-from tiletune.engine.data.names import is_numbered, label_names, listed, twins
+from tiletune.engine.data.names import PLAIN_PROMPTS, among, is_numbered, label_names, listed, twins
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.plain_text import labels_in_lines
 from tiletune.engine.data.profile import profile_of
@@ -222,7 +222,7 @@ class _Surveyor:
             reason = "most of the data is documents that have none"
         if reason:
             raise self._no_labels(options.label_column, reason)
-        self._check(prompts, may_repeat=False)
+        self._check(prompts, options, may_repeat=False)
         return Survey("label", options, labels=commonest_first(counts))
 
     def _no_labels(self, column: str | None, reason: str) -> DataError:
@@ -232,17 +232,25 @@ class _Surveyor:
         cause = f"the values in {column!r} cannot be labels, since {reason}."
         return self._unclear(cause, "label_column", cure if self._asked else f"{cure} {_FOR_TEXT_ALONE}")
 
-    def _check(self, prompts: Prompts, *, may_repeat: bool) -> None:
-        """Refuses prompts from which no answer can follow. A column that the user names is taken to be meant."""
-        options = self._options
+    def _check(self, prompts: Prompts, found: DataOptions, *, may_repeat: bool) -> None:
+        """Refuses prompts from which no answer can follow. A column that the user names is taken to be meant.
+
+        So are dates and ids in a column whose own name says that it is the prompt.
+        """
+        options, fields = self._options, reading_of(self._profile.columns, found) or Fields()
         is_meant = bool(options.text_column or options.prompt_column or options.prompt_template)
         is_meant = is_meant or (self._asked is not None and self._profile.has_conversations)
-        if fault := prompts.fault(may_repeat=may_repeat and is_meant, may_be_ids=is_meant):
-            cause = f"{fault}, so no answer can be learnt from them."
-            cure = "Name the column with the text, in data.text_column or data.prompt_column."
-            if self._profile.has_conversations and may_repeat:
-                cure += " If these prompts are meant, set task to 'reply' or 'json'."
-            raise self._unclear(cause, "prompt_column" if may_repeat else "text_column", cure)
+        is_named = bool(among(fields.question, PLAIN_PROMPTS))
+        if not (fault := prompts.fault(may_repeat=may_repeat and is_meant, may_be_ids=is_meant or is_named)):
+            return
+        option, answer = ("text_column", "label_column") if fields.label else ("prompt_column", "completion_column")
+        column, reply = fields.text or fields.prompt, fields.label or fields.completion
+        cure = f"If the text is in another column, name that in data.{option}, and the answer's in data.{answer}."
+        if self._profile.has_conversations and may_repeat:
+            cure += " If these prompts are meant, set task to 'reply' or 'json'."
+        elif column and not prompts.fault(may_repeat=may_repeat, may_be_ids=True):
+            cure += f" If these prompts are meant, set data.{option} to {column!r} and data.{answer} to {reply!r}."
+        raise self._unclear(f"{fault}, so no answer can be learnt from them.", option, cure)
 
     def _of_replies(self, options: DataOptions) -> Survey:
         """Learns the replies' shape if they are objects, and otherwise leaves them as free replies."""
@@ -260,7 +268,7 @@ class _Surveyor:
             has_few_objects = rows >= _ROWS_TO_GIVE_UP and not self._asked and 2 * objects < rows
             if has_few_objects and not prompts.fault(may_repeat=False, may_be_ids=True):  # sorted rows may repeat long
                 break
-        self._check(prompts, may_repeat=True)
+        self._check(prompts, options, may_repeat=True)
         if self._asked == "reply":
             return Survey("reply", options)
         if objects and (self._asked or objects >= _LEAST_OBJECTS * rows):

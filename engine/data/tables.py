@@ -140,21 +140,26 @@ def read_table(
             return None
         return fields().item(cells, at, findings)
 
-    while delimited and not names[-1]:  # a comma at the header's end names no column
-        names.pop()
+    width, below = len(names), first[place + 1 :]
+    # Where every row has the header's blank cells too, what stands in them is no part of a cell that was split.
+    is_even = len(below) > 1 and all(row.width >= width for row in below[:HEADER_ROWS])
+    while delimited and not names[-1] and not (is_even and any(len(names) - 1 in row.cells for row in below)):
+        names.pop()  # a comma at the header's end names no column
     header, columns = {column: name for column, name in enumerate(names) if name}, _distinct(names)
+    named = max(header) + 1 if delimited else width
     headings, header_row = {}, top.number if has_header else None
     if has_header:
         typed = {**first[place].cells, **first[place].as_typed}
         headings = {name: typed.get(column, "") for column, name in enumerate(columns)}
-    for row in _unmerged(chain(first[place + 1 :], rows)):
+    for row in _unmerged(chain(below, rows)):
         at = where.at("row", row.number)
-        if delimited and any(column >= len(names) and cell.strip() for column, cell in row.cells.items()):
+        overflows = delimited and any(column >= named and cell.strip() for column, cell in row.cells.items())
+        if overflows and not (is_even and row.width == width):
             raise at.error(
-                f"this has {row.width} cells, but the header has {len(names)}. "
+                f"this has {row.width} cells, but the header has {width if is_even else named}. "
                 "Put quotes around a cell that holds the delimiter, or set data.delimiter."
             )
-        if not delimited and row.width > len(columns):
+        if (overflows or not delimited) and row.width > len(columns):
             columns = _distinct([*columns, *map(numbered, range(len(columns), row.width))])
         cells = {columns[column]: cell for column, cell in row.cells.items() if column < len(columns)}
         fault = "it repeats the header" if len(names) > 1 and _repeats(row, header) else None

@@ -74,12 +74,20 @@ OTHERS = {
     "log": [f"passed on to {team} as case {n}" for n, team in enumerate(TEAMS)],
     "desk": [f"the people on floor {n % 3}" for n in ROWS],
     "title": TEAMS,
+    "meaning_text": [("mend", "send", "pay")[n % 3] for n in ROWS],
+    "excerpt_text": [body[7:36] for body in BODIES],
+    **dict.fromkeys(("Closing comment", "Fix applied", "Root cause", "Parts swapped", "Lösung"), REPLIES),
 }
 
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_what_is_no_text_or_gives_the_answer_away_is_not_joined(source, name):
     assert prompts(source({"subject": SUBJECTS, name: OTHERS[name], "body": BODIES, "team": TEAMS})) == JOINED
+
+
+def test_only_what_is_named_as_input_is_joined_from_beyond_the_label(source):
+    assert prompts(source({"team": TEAMS, "subject": SUBJECTS, "body": BODIES, "Nachtrag": REPLIES})) == JOINED
+    assert prompts(source({"Anliegen": SUBJECTS, "body": BODIES, "team": TEAMS})) == JOINED
 
 
 def test_a_named_text_stands_alone(source):
@@ -131,6 +139,8 @@ def test_each_of_two_columns_of_one_name_can_be_chosen():
     "others",
     [
         {"summary": SUBJECTS},
+        {"ignore": ["yes", "no"] * 15},
+        {"url": [f"http://a/{n}" for n in ROWS], "score": [n / 7 for n in ROWS]},
         {"score": [n / 7 for n in ROWS]},
         {"bin": TEAMS, "lid": ["up", "down"] * 15},
         {"entities": [f'[[0, {n}, "ITEM"]]' for n in ROWS]},
@@ -161,18 +171,33 @@ def test_what_only_describes_a_document_needs_no_question(source):
 
 
 @pytest.mark.parametrize(
-    ("texts", "fault"),
+    "others",
     [
-        (["choices"] * 30, "the same prompt, 'choices'"),
-        (OTHERS["opened"], "dates, numbers or ids"),
-        (OTHERS["ticket"], "dates, numbers or ids"),
+        {"title": SUBJECTS, "slug": [f"my-post-{n}" for n in ROWS]},
+        {"length": ROWS},
+        {"likes": ROWS, "retweets": [0, 1] * 15},
+        {"dump": ["CC-a", "CC-b"] * 15, "url": OTHERS["ticket"], "language_score": ROWS, "score": ROWS},
     ],
 )
+def test_a_corpus_with_its_statistics_is_text(source, others):
+    assert survey(source({"content": BODIES} | others), DataOptions(), None).task is None
+
+
 @pytest.mark.parametrize("names", [("text", "label"), ("prompt", "completion")])
-def test_prompts_that_say_nothing_are_refused(source, texts, fault, names):
-    with pytest.raises(DataError, match=fault) as caught:
-        survey(source(dict(zip(names, (texts, TEAMS), strict=True))), DataOptions(), None)
+def test_prompts_that_say_nothing_are_refused(source, names):
+    with pytest.raises(DataError, match="the same prompt, 'choices'") as caught:
+        survey(source(dict(zip(names, (["choices"] * 30, TEAMS), strict=True))), DataOptions(), None)
     assert caught.value.choices == list(names)
+
+
+@pytest.mark.parametrize("texts", [OTHERS["opened"], OTHERS["ticket"]])
+def test_dates_and_ids_are_prompts_only_if_their_column_says_so(source, texts):
+    for prompt, answer in (("text", "label"), ("prompt", "completion"), ("Input", "Output")):
+        assert prompts(source({prompt: texts, answer: TEAMS})) == texts
+    file = source({"document": texts, "team": TEAMS})
+    with pytest.raises(DataError, match=r"or ids.* set data.text_column to 'document' and data.label_column to 'team'"):
+        prompts(file)
+    assert prompts(file, text_column="document", label_column="team") == texts
 
 
 def test_one_prompt_for_many_replies_is_trained_if_it_is_asked_for(source):

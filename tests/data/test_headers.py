@@ -10,6 +10,7 @@ from tiletune.engine.data.asking import read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries
+from tiletune.engine.errors import DataError
 from tiletune.engine.text.task import Columns, Task
 from tiletune.engine.text.tokenizer import load_tokenizer
 
@@ -19,6 +20,7 @@ FAULTS = {"The {} stopped working": "repairs", "My {} has not arrived": "deliver
 ROWS = [(text.format(thing), label) for thing in THINGS for text, label in FAULTS.items()]
 TEXTS = [text for text, _ in ROWS]
 NUMBERED = [(text, n % 3) for n, text in enumerate(TEXTS)]
+TITLED = [(text, label.title()) for text, label in ROWS]
 INDEXED = [(n, *row) for n, row in enumerate(NUMBERED)]
 DATED = [(f"{n + 1} Mar 2024", text) for n, text in enumerate(TEXTS)]
 
@@ -88,7 +90,13 @@ def test_a_file_to_fill_in_is_asked_by_its_texts(trained, ask, training, new):
         (("", "V1", "V2"), INDEXED),
         ((0, 1), NUMBERED),
         (("Customer message",), list(zip(TEXTS))),
-        (("Nachricht", "billing"), ROWS * 2),
+        (("Nachricht", "Bereich"), TITLED * 2),
+        (("What is the problem?", "Bereich"), TITLED),
+        (("What has stopped working?", "Which team should see this?"), TITLED),
+        (None, [("Wrong size", "billing"), *ROWS * 2]),
+        (None, [("Excellent", 1), *NUMBERED * 2]),
+        (None, [("Where is my kettle?", "Legal"), *TITLED]),
+        (None, [("I paid for the bench", "Legal"), *TITLED]),
         (None, ROWS),
         (None, DATED),
         (None, INDEXED),
@@ -142,3 +150,11 @@ def test_a_lone_column_keeps_its_commas(tmp_path, header):
     texts = [*(f"Hallo, {text}" for text in TEXTS), "It broke again today"]
     column = header[0] if header else "column 1"
     assert Reader(tmp_path)("a.csv", "\n".join([*header, *texts]), text_column=column) == texts
+
+
+@pytest.mark.parametrize("rows_above", [1, 400])
+def test_a_last_column_needs_no_heading(tmp_path, rows_above):
+    content = "text,label,\n" + "Rye,a,\n" * rows_above + "Oats,b,seen\n"
+    assert list(entries(tmp_path, content)[0][-1].cells.values()) == ["Oats", "b", "seen"]
+    with pytest.raises(DataError, match="this has 4 cells"):
+        entries(tmp_path, content + "Rye, oats,b,\n")

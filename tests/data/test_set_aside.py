@@ -51,8 +51,30 @@ def test_a_value_that_only_mentions_a_test_is_no_split(read):
     assert read("a.csv", "text,dataset\nRye.,Test kit reviews\n") == ["Rye."]
 
 
+@pytest.mark.parametrize(("column", "values"), [("usage", ("test", "production")), ("subset", ("dev", "dev", "hr"))])
+def test_a_column_with_other_values_is_no_split(read, column, values):
+    assert len(read("a.csv", table([("text", column), *(("Rye.", value) for value in values)]))) == len(values)
+
+
+@pytest.mark.parametrize(("column", "drop", "keep"), [("skip", "yes", "no"), ("Train", 0, 1)])
+def test_rows_that_an_everyday_word_marks_are_counted_in_a_warning(read, column, drop, keep):
+    assert read("a.csv", table([("text", column), ("Rye.", keep), ("Oats.", drop), ("Bran.", drop)])) == ["Rye."]
+    [warning] = read.findings.warnings
+    assert f"2 rows are left out, since {column!r} marks" in warning
+    assert "rename" in warning
+
+
+def test_a_readme_beside_labelled_rows_is_not_said_to_be_trained(read):
+    read("a.zip", zipped({"a.csv": "text,label\nRye.,a\n", "README.md": "Grains."}), text_column="text")
+    findings = Findings()
+    list(read_items(read.source, DataOptions(label_column="label"), findings))
+    assert findings.warnings == []
+
+
 def test_a_file_of_nothing_but_test_rows_is_refused_with_the_reason(read):
-    with pytest.raises(DataError, match=r"no row is left .* 'split' marks it for testing. To train on them, remove"):
+    with pytest.raises(
+        DataError, match=r"no row is left .* 'split' marks it for testing. Upload the training split, or"
+    ):
         read("a.csv", "text,label,split\nRye.,a,test\nOats.,b,test\n")
     with pytest.raises(DataError, match="no row is left"):
         survey(read.source, DataOptions(), "label")
@@ -75,10 +97,17 @@ def test_a_test_file_beside_a_training_file_is_left_out(read, train, test):
 
 
 @pytest.mark.parametrize(
-    "names", [("train journey.txt", "blood test.txt"), ("train.py", "test.py"), ("a/train.txt", "b/test.txt")]
+    "names",
+    [
+        ("train journey.txt", "blood test.txt"),
+        ("train.py", "test.py"),
+        ("a/train.txt", "b/test.txt"),
+        ("staff_training.csv", "dev_tickets.csv", "blood_test.csv"),
+        ("training/a.md", "dev/b.md", "hr/c.md"),
+    ],
 )
 def test_a_file_that_only_mentions_a_test_is_trained(read, names):
-    assert read("a.zip", zipped(dict.fromkeys(names, "Rye."))) == ["Rye."] * 2
+    assert len(read("a.zip", zipped(dict.fromkeys(names, "text\nRye.")))) == len(names)
 
 
 def test_a_larger_test_file_does_not_decide_the_task(read):
