@@ -1,4 +1,4 @@
-"""One Chromium, and one service with a few trained jobs, for all the page's tests."""
+"""One browser, and one service with a few trained jobs, for all the page's tests."""
 
 import os
 import shutil
@@ -25,7 +25,10 @@ def _asking_seldom():
 def browser():
     flags = ["--disable-background-networking", "--disable-gpu", *(["--no-sandbox"] * (os.geteuid() == 0))]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"), args=flags)
+        if firefox := os.environ.get("FIREFOX"):  # an ordinary build, which is driven through WebDriver BiDi
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which(firefox))
+        else:
+            yield playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"), args=flags)
 
 
 @pytest.fixture

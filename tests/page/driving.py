@@ -100,7 +100,9 @@ def run_the_code(page, title="The same request in Python", **options):
 
 
 def slow_down(page):
-    """Gives every request from now on a fifth of a second of latency, and 200 kB a second."""
+    """Gives every request from now on a fifth of a second of latency, and 200 kB a second, where the browser can."""
+    if page.context.browser.browser_type.name != "chromium":
+        return
     conditions = {"offline": False, "latency": 200, "downloadThroughput": 200_000, "uploadThroughput": 200_000}
     page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", conditions)
 
