@@ -14,6 +14,7 @@ from tiletune.engine.data.values import is_blank
 _ROWS_TO_JUDGE = 5
 _MOST_IDS = 0.9  # of the prompts
 _ROWS_TO_SHOW_COLUMNS = 5000  # later ones are read only to see whether all share their system message
+_NEARLY_ALL = 0.9  # of the rows. With fewer, the model has also learnt to answer without the column.
 
 
 class Prompts:
@@ -51,7 +52,7 @@ class Prompts:
 
 
 def context_columns(source: Source, options: DataOptions) -> tuple[str, ...]:
-    """Returns the columns that add to the prompts of most training rows, so that a model is not asked without them.
+    """Returns the columns that add to the prompts of nearly all training rows, so that a model is not asked without them.
 
     A system message that all rows share is not among them, since the model keeps it.
     """
@@ -67,7 +68,7 @@ def context_columns(source: Source, options: DataOptions) -> tuple[str, ...]:
             if (name := fields.system) and systems.setdefault(name, entry.cells.get(name)) != entry.cells.get(name):
                 systems[name] = None
     shared = [name for name, message in systems.items() if message is not None and filled[name] == rows]
-    return tuple(name for name, count in filled.items() if 2 * count > rows and name not in shared)
+    return tuple(name for name, count in filled.items() if count >= _NEARLY_ALL * rows and name not in shared)
 
 
 def _with_roles(source: Source, options: DataOptions) -> Iterator[tuple[Entry, Fields | None]]:

@@ -54,7 +54,7 @@ class DataSummary(Record):
     label_column: str | None = None
     header: bool | None = Field(default=None, description="Whether the table has a header. Null if it is no table.")
     prompt_template: str | None = Field(default=None, description="Builds the prompt from columns; given or found.")
-    context_columns: tuple[str, ...] | None = Field(default=None, description="These add to most rows' prompts.")
+    context_columns: tuple[str, ...] | None = Field(default=None, description="These add to nearly all prompts.")
     kind: Literal["text", "conversations", "mixed"]
     task: TaskName
     labels: tuple[LabelCount, ...] | None = Field(default=None, description="For `label`, the commonest first.")

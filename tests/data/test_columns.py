@@ -209,11 +209,12 @@ def test_one_prompt_for_many_replies_is_trained_if_it_is_asked_for(source):
     [
         ({"context": SUBJECTS}, ("context",)),
         ({"input": ["", "", "Rye"] * 10}, None),
+        ({"input": ["", "Oat", "Rye"] * 10}, None),
         ({"system": ["Be brief."] * 30}, None),
         ({"system": ["Be brief.", "Be kind."] * 15}, ("system",)),
     ],
 )
-def test_the_columns_that_add_to_most_prompts_are_reported(source, others, expected):
+def test_the_columns_that_add_to_nearly_all_prompts_are_reported(source, others, expected):
     found = survey(source({"question": BODIES, "answer": REPLIES} | others), DataOptions(), None)
     assert found.findings.context_columns == expected
 
