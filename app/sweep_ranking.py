@@ -1,13 +1,15 @@
-"""Ranks a sweep's jobs, as far as their figures can be compared."""
+"""Ranks a sweep's jobs, or any others, as far as their figures can be compared."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from tiletune.app.own_figures import own_figures
 from tiletune.app.store.records import JobRecord
 from tiletune.engine.evaluation.scores import TRAINING_SCORES, ScoreName
 from tiletune.engine.training.events import merit
 
 Measure = Literal[ScoreName, "valid_loss"]
+Merit = Callable[[float | None, float], tuple[float, float]]
 
 _UNFINISHED_TIER, _TIERS = 2, {"succeeded": 3, "cancelled": 1, "failed": 0}
 
@@ -40,7 +42,7 @@ def basis_of(job: JobRecord) -> Basis | None:
     return Basis("valid_loss", rows, data.validation_tokens_fingerprint)
 
 
-def merit_among(jobs: Sequence[JobRecord]) -> Callable[[float | None, float], tuple[float, float]]:
+def merit_among(jobs: Sequence[JobRecord]) -> Merit:
     """Returns what makes one of these jobs better than another, from its score and its loss.
 
     The loss breaks a tie between scores only if all the jobs' losses are means over the same tokens.
@@ -60,18 +62,26 @@ def rank(jobs: Sequence[JobRecord]) -> Ranking:
     bases = set(map(basis_of, contenders))
     if obstacle := _obstacle(bases):
         return Ranking(list(jobs), [], None, obstacle)
-    merit_of = merit_among(jobs)
+    ordered = _best_first(jobs, merit_among(jobs))
+    basis = next(filter(None, [*bases, *map(basis_of, jobs)]), None)
+    return Ranking(ordered, [job for job in ordered if job.status == "succeeded"], basis.measure if basis else None)
 
+
+def rank_any(jobs: Sequence[JobRecord]) -> Ranking:
+    """Ranks jobs that share no grid. If they cannot be compared they get no rank, but still go by their figures."""
+    ranking = rank(jobs)
+    return ranking._replace(jobs=_best_first(jobs, merit)) if ranking.obstacle else ranking
+
+
+def _best_first(jobs: Sequence[JobRecord], merit_of: Merit) -> list[JobRecord]:
     def standing(job: JobRecord) -> tuple[object, ...]:
-        figures, tier = job.shown_results.figures, _TIERS.get(job.status, _UNFINISHED_TIER)
+        figures, tier = own_figures(job.shown_results, job.status), _TIERS.get(job.status, _UNFINISHED_TIER)
         if figures.valid_loss is None:
             return tier, False
         rungs_reached = len(job.rungs or ()) if job.status == "cancelled" else 0
         return tier, True, rungs_reached, merit_of(figures.score, figures.valid_loss)
 
-    ordered = sorted(jobs, key=standing, reverse=True)
-    basis = next(filter(None, [*bases, *map(basis_of, jobs)]), None)
-    return Ranking(ordered, [job for job in ordered if job.status == "succeeded"], basis.measure if basis else None)
+    return sorted(jobs, key=standing, reverse=True)
 
 
 def is_within_interval(ranking: Ranking) -> bool | None:

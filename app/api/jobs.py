@@ -1,4 +1,4 @@
-"""The routes that preview, create, list, steer and delete jobs."""
+"""The routes that preview, create, list, rank, steer and delete jobs."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from sqlalchemy import exists, func, select
 from starlette.concurrency import run_in_threadpool
 
-from tiletune.app import models, planning
+from tiletune.app import models, planning, sweep_ranking
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.job_replies import job_reply
 from tiletune.app.api.service import Service, ServiceOf
@@ -16,8 +16,10 @@ from tiletune.app.schemas.common import Deleted, List
 from tiletune.app.schemas.job_request import JobRequest
 from tiletune.app.schemas.jobs import Job, JobPaging, metadata_key
 from tiletune.app.schemas.previews import Preview
+from tiletune.app.schemas.sweeps import RankedJob, RankingQuery
 from tiletune.app.store import files, job_search, jobs, tables, work
 from tiletune.app.store.database import page
+from tiletune.app.store.presence import live_workers
 from tiletune.app.store.records import Base, JobRecord, StopRequest, StoredSettings
 from tiletune.engine.models.registry import read_config
 
@@ -85,12 +87,22 @@ def list_jobs(query: Annotated[JobPaging, Query()], request: Request, service: S
         if key := metadata_key(parameter):
             pairs = func.json_each(tables.jobs.c.settings, "$.metadata").table_valued("key", "value")
             chosen = chosen.where(exists().where(pairs.c.key == key, pairs.c.value == value))
-    chosen = chosen.where(*map(job_search.mentioning, (query.search or "").split()))
+    if query.search:
+        chosen = chosen.where(*job_search.mentioning(query.search.split(), live_workers(service.database.data)))
     order = job_search.SCORE if query.sort == "score" else None
     with service.database.read() as db:
         rows, has_more = page(db, tables.jobs, chosen, query.after, query.limit, by=order)
         found = [job_reply(db, service.database.data, JobRecord.of(row)) for row in rows]
     return List[Job](data=found, has_more=has_more)
+
+
+@router.get("/ranking")
+def rank_jobs(query: Annotated[RankingQuery, Query()], service: ServiceOf) -> List[RankedJob]:
+    """Rank any jobs as a sweep ranks its own. If their figures cannot be compared, none has a `rank`."""
+    chosen = select(tables.jobs).where(tables.jobs.c.id.in_(query.jobs.split(","))).order_by(tables.jobs.c.number)
+    with service.database.read() as db:
+        found = [JobRecord.of(row) for row in db.execute(chosen)]
+    return List[RankedJob](data=RankedJob.all_of(sweep_ranking.rank_any(found)), has_more=False)
 
 
 @router.get("/jobs/{job_id}")

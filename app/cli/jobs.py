@@ -5,7 +5,7 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -17,6 +17,9 @@ from tiletune.app.score_words import score_in_words
 from tiletune.engine.errors import EngineError
 from tiletune.engine.export.options import ExportDtype, ExportFormat
 from tiletune.engine.operating_system import can_be_named
+
+if TYPE_CHECKING:  # the command line starts without numpy
+    from tiletune.engine.training.events import Results
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id, as `tiletune list` shows it.")]
 JobOrSweep = Annotated[str, Argument(metavar="JOB_OR_SWEEP", help="The id of a job or of a sweep.")]
@@ -129,7 +132,8 @@ def report(job: Json, as_json: bool, folder: Path | None = None, checkpoint: str
         joules, source = results["energy"]["joules"], results["energy"]["source"]
         basis = "estimated" if source == "estimated" else f"measured by {source}"
         basis += ", on a machine shared with other jobs" * results["energy"]["shared"]
-        work = f"{job['progress']['step']:,} steps in {duration(results['seconds'])}"
+        steps = job["progress"]["step"]
+        work = f"{steps:,} step{'s' * (steps != 1)} in {duration(results['seconds'])}"
         print(f"{job['fine_tuned_model']}: {work}, {joules:,.0f} J {basis}")
         _print_model(job)
         if folder:
@@ -138,11 +142,15 @@ def report(job: Json, as_json: bool, folder: Path | None = None, checkpoint: str
         raise Exit(1)
 
 
-def _print_model(job: Json) -> None:
-    """Prints which step is a job's model, and its figures beside the base model's."""
+def _results_of(job: Json) -> "Results":
     from tiletune.engine.training.events import Results
 
-    results, last_step = Results.model_validate(job["results"], extra="ignore"), job["progress"]["step"]
+    return Results.model_validate(job["results"], extra="ignore")
+
+
+def _print_model(job: Json) -> None:
+    """Prints which step is a job's model, and its figures beside the base model's."""
+    results, last_step = _results_of(job), job["progress"]["step"]
     if results.chosen_step != last_step:
         print(
             f"The model is step {results.chosen_step:,}, since step {last_step:,} did worse on the held-out data by "
@@ -170,8 +178,10 @@ def _act(verb: str, job_id: str, url: str | None, data_dir: Path | None, as_json
 
 def _row(job: Json) -> list[str]:
     """Returns a job's cells in the table of `tiletune list`."""
-    progress, results = job["progress"], job["results"]
-    loss, score = (results[f"chosen_{name}" if results["chosen_step"] else name] for name in ("valid_loss", "score"))
+    from tiletune.app.own_figures import own_figures
+
+    progress = job["progress"]
+    loss, score, _ = own_figures(_results_of(job), job["status"])
     steps = f"{progress['step']:,}/{progress['total_steps']:,}" if progress["total_steps"] else ""
     figures = "" if loss is None else f"{loss:.3f}", "" if score is None else f"{score:.1%}"
     return [job["id"], job["status"], job["model"], steps, *figures]

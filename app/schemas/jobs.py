@@ -111,7 +111,8 @@ class JobPaging(Paging):
     search: str | None = Field(
         default=None,
         max_length=200,
-        description="Each of its words must be in the job's id, status, suffix, model or training file's name.",
+        description="Each of its words must be in the job's id, status, suffix, model or training file's name, "
+        "or in the page's word for its state, such as `waiting`.",
     )
     sort: Literal["created", "score"] = Field(default="created", description="The newest or the highest comes first.")
     sweep: str | None = Field(default=None, max_length=200, description="This keeps only one sweep's jobs.")

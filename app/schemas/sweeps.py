@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from tiletune.app import sweep_ranking
 from tiletune.app.limits import LIMITS
+from tiletune.app.own_figures import own_figures
 from tiletune.app.score_words import score_in_words
 from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Status, SweepRecord
 from tiletune.app.sweep_grid import in_words
@@ -61,15 +62,22 @@ class SweepRequest(Record):
         return ({} if asked else None) if isinstance(asked, bool) else asked
 
 
+class RankingQuery(Record):
+    """This parameter names the jobs to rank."""
+
+    jobs: str = Field(max_length=32_000, description="Commas part the ids. One that no job has is left out.")
+
+
 class RankedJob(Record):
-    """This object is one job's row in a sweep's ranking.
+    """This object is one job's row in a ranking.
 
     Its figures are measured on held-out rows. They are its model's once it has succeeded, and the latest until then.
+    They are null until a trained step has been measured.
     """
 
     job: str
     rank: int | None = Field(description="1 is the best. Only a job that has succeeded and can be compared has one.")
-    combination: dict[str, Any] = Field(description="This holds the job's value of each field in the grid.")
+    combination: dict[str, Any] = Field(description="This holds the job's value of each field in its sweep's grid.")
     status: Status
     step: int
     total_steps: int | None
@@ -90,7 +98,7 @@ class RankedJob(Record):
         if job.waits_at_rung and job.status == "queued":
             note = "It waits for the other jobs to come as far."
         return cls(
-            **results.figures._asdict(),
+            **own_figures(results, job.status)._asdict(),
             chosen_step=results.chosen_step,
             seconds=results.seconds,
             job=job.id,
@@ -103,6 +111,12 @@ class RankedJob(Record):
             stopped_early=job.shown_stop_reason is not None,
             note=note,
         )
+
+    @classmethod
+    def all_of(cls, ranking: Ranking) -> list[Self]:
+        """Returns a ranking's rows, in its order."""
+        ranks = {job.id: rank for rank, job in enumerate(ranking.finalists, 1)}
+        return [cls.of(job, ranks.get(job.id)) for job in ranking.jobs]
 
 
 class Sweep(Record):
@@ -140,7 +154,6 @@ class Sweep(Record):
     def of(cls, sweep: SweepRecord, jobs: list[JobRecord]) -> Self:
         """Returns a stored sweep as the API shows it."""
         ranking, status = sweep_ranking.rank(jobs), _status(sweep, jobs)
-        ranks = {job.id: rank for rank, job in enumerate(ranking.finalists, 1)}
         has_ended = status in ENDED
         return cls(
             **sweep.model_dump(include={"id", "created_at", "job", "grid", "early_stopping"}),
@@ -148,10 +161,10 @@ class Sweep(Record):
             finished_at=max([sweep.created_at, *(job.finished_at or 0 for job in jobs)]) if has_ended else None,
             jobs=[job.id for job in jobs],
             ranked_by=ranking.measure,
-            best_job=next(iter(ranks), None),
+            best_job=next((job.id for job in ranking.finalists), None),
             best_within_interval=sweep_ranking.is_within_interval(ranking),
             summary=_summary(ranking, has_ended=has_ended),
-            ranking=[RankedJob.of(job, ranks.get(job.id)) for job in ranking.jobs],
+            ranking=RankedJob.all_of(ranking),
         )
 
 

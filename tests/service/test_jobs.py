@@ -63,6 +63,11 @@ def test_jobs_are_found_by_their_words_and_report_their_files(service, job):
     assert job["id"] in found("NOTES sample.txt gpt2 succeeded")
     assert found(job["id"][6:20]) == [job["id"]]
     assert found(f"{job['id']} llama") == found("%") == []
+    accented = service.submit(training_file=service.upload(b"Wind and rain. " * 100, "Übung (2).txt"))
+    service.cancel(accented)
+    assert found("übung (2)") == [accented]
+    ranking = service.get("/v1/fine_tuning/ranking", jobs=f"{accented},ftjob-gone,{job['id']}")["data"]
+    assert [row["job"] for row in ranking] == [job["id"], accented]
     files = [path for path in (service.data_dir / "jobs" / job["id"]).rglob("*") if path.is_file()]
     assert job["disk_bytes"] == sum(path.stat().st_size for path in files) > 0
     assert (job["training_filename"], job["validation_filename"]) == ("sample.txt", None)

@@ -9,17 +9,21 @@ import pytest
 import typer
 from alembic import command
 from alembic.config import Config
+from sqlalchemy import select
 
 from tiletune.app import sweep_grid
+from tiletune.app.cli.jobs import _row
 from tiletune.app.cli.sweep import grid_of
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import ApiError, Fault
 from tiletune.app.planning import resolve_at_once
 from tiletune.app.schemas.job_request import JobRequest
+from tiletune.app.schemas.jobs import Job
 from tiletune.app.schemas.sweeps import Sweep
-from tiletune.app.store import claims, evaluations, files, jobs, sweep_halving, sweeps, work
-from tiletune.app.store.database import Database
+from tiletune.app.store import claims, evaluations, files, job_search, jobs, sweep_halving, sweeps, tables, work
+from tiletune.app.store.database import Database, page
 from tiletune.app.store.opening import open_database
+from tiletune.app.store.presence import LiveWorker
 from tiletune.app.store.records import Base, EarlyStopping, SweepSettings
 from tiletune.engine.data.summary import DataSummary, SplitSize, Tally
 from tiletune.engine.errors import EngineError
@@ -180,6 +184,46 @@ def test_a_score_decides_and_only_a_comparable_loss_breaks_a_tie(tmp_path, other
     assert words in sweep.summary
     with pytest.raises(ApiError, match="has ended already"):
         sweeps.cancel(race.database, race.id)
+
+
+def listed(race, *conditions, by=None):
+    with race.database.read() as db:
+        rows, _ = page(db, tables.jobs, select(tables.jobs).where(*conditions), None, None, by=by)
+    return [race.jobs.index(row.id) for row in rows]
+
+
+def change(race, number, **fields):
+    with race.database.write() as db:
+        work.save(db, jobs.get(db, race.jobs[number]).model_copy(update=fields))
+
+
+def test_the_base_models_figures_are_no_jobs_own(tmp_path):
+    race = Race(tmp_path, 2, None)
+    race.validate(task="label")
+    race.advance(0, 2.0, right=40)
+    base = Results(initial_valid_loss=1.0, valid_loss=1.0, initial_score=0.9, score=0.9, score_interval=(0.8, 1))
+    change(race, 1, status="running", step=1, results=base)
+    assert [(row.score, row.valid_loss) for row in race.shown().ranking] == [(0.4, 2.0), (None, None)]
+    assert listed(race, by=job_search.SCORE) == [0, 1]
+    with race.database.read() as db:
+        assert _row(Job.of(jobs.get(db, race.jobs[1])).model_dump(mode="json"))[-2:] == ["", ""]
+
+    change(race, 1, status="succeeded")  # its training changed nothing
+    assert race.shown().ranking[0].score == 0.9
+    assert listed(race, by=job_search.SCORE) == [1, 0]
+
+
+def test_a_search_finds_the_pages_word_for_each_state(tmp_path):
+    race = Race(tmp_path, 6, None)
+    awake, frozen = LiveWorker("a", 1, "", 1, 2**63), LiveWorker("b", 2, "", 1, 0)
+    change(race, 1, claim="a.1")
+    change(race, 2, claim="a.2", status="running")
+    change(race, 3, claim="a.3", status="running", stop_request="paused")
+    change(race, 4, claim="b.1", status="running")
+    change(race, 5, status="paused")
+    for word, found in {"waiting": [0], "starting": [1], "saving": [3], "stalled": [4], "worker": []}.items():
+        assert listed(race, *job_search.mentioning([word], [awake, frozen])) == found, word
+    assert listed(race, *job_search.mentioning(["no", "worker"], [])) == [4, 3, 2, 1, 0]
 
 
 def test_a_sweep_validates_one_job_at_a_time(tmp_path):
