@@ -8,10 +8,9 @@ import { Heading } from "./parts/blocks.js";
 import { JobSearch } from "./parts/job_search.js";
 import { Status } from "./parts/status.js";
 
-/** Returns the score of a job's model, or else its validation loss. Before the first step, both are the base model's. */
+/** Returns the score of a job's model, or else its validation loss. */
 export function headline(job) {
   const { score, valid_loss: validLoss } = figuresOf(job);
-  if (!job.progress.step) return "";
   if (score !== null) return percent(score);
   return validLoss === null ? "" : `loss ${loss(validLoss)}`;
 }

@@ -11,7 +11,7 @@ function workInWords(ids) {
   const item = (id) =>
     id.startsWith("ftjob-")
       ? html`<p><a href=${href(`jobs/${id}`)}>job ${shortId(id)}</a></p>`
-      : html`<p>scoring a file</p>`;
+      : html`<p><a href=${href(`evaluations/${id}`)}>answering a file</a></p>`;
   return ids.length ? ids.map(item) : "nothing";
 }
 

@@ -1,115 +1,136 @@
-// What the service has stored, how large each thing is, and a way to delete it.
+// What the service has stored, how large each thing is, and ways to find and delete it.
 
 import { useAction } from "./lib/action.js";
-import { EVALUATIONS, JOBS, getList, pathOf, remove } from "./lib/api.js";
-import { bytes, count, counted, date, jobName, modelName } from "./lib/format.js";
-import { html } from "./lib/html.js";
+import { pathOf, remove } from "./lib/api.js";
+import { bytes, count, counted, date, modelName } from "./lib/format.js";
+import { html, useState } from "./lib/html.js";
 import { useResource } from "./lib/resource.js";
-import { href } from "./lib/route.js";
-import { useService } from "./lib/state.js";
+import { useQuery } from "./lib/route.js";
+import { stateOf, useService } from "./lib/state.js";
 import { Card, Failure, Figures, Heading, Pending } from "./parts/blocks.js";
-import { Button } from "./parts/controls.js";
+import { Button, Input } from "./parts/controls.js";
 import { Status } from "./parts/status.js";
-import { Table } from "./parts/table.js";
+import { Table, minor } from "./parts/table.js";
+import { KINDS, loadContents, ofKind, readersOf, sizeOf } from "./storage/contents.js";
+import { Selection } from "./storage/selection.js";
 
-const FILES = "/files";
-const CREATED = {
-  title: "Created",
-  kind: "minor",
-  cell: (row) => date(row.created_at),
-  sortKey: (row) => row.created_at,
+const SHOWN_KINDS = ["job", "upload", "evaluation"];
+const NAME = {
+  title: "Name",
+  kind: "prose",
+  cell: ({ name, link }) => (link ? html`<a href=${link}>${name}</a>` : name),
+  sortKey: (thing) => thing.name,
+  lowFirst: true,
 };
-const STATUS = { title: "Status", kind: "minor", cell: (row) => html`<${Status} of=${row} />` };
-
-const sizeColumn = (size) => ({ title: "Size", kind: "number", cell: (row) => bytes(size(row)), sortKey: size });
-const sum = (sizes) => sizes.reduce((total, size) => total + size, 0);
-
-async function loadAll(signal) {
-  const lists = await Promise.all([JOBS, FILES, EVALUATIONS].map((path) => getList(path, {}, signal)));
-  return lists.map(({ items }) => items);
-}
+const CREATED = { title: "Created", cell: (thing) => date(thing.created_at), sortKey: (thing) => thing.created_at };
+const STATUS = { title: "Status", cell: (thing) => html`<${Status} of=${thing} />` };
+const ROWS = { title: "Rows", kind: "number", cell: ({ progress }) => count(progress.rows) };
+const SIZE = { title: "Size", kind: "number", cell: (thing) => bytes(thing.bytes), sortKey: (thing) => thing.bytes };
+const ACTION = { title: "Action", kind: "number", cell: (thing) => html`<${Delete} thing=${thing} />` };
 
 /** Deletes one thing. A refusal shows beside the button, wherever in a long table that is. */
-function Delete({ path, name, loses }) {
-  const deleting = useAction(() => remove(path));
-  const ask = () => confirm(`Delete ${name}? ${loses}`) && deleting.run();
+function Delete({ thing: { id, kind, name } }) {
+  const deleting = useAction(() => remove(pathOf(KINDS[kind].list, id)));
+  const ask = () => confirm(`Delete ${name}? ${KINDS[kind].loses}`) && deleting.run();
   return html`
     <${Button} kind="quiet" label="Delete" aria-label="Delete ${name}" isOff=${deleting.isBusy} onClick=${ask} />
     <${Failure} of=${deleting} />
   `;
 }
 
-function Stored({ title, list, rows, nameOf, link, loses, columns, sortedBy }) {
-  const cell = (row) => (link ? html`<a href=${link(row)}>${nameOf(row)}</a>` : nameOf(row));
-  const name = { title: "Name", kind: "prose", cell, sortKey: nameOf, lowFirst: true };
-  const action = {
-    title: "Action",
-    kind: "number",
-    cell: (row) => html`<${Delete} path=${pathOf(list, row.id)} name=${nameOf(row)} loses=${loses} />`,
+/** Returns a column of boxes to tick. The one in its header ticks all the `rows`, also those that are folded away. */
+function tickColumn(rows, allLabel, { ticked, tick }) {
+  function box(label, things) {
+    const isOn = things.every(({ id }) => ticked.has(id));
+    return html`<input type="checkbox" aria-label=${label} checked=${isOn} onChange=${() => tick(things, !isOn)} />`;
+  }
+  return { title: box(allLabel, rows), kind: "tick", cell: (thing) => box(`Select ${thing.name}`, [thing]) };
+}
+
+function Stored({ kind, things, found, ticks, query, change }) {
+  const { title, nouns } = KINDS[kind];
+  const rows = ofKind(found, kind);
+  if (!rows.length) {
+    const words = ofKind(things, kind).length ? "None has these words." : "None.";
+    return html`<${Card} title=${title}><p class="faint">${words}</p><//>`;
+  }
+  const readBy = {
+    title: "Read by",
+    cell: (upload) => counted(ofKind(readersOf(upload, things), "job").length, "job"),
   };
-  const table = { label: title, columns: [name, ...columns, action], rows, sortedBy, most: 10 };
+  const details = { job: [STATUS], upload: [readBy], evaluation: [STATUS, ROWS] }[kind];
+  const boxes = tickColumn(rows, `Select all: ${counted(rows.length, ...nouns)}`, ticks);
   return html`
-    <${Card} title=${title}>${rows.length ? html`<${Table} ...${table} />` : html`<p class="faint">None.</p>`}<//>
+    <${Card} title=${title}>
+      <${Table}
+        label=${title}
+        columns=${[boxes, NAME, ...[...details, CREATED].map(minor), SIZE, ACTION]}
+        rows=${rows}
+        sortedBy=${query[kind] ?? "Size"}
+        onSort=${(order) => change({ [kind]: order })}
+        most=${10}
+      />
+    <//>
   `;
 }
 
-function Contents({ jobs, files, evaluations }) {
+function Totals({ things }) {
   const { disk } = useService().system;
-  const filenames = new Map(files.map(({ id, filename }) => [id, filename]));
-  const users = (file) => jobs.filter((job) => [job.training_file, job.validation_file].includes(file.id)).length;
-  const totals = [
-    ["Jobs", bytes(sum(jobs.map((job) => job.disk_bytes))), `measured, ${counted(jobs.length, "job")}`],
-    ["Uploads", bytes(sum(files.map((file) => file.bytes))), `measured, ${counted(files.length, "file")}`],
-    ["Free on the disk", bytes(disk.available_bytes), `measured, of ${bytes(disk.total_bytes)}`],
-  ];
+  function total(kind) {
+    const some = ofKind(things, kind);
+    return [KINDS[kind].title, bytes(sizeOf(some)), `measured, ${counted(some.length, ...KINDS[kind].nouns)}`];
+  }
+  const free = ["Free on the disk", bytes(disk.available_bytes), `measured, of ${bytes(disk.total_bytes)}`];
   return html`
     <div class="card">
-      <${Figures} entries=${totals} />
+      <${Figures} entries=${[...SHOWN_KINDS.map(total), free]} />
       <p class="faint">Base models are not counted. They are in Hugging Face's cache, which other programs share.</p>
     </div>
-    <${Stored}
-      title="Jobs"
-      list=${JOBS}
-      rows=${jobs}
-      nameOf=${jobName}
-      link=${(job) => href(`jobs/${job.id}`)}
-      loses="Its model and its checkpoints go with it."
-      columns=${[STATUS, CREATED, sizeColumn((job) => job.disk_bytes)]}
-      sortedBy="Size"
-    />
-    <${Stored}
-      title="Uploads"
-      list=${FILES}
-      rows=${files}
-      nameOf=${(file) => file.filename}
-      loses="Predictions for its rows go with it. Models that were trained on it stay."
-      columns=${[
-        { title: "Read by", kind: "minor", cell: (file) => counted(users(file), "job") },
-        CREATED,
-        sizeColumn((file) => file.bytes),
-      ]}
-      sortedBy="Size"
-    />
-    <${Stored}
-      title="Scores and predictions"
-      list=${EVALUATIONS}
-      rows=${evaluations}
-      nameOf=${({ file, model }) => `${filenames.get(file) ?? "a deleted file"}, by ${modelName(model)}`}
-      loses="The upload and the model stay."
-      columns=${[STATUS, CREATED, { title: "Rows", kind: "number", cell: ({ progress }) => count(progress.rows) }]}
-      sortedBy="Created"
+  `;
+}
+
+function Contents({ things, query, change }) {
+  const service = useService();
+  const [ticked, setTicked] = useState(new Set());
+  function tick(some, isOn) {
+    const ids = new Set(some.map(({ id }) => id));
+    setTicked((before) => new Set(isOn ? [...before, ...ids] : [...before].filter((id) => !ids.has(id))));
+  }
+  const words = (query.search ?? "").toLowerCase().split(/\s+/);
+  function matches(thing) {
+    const work = thing.kind === "upload" ? [] : [stateOf(thing, service).name, modelName(thing.model)];
+    const text = [thing.name, thing.training_filename, ...work].join(" ").toLowerCase();
+    return words.every((word) => text.includes(word) || word === thing.id);
+  }
+  const shared = { things, found: things.filter(matches), ticks: { ticked, tick }, query, change };
+  return html`
+    <${Totals} things=${things} />
+    <div class="search">
+      <${Input}
+        label="Search what is stored"
+        type="search"
+        placeholder="Name, file, model or status"
+        value=${query.search}
+        onChange=${(search) => change({ search })}
+      />
+    </div>
+    ${SHOWN_KINDS.map((kind) => html`<${Stored} kind=${kind} ...${shared} />`)}
+    <${Selection}
+      things=${things}
+      chosen=${things.filter(({ id }) => ticked.has(id))}
+      untick=${(some) => tick(some, false)}
     />
   `;
 }
 
-export function StorageView() {
-  const stored = useResource("all", loadAll, { everyMs: 10_000 });
-  const [jobs, files, evaluations] = stored.data ?? [];
+export function StorageView({ query: initial }) {
+  const [query, change] = useQuery(initial);
+  const stored = useResource("all", loadContents, { everyMs: 10_000 });
   return html`
     <${Heading} title="Storage" />
     ${
       stored.data
-        ? html`<${Contents} jobs=${jobs} files=${files} evaluations=${evaluations} />`
+        ? html`<${Contents} things=${stored.data} query=${query} change=${change} />`
         : html`<${Pending} of=${stored} />`
     }
   `;

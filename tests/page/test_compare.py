@@ -34,6 +34,59 @@ def test_compare_has_true_labels_and_a_chart_that_a_diverged_run_leaves_readable
     expect(chart).to_contain_text(re.compile("Log scale.*Zoomed to 45–90"))
 
 
+def test_compare_breaks_a_tie_as_a_sweep_does_and_keeps_its_sort(page, service, label_job):
+    def train(name, rate, **others):
+        h = {"max_steps": 1, "sequence_length": 96, "learning_rate": rate}
+        return service.train(h, training_file=label_job["training_file"], suffix=name, **others)
+
+    jobs = [train("timid", 1e-7), train("bolder", 1e-6, checkpoint_every=7, backend="cpu")]
+    worse, better = sorted(jobs, key=lambda job: -job["results"]["chosen_valid_loss"])
+    assert worse["results"]["chosen_score"] == better["results"]["chosen_score"]
+    visit(page, service, f"compare?jobs={worse['id']},{better['id']}")
+    rows = page.get_by_role("group", name="Results").locator("tbody tr")
+    expect(rows).to_contain_text([re.compile(rf"1\s+{better['suffix']}"), re.compile(rf"2\s+{worse['suffix']}")])
+    differences = page.get_by_role("group", name="What differs")
+    expect(differences).to_contain_text(re.compile("float32.*Steps between checkpoints"))
+    expect(differences).not_to_contain_text("_")
+
+    button(page, "Validation loss").click()
+    button(page, "Validation loss").click()
+    page.reload()
+    expect(rows).to_contain_text([worse["suffix"], better["suffix"]])
+    button(page, "Choose none").click()
+    page.reload()
+    expect(page.get_by_role("checkbox", name="timid")).not_to_be_checked()
+
+
+# Keeps the labels that were last drawn on each axis, which are told apart by their alignment.
+SPY_ON_LABELS = """{
+    const { clearRect, fillText } = CanvasRenderingContext2D.prototype;
+    Object.assign(CanvasRenderingContext2D.prototype, {
+        clearRect(...all) { this.canvas.drawn = {}; clearRect.apply(this, all) },
+        fillText(...all) { (this.canvas.drawn[this.textAlign] ??= []).push(all[0]); fillText.apply(this, all) },
+    });
+}"""
+
+
+def test_no_axis_label_or_colour_repeats(page, service, text_jobs):
+    job = text_jobs[0]
+    rows = service.get(f"{JOBS}/{job['id']}/metrics")["data"]
+    level = [row | {"train_loss": 2 + row["step"] / 1e5, "elapsed_seconds": 500 + row["step"] / 1e3} for row in rows]
+    page.route("**/jobs/copy*", lambda route: route.fulfill(json=job | {"id": route.request.url.split("/")[-1]}))
+    page.route("**/jobs/copy*/metrics*", lambda route: route.fulfill(json={"data": level}))
+    page.add_init_script(SPY_ON_LABELS)
+    visit(page, service, f"compare?show=train_loss&by=time&jobs={','.join(f'copy{n}' for n in range(12))}")
+    swatches = page.locator(".legend .swatch")
+    expect(swatches).to_have_count(12)
+    assert len(set(swatches.evaluate_all("all => all.map((each) => getComputedStyle(each).backgroundColor)"))) == 12
+    page.get_by_role("group", name="Training loss").get_by_role("img").focus()
+    for _ in range(20):
+        page.keyboard.press("+")
+    expect(main(page)).to_contain_text("Zoomed to 500.04–500.09")
+    axes = page.locator("canvas").evaluate("canvas => Object.values(canvas.drawn)")
+    assert [len(labels) == len(set(labels)) > 2 for labels in axes] == [True, True], axes
+
+
 def test_a_bookmark_keeps_the_curve_and_its_axis(page, service, label_job):
     visit(page, service, f"compare?jobs={label_job['id']}&by=time")
     expect(field(page, "Against").locator(":checked")).to_have_text("Seconds")
@@ -81,6 +134,12 @@ def test_a_sweep_is_made_and_read(page, service, label_job):
     expect(rows).to_contain_text([name, stopped["note"]])
     expect(page.locator(".legend li")).to_have_count(2)
     expect(main(page)).not_to_contain_text("may be chance")
+
+    field(page, "Against").select_option(label="Seconds")
+    page.reload()
+    expect(field(page, "Against").locator(":checked")).to_have_text("Seconds")
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.get_by_role("group", name="Ranking").evaluate("node => node.scrollWidth - node.clientWidth") == 0
 
     page.route(f"**/sweeps/{sweep['id']}", lambda route: route.fulfill(json=sweep | {"best_within_interval": True}))
     expect(main(page)).to_contain_text("within the 95% interval of the next, so its lead may be chance")

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from sqlalchemy import delete
 
 from benchmarks.load import add_copies
+from tests import evaluating
 from tests.live import ENDLESS, JOBS
 from tests.page.driving import MARKUP, button, field, press, type_in, visit, wait_for_updates
 from tiletune.app.data_dir import DataDir
@@ -41,6 +42,60 @@ def test_an_old_job_is_found_among_hundreds_and_the_list_keeps_its_place(page, s
     expect(jobs).to_have_text([re.compile(r"weather\.csv.*succeeded\s+\d+ \w+, \d\d:\d\d · [\d.]+ [kM]B")])
     press(page, jobs.first)
     expect(page).to_have_url(re.compile(label_job["id"]))
+
+
+def test_the_search_finds_what_the_list_shows_and_outlasts_back_and_a_reload(page, service, label_job):
+    running = service.submit(ENDLESS, suffix="ahead", eval_every=10**6)
+    service.until(running, step=1)
+    waiting = service.submit(ENDLESS, suffix="behind")
+    visit(page, service, "jobs")
+    jobs = page.locator(".job")
+    expect(jobs.filter(has_text="ahead").locator("b")).to_have_text("")  # the only loss so far is the base model's
+    type_in(page, "Search the jobs", "waiting")
+    field(page, "Sort by").select_option(label="Best score")
+    expect(jobs).to_have_text([re.compile("behind.*waiting")])
+    jobs.first.click()
+    expect(page).to_have_url(re.compile(waiting))
+    page.go_back()
+    page.reload()
+    expect(jobs).to_have_text([re.compile("behind")])
+    expect(field(page, "Sort by")).to_have_value("score")
+    type_in(page, "Search the jobs", f"ahead · {running[6:11]}")
+    expect(jobs).to_have_text([re.compile("ahead")])
+    service.cancel(waiting)
+    service.cancel(running)
+
+
+def test_storage_finds_and_deletes_many_things_and_keeps_what_others_need(page, service):
+    own, common, busy = (service.upload(b"Wind and rain. " * 1000, f"{name}.txt") for name in ("own", "common", "busy"))
+    parent = service.train(suffix="spare", training_file=own)
+    child = service.train(suffix="spare", training_file=common, model=parent["fine_tuned_model"], lora={"rank": 2})
+    service.cancel(service.submit(ENDLESS, suffix="wanted", training_file=common))
+    answered = evaluating.submit(service, parent["fine_tuned_model"], b"Wind and rain. " * 20)
+    evaluating.until(service, answered)
+    running = service.submit(ENDLESS, suffix="spare", training_file=busy)
+    service.until(running, step=1)
+
+    visit(page, service, "storage")
+    predictions = page.locator(".figures div").filter(has_text="Scores and predictions").locator("strong")
+    expect(predictions).to_have_text(re.compile(r"[1-9].* k?B"))
+    type_in(page, "Search what is stored", "SPARE")
+    page.reload()
+    page.get_by_role("checkbox", name="Select all: 3 jobs").check()
+    page.get_by_label("With their uploads").check()
+    with page.expect_event("dialog") as asked:
+        button(page, "Delete the selected").click()
+    assert re.search(r"(?s)Delete 3 jobs and 2 uploads.*busy.txt; own.txt.*Kept.*common.txt", asked.value.message)
+    selection = page.get_by_role("region", name="Selection")
+    expect(selection).to_contain_text(re.compile("Deleted 2 jobs and 1 upload .*Kept.*busy.txt.*Selected: 1 job"))
+    expect(selection.get_by_role("alert")).to_contain_text(
+        f"spare · {running[6:11]} is not deleted. The job is running"
+    )
+    paths = [f"{JOBS}/{parent['id']}", f"{JOBS}/{child['id']}", *(f"/v1/files/{each}" for each in (own, common, busy))]
+    assert [service.http.get(path).status_code for path in paths] == [404, 404, 404, 200, 200]
+    service.cancel(running)
+    page.get_by_role("group", name="Scores and predictions").get_by_role("link").click()
+    expect(page).to_have_url(re.compile(f"evaluations/{answered['id']}"))
 
 
 def test_storage_deletes_jobs_and_uploads_and_says_why_it_cannot(page, service):

@@ -1,17 +1,18 @@
 // The columns in which runs are compared, here and in a sweep. Each takes a run, whose `job` has the figures.
 
 import { hasDiverged } from "../job/verdict.js";
-import { duration, energyBasis, interval, joules, loss, percent } from "../lib/format.js";
+import { count, duration, energyBasis, interval, joules, loss, percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { earlierStepOf, figuresOf } from "../lib/results.js";
 import { href } from "../lib/route.js";
-import { Swatch } from "../parts/blocks.js";
+import { Message } from "../parts/blocks.js";
+import { Swatch } from "../parts/colours.js";
 import { Status } from "../parts/status.js";
 
-/** Before a run's first check, its score and its validation loss are still the base model's. */
-function ownResult(name) {
-  return ({ job, rows }) => (rows.some((row) => row.step && row.valid_loss !== null) ? figuresOf(job)[name] : null);
-}
+const ownResult =
+  (name) =>
+  ({ job }) =>
+    figuresOf(job)[name];
 
 function figure(title, sortKey, write, note = () => null) {
   const cell = (run) =>
@@ -23,12 +24,21 @@ export function nameColumn(title, nameOf) {
   const cell = (run) => html`
     <${Swatch} hue=${run.hue} /> <a href=${href(`jobs/${run.id}`)}>${nameOf(run)}</a>
     ${earlierStepOf(run.job) && html`<p class="faint">Its model is ${earlierStepOf(run.job)}.</p>`}
+    ${run.note && html`<p class="faint"><${Message} text=${run.note} /></p>`}
   `;
   return { title, kind: "prose", cell };
 }
 
+/** Returns the runs in the order of a ranking's `rows`, each with its row's fields and its `place`. */
+export function inOrderOf(rows, runs) {
+  const byId = new Map(runs.map((run) => [run.id, run]));
+  return rows.filter(({ job }) => byId.has(job)).map((row, place) => ({ ...row, ...byId.get(row.job), place }));
+}
+
+export const RANK = { title: "Rank", cell: (run) => count(run.rank), sortKey: (run) => run.place, lowFirst: true };
 export const STATUS = {
   title: "Status",
+  kind: "states",
   cell: ({ job, rows }) =>
     html`<${Status} of=${job} /> ${hasDiverged(job, rows) && html`<span class="status bad">diverged</span>`}`,
 };

@@ -1,31 +1,53 @@
 // Compare: several jobs' figures, their curves in one chart, and the settings in which they differ.
 
 import { headline } from "../job_list.js";
-import { JOBS } from "../lib/api.js";
+import { JOBS, withQuery } from "../lib/api.js";
 import { counted, jobName } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
+import { figuresOf } from "../lib/results.js";
 import { useQuery } from "../lib/route.js";
 import { Card, Heading, Notice, Pending } from "../parts/blocks.js";
 import { Button, Check } from "../parts/controls.js";
 import { JobSearch } from "../parts/job_search.js";
 import { Table } from "../parts/table.js";
-import { ENERGY, SCORE, STATUS, TIME, TRAINING_LOSS, VALIDATION_LOSS, nameColumn } from "./columns.js";
+import { ENERGY, RANK, SCORE, STATUS, TIME, TRAINING_LOSS, VALIDATION_LOSS, inOrderOf, nameColumn } from "./columns.js";
 import { Curves } from "./curves.js";
 import { Differences, obstacleIn } from "./differences.js";
 import { useRuns } from "./runs.js";
+
+const RANKING = "/fine_tuning/ranking";
+const NONE = "none"; // in the query, where an empty list would bring the latest two back
 
 const nameOf = (run) => jobName(run.job);
 
 function Comparison({ runs, query, change }) {
   const jobs = runs.map(({ job }) => job);
-  const hasScores = jobs.some((job) => job.results.score !== null);
-  const columns = [nameColumn("Job", nameOf), hasScores && SCORE, VALIDATION_LOSS, STATUS, TRAINING_LOSS, TIME, ENERGY];
+  const ranking = useGet(withQuery(RANKING, { jobs: runs.map(({ id }) => id).join() }), { everyMs: 2000 });
+  const ranked = inOrderOf(ranking.earlier?.data ?? [], runs);
+  const hasScores = jobs.some((job) => figuresOf(job).score !== null);
+  const columns = [
+    RANK,
+    nameColumn("Job", nameOf),
+    hasScores && SCORE,
+    VALIDATION_LOSS,
+    STATUS,
+    TRAINING_LOSS,
+    TIME,
+    ENERGY,
+  ];
   const obstacle = obstacleIn(jobs);
   return html`
     <${Card} title="Results" basis="of each job's model, or the latest while it trains; measured unless marked">
       ${obstacle && html`<${Notice} text=${obstacle} />`}
-      <${Table} label="Results" columns=${columns} rows=${runs} sortedBy=${hasScores ? "Score" : "Validation loss"} />
+      <${Table}
+        label="Results"
+        columns=${columns}
+        rows=${ranked}
+        sortedBy=${query.sort ?? RANK.title}
+        onSort=${(sort) => change({ sort })}
+      />
+      ${(!ranking.earlier || (ranking.error && !ranking.data)) && html`<${Pending} of=${ranking} />`}
     <//>
     <${Curves} runs=${runs} nameOf=${nameOf} query=${query} change=${change} />
     ${jobs.length > 1 && html`<${Differences} jobs=${jobs} />`}
@@ -34,8 +56,8 @@ function Comparison({ runs, query, change }) {
 
 function Compare({ initial }) {
   const [query, change] = useQuery(initial);
-  const ids = [...new Set(query.jobs.split(",").filter(Boolean))];
-  const choose = (chosen) => change({ jobs: chosen.join() });
+  const ids = [...new Set(query.jobs.split(",").filter((id) => id && id !== NONE))];
+  const choose = (chosen) => change({ jobs: chosen.join() || NONE });
   const resource = useRuns(ids);
   const runs = (resource.data ?? resource.earlier)?.filter(({ id }) => ids.includes(id));
   const deleted = resource.data ? ids.length - runs.length : 0;

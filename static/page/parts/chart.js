@@ -1,21 +1,34 @@
 // A line chart that keeps its zoom as its data grows, and that a run whose loss has exploded cannot flatten.
 
-import { count, loss, percent, rough } from "../lib/format.js";
+import { count, loss, percent, range, rough } from "../lib/format.js";
 import { useLatest } from "../lib/hooks.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
-import { Swatch } from "./blocks.js";
+import { Swatch } from "./colours.js";
 import { Button, Check } from "./controls.js";
 import { columnsOf, createPlot } from "./plot.js";
 
 const HEADROOM = 1.5; // over the highest loss that any line starts with
+const MOST_ZOOM = 10_000;
 const KEYS = "Drag to zoom. With the keyboard, the arrows read the values, and + and - zoom.";
 
-const shortNumber = (value) => (value >= 1e5 || (value > 0 && value < 1e-3) ? value.toExponential(0) : rough(value));
+// A tick is a round number, so it is written whole: rounding it again would make its neighbours read the same.
+const TICK_DIGITS = 12;
+const inFull = (value) => value.toLocaleString("en", { maximumSignificantDigits: TICK_DIGITS });
+function shortNumber(value) {
+  const isLong = value >= 1e5 || (value > 0 && value < 1e-3);
+  return isLong ? Number(value.toPrecision(TICK_DIGITS)).toExponential() : inFull(value);
+}
 const UNITS = {
-  share: { value: percent, tick: (share) => `${rough(100 * share)}%` },
+  share: { value: percent, tick: (share) => `${inFull(100 * share)}%` },
   loss: { value: loss, tick: shortNumber },
   amount: { value: rough, tick: shortNumber },
 };
+
+/** Returns what writes an x with enough decimals to tell the places in this range apart. */
+function writerFor([from, to]) {
+  const decimals = Math.min(TICK_DIGITS, Math.max(0, 2 - Math.floor(Math.log10(to - from))));
+  return (value) => value?.toLocaleString("en", { maximumFractionDigits: decimals }) ?? "–";
+}
 
 /** Returns the range of the y axis, and whether any point lies above it. */
 function verticalRange(lines, [from, to], { unit, isLog }) {
@@ -34,7 +47,7 @@ function verticalRange(lines, [from, to], { unit, isLog }) {
 
 /** Returns a range of half or twice the width around `centre`, or null if that is the whole. */
 function zoomed([from, to], centre, factor, [first, last]) {
-  const width = (to - from) * factor;
+  const width = Math.max((to - from) * factor, (last - first) / MOST_ZOOM);
   if (width >= last - first) return null;
   const start = Math.min(Math.max(centre - width / 2, first), last - width);
   return [start, start + width];
@@ -71,7 +84,8 @@ export function Chart({ title, xLabel = "Step", lines: given, unit, height = 220
   useLayoutEffect(() => {
     const leaving = new AbortController();
     const gestures = { onZoom: setZoom, onPoint: setPlace };
-    const options = { lines, height, isWhole, isLog, tick: UNITS[unit].tick, ranges: () => ranges.current };
+    const ticks = { x: inFull, y: UNITS[unit].tick };
+    const options = { lines, height, isWhole, isLog, ticks, ranges: () => ranges.current };
     plot.current = createPlot(node.current, { ...options, ...gestures }, leaving.signal);
     return () => leaving.abort();
   }, [lines.map(({ hue, style }) => `${hue}${style}`).join(), unit, isWhole, isLog]);
@@ -91,7 +105,7 @@ export function Chart({ title, xLabel = "Step", lines: given, unit, height = 220
   }
 
   const at = xs[place] ?? xs.at(-1);
-  const writeX = isWhole ? count : rough;
+  const writeX = isWhole ? count : writerFor(x);
   const whenCut = isLog ? "Log scale" : `Losses above ${rough(y[1])} are off the chart. Show them on a log scale`;
   return html`
     <div class="chart" role="group" aria-label=${title} data-points=${xs.length}>
@@ -105,7 +119,7 @@ export function Chart({ title, xLabel = "Step", lines: given, unit, height = 220
         zoom &&
         html`
           <p class="row faint">
-            Zoomed to ${writeX(x[0])}–${writeX(x[1])}.
+            Zoomed to ${range(x, writeX)}.
             <${Button} kind="quiet" label="Show the whole run" onClick=${() => setZoom(null)} />
           </p>
         `

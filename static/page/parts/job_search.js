@@ -8,16 +8,28 @@ import { Pending } from "./blocks.js";
 import { Button, Input, Select } from "./controls.js";
 
 const PAGE = 25;
+const AT_FIRST = { search: "", sort: "created", limit: PAGE };
 const ORDERS = [
   ["created", "Newest"],
   ["score", "Best score"],
 ];
 
-/** `item(job)` draws one job. `none` is shown while there are no jobs at all. */
+/** Drops what the list puts between a job's names, so that a name can be searched for as it is shown. */
+const wordsOf = (search) => search.replace(/·|,(?=\s)/g, " ");
+
+/**
+ * `item(job)` draws one job. `none` is shown while there are no jobs at all.
+ * The list stands on many screens, so the tab keeps its search and its order, under its `label`.
+ */
 export function JobSearch({ label, item, none }) {
-  const [query, setQuery] = useState({ search: "", sort: "created", limit: PAGE });
-  const change = (changes) => setQuery({ ...query, limit: PAGE, ...changes });
-  const asked = { ...query, search: useSettled(query.search, 250) };
+  const place = `jobs:${label}`;
+  const [query, setQuery] = useState(() => ({ ...AT_FIRST, ...JSON.parse(sessionStorage.getItem(place)) }));
+  function change(changes) {
+    const changed = { ...query, limit: PAGE, ...changes };
+    sessionStorage.setItem(place, JSON.stringify(changed));
+    setQuery(changed);
+  }
+  const asked = { ...query, search: useSettled(wordsOf(query.search), 250) };
   const jobs = useResource(JSON.stringify(asked), (signal) => getList(JOBS, asked, signal), { everyMs: 3000 });
   const found = jobs.data ?? (jobs.error ? null : jobs.earlier);
   const older = () => change({ limit: query.limit + 4 * PAGE });
@@ -27,7 +39,7 @@ export function JobSearch({ label, item, none }) {
         label=${label}
         type="search"
         maxlength="200"
-        placeholder="Name, file or model"
+        placeholder="Name, file or status"
         value=${query.search}
         onChange=${(search) => change({ search })}
       />

@@ -1,14 +1,21 @@
 // Draws lines with uPlot. It holds no view of its own: the chart gives it the ranges, and hears of the user's gestures.
 
 import uPlot from "../../vendor/uplot/uPlot.esm.js";
+import { colourOf } from "./colours.js";
 
 const WHOLE_STEPS = Array.from({ length: 27 }, (_, place) => [1, 2, 5][place % 3] * 10 ** Math.floor(place / 3));
+const LETTER_PIXELS = 7;
 const WIDTHS = { line: 1.5, faint: 1.25, dots: 2 };
 
-const variable = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+const read = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+const variable = (name) => () => read(name);
+
+/** Returns the pixels that an axis needs for its labels, which grow longer as the user zooms. */
+const widthFor = (_, labels) =>
+  Math.max(52, 14 + LETTER_PIXELS * Math.max(0, ...(labels ?? []).map(({ length }) => length)));
 
 function seriesOf({ hue, style = "line" }) {
-  const stroke = variable(`c${hue % 8}`);
+  const stroke = () => colourOf(hue, read);
   const points = { show: style === "dots" ? true : undefined, size: style === "dots" ? 6 : 3, stroke, fill: stroke };
   return { stroke, points, width: WIDTHS[style], alpha: style === "faint" ? 0.7 : 1, spanGaps: true };
 }
@@ -21,10 +28,10 @@ export function columnsOf(lines) {
 }
 
 /** Returns a plot in `node`, which asks `ranges()` for its x and y at each draw. `leaving` ends it. */
-export function createPlot(node, { lines, height, isWhole, isLog, tick, ranges, onZoom, onPoint }, leaving) {
+export function createPlot(node, { lines, height, isWhole, isLog, ticks, ranges, onZoom, onPoint }, leaving) {
   const grid = { stroke: variable("line"), width: 1 };
   const axis = { stroke: variable("faint"), font: `12px ${getComputedStyle(node).fontFamily}`, ticks: { show: false } };
-  const values = (_, ticks) => ticks.map((value) => (value === null ? "" : tick(value)));
+  const labels = (write) => (_, values) => values.map((value) => (value === null ? "" : write(value)));
 
   function selected({ select }) {
     if (select.width > 4) onZoom([select.left, select.left + select.width].map((left) => plot.posToVal(left, "x")));
@@ -38,8 +45,15 @@ export function createPlot(node, { lines, height, isWhole, isLog, tick, ranges, 
     cursor: { y: false, drag: { setScale: false }, bind: { dblclick: () => () => onZoom(null) } },
     scales: { x: { time: false, range: () => ranges().x }, y: { distr: isLog ? 3 : 1, range: () => ranges().y } },
     axes: [
-      { ...axis, grid: { show: false }, size: 26, space: 70, ...(isWhole && { incrs: WHOLE_STEPS }) },
-      { ...axis, grid, size: 52, values },
+      {
+        ...axis,
+        grid: { show: false },
+        size: 26,
+        space: 70,
+        values: labels(ticks.x),
+        ...(isWhole && { incrs: WHOLE_STEPS }),
+      },
+      { ...axis, grid, size: widthFor, values: labels(ticks.y) },
     ],
     series: [{}, ...lines.map(seriesOf)],
     hooks: { setSelect: [selected], setCursor: [({ cursor }) => onPoint(cursor.idx)] },

@@ -12,10 +12,9 @@ function sorted(rows, { sortKey, lowFirst }, isReversed) {
   return [...known, ...rows.filter((row) => sortKey(row) === null)];
 }
 
-function Header({ column, order, onSort }) {
-  const isSorted = order.title === column.title;
-  const direction = Boolean(column.lowFirst) === order.isReversed ? "descending" : "ascending";
-  const sort = () => onSort({ title: column.title, isReversed: isSorted && !order.isReversed });
+function Header({ column, isSorted, isReversed, onSort }) {
+  const direction = Boolean(column.lowFirst) === isReversed ? "descending" : "ascending";
+  const sort = () => onSort(isSorted && !isReversed ? `-${column.title}` : column.title);
   return html`
     <th scope="col" class=${column.kind} aria-sort=${isSorted ? direction : null}>
       ${column.sortKey ? html`<button type="button" onClick=${sort}>${column.title}</button>` : column.title}
@@ -23,18 +22,31 @@ function Header({ column, order, onSort }) {
   `;
 }
 
+/** Returns the column as one that a narrow screen does without. */
+export const minor = (column) => ({ ...column, kind: `${column.kind ?? ""} minor` });
+
 /**
  * Each column has a `title` and `cell(row)`, and may have `sortKey(row)`, `lowFirst` and a `kind`: "number", "prose",
- * "bars", or "minor" for one that a narrow screen does without. A false column is left out. Rows past the `most` are
- * shown when the user asks.
+ * "bars" or "tick". A false column is left out. Rows past the `most` are shown when the user asks.
+ *
+ * `sortedBy` is a column's title, after a "-" if it is reversed. Equal rows keep their given order. A screen that
+ * gives `onSort` keeps the order itself, and otherwise the table does.
  */
-export function Table({ label, columns: offered, rows, sortedBy = null, most = Infinity }) {
-  const [chosenOrder, setOrder] = useState(null);
+export function Table({ label, columns: offered, rows, sortedBy = "", onSort, most = Infinity }) {
+  const [own, setOwn] = useState(sortedBy);
   const [showsAll, setShowsAll] = useState(false);
-  const order = chosenOrder ?? { title: sortedBy, isReversed: false };
+  const order = onSort ? sortedBy : own;
+  const isReversed = order.startsWith("-");
   const columns = offered.filter(Boolean);
-  const sorter = columns.find(({ title }) => title === order.title);
-  const shown = (sorter ? sorted(rows, sorter, order.isReversed) : rows).slice(0, showsAll ? Infinity : most);
+  const sorter = columns.find(({ title, sortKey }) => sortKey && title === order.slice(isReversed ? 1 : 0));
+  const header = (column) =>
+    html`<${Header}
+      column=${column}
+      isSorted=${column === sorter}
+      isReversed=${isReversed}
+      onSort=${onSort ?? setOwn}
+    />`;
+  const shown = (sorter ? sorted(rows, sorter, isReversed) : rows).slice(0, showsAll ? Infinity : most);
   const line = (row) => html`
     <tr key=${row.id}>
       ${columns.map((column) => html`<td class=${column.kind}>${column.cell(row)}</td>`)}
@@ -46,7 +58,7 @@ export function Table({ label, columns: offered, rows, sortedBy = null, most = I
       <table>
         <thead>
           <tr>
-            ${columns.map((column) => html`<${Header} column=${column} order=${order} onSort=${setOrder} />`)}
+            ${columns.map(header)}
           </tr>
         </thead>
         <tbody>

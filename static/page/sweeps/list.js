@@ -1,15 +1,15 @@
 // The list of sweeps.
 
+import { settingName } from "../compare/setting_words.js";
 import { SWEEPS, getList } from "../lib/api.js";
 import { count, date, loss, percent, sweepName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useResource } from "../lib/resource.js";
 import { href } from "../lib/route.js";
-import { labelOf } from "../lib/settings.js";
 import { Heading, Pending } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
 import { Status } from "../parts/status.js";
-import { Table } from "../parts/table.js";
+import { Table, minor } from "../parts/table.js";
 
 const PAGE = 10;
 
@@ -26,10 +26,10 @@ const COLUMNS = [
     cell: (sweep) => html`<a href=${href(`sweeps/${sweep.id}`)}>${sweepName(sweep)}</a>`,
   },
   { title: "Status", cell: (sweep) => html`<${Status} of=${sweep} />` },
-  { title: "Tries", kind: "prose", cell: (sweep) => Object.keys(sweep.grid).map(labelOf).join(", ") },
-  { title: "Jobs", kind: "number", cell: (sweep) => count(sweep.jobs.length) },
+  { title: "Tries", kind: "prose", cell: (sweep) => Object.keys(sweep.grid).map(settingName).join(", ") },
+  minor({ title: "Jobs", kind: "number", cell: (sweep) => count(sweep.jobs.length) }),
   { title: "Best, measured", kind: "number", cell: best },
-  { title: "Created", cell: (sweep) => date(sweep.created_at) },
+  minor({ title: "Created", cell: (sweep) => date(sweep.created_at) }),
 ];
 
 export function SweepsView() {

@@ -1,37 +1,36 @@
 // A sweep: which of its jobs is the best and how surely, their ranking, and their curves in one chart.
 
-import { SCORE, STATUS, TIME, VALIDATION_LOSS, nameColumn } from "../compare/columns.js";
+import { RANK, SCORE, STATUS, TIME, VALIDATION_LOSS, inOrderOf, nameColumn } from "../compare/columns.js";
 import { Curves } from "../compare/curves.js";
 import { useRuns } from "../compare/runs.js";
+import { combinationInWords, settingName } from "../compare/setting_words.js";
 import { useAction } from "../lib/action.js";
 import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
-import { count, counted, date, interval, loss, modelName, percent, sweepName } from "../lib/format.js";
-import { html, useState } from "../lib/html.js";
+import { count, counted, date, interval, loss, percent, quoted, sweepName } from "../lib/format.js";
+import { html } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { earlierStepOf } from "../lib/results.js";
-import { href, leave } from "../lib/route.js";
-import { labelOf, valueInWords } from "../lib/settings.js";
+import { href, leave, useQuery } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
-import { Card, Failure, Heading, Message, Notice, Pending } from "../parts/blocks.js";
+import { Card, Failure, Heading, Notice, Pending } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
 import { Progress, Status } from "../parts/status.js";
-import { Table } from "../parts/table.js";
+import { Table, minor } from "../parts/table.js";
 
 const QUESTIONS = {
   cancel: "Cancel this sweep's unfinished jobs? Those that have succeeded keep their models.",
   delete: "Delete this sweep with all its jobs and their models, the best one too?",
 };
 const MAY_BE_CHANCE = "The best score is within the 95% interval of the next, so its lead may be chance.";
-
-function combinationInWords({ combination }) {
-  const pair = ([name, value]) => (name === "model" ? modelName(value) : `${labelOf(name)} ${valueInWords(value)}`);
-  return Object.entries(combination).map(pair).join(", ");
-}
+const STEPS = { title: "Steps", kind: "number", cell: (run) => `${count(run.step)} of ${count(run.total_steps)}` };
 
 function Winner({ sweep, runs }) {
   const best = sweep.ranking.find(({ job }) => job === sweep.best_job);
-  if (!best) return html`<p class="lead"><${Message} text=${sweep.summary} /></p>`;
-  const run = runs.get(best.job);
+  if (!best) {
+    const summary = sweep.summary.replace(/\b[a-z]+_[a-z]+\b/g, (name) => quoted(settingName(name)));
+    return html`<p class="lead">${summary}</p>`;
+  }
+  const run = runs.find(({ id }) => id === best.job);
   const earlier = run && earlierStepOf(run.job);
   const figure =
     best.score === null
@@ -40,7 +39,7 @@ function Winner({ sweep, runs }) {
   return html`
     <p class="lead">
       The best${hasEnded(sweep) ? "" : " so far"} is
-      <a href=${href(`jobs/${best.job}`)}>${combinationInWords(best)}</a>, with
+      <a href=${href(`jobs/${best.job}`)}>${combinationInWords(run ?? best)}</a>, with
       ${figure}${earlier && `, at ${earlier}`}.
       ${sweep.best_within_interval === false && "That is above the interval of the next."}
     </p>
@@ -48,35 +47,35 @@ function Winner({ sweep, runs }) {
   `;
 }
 
-function Ranking({ sweep, runs }) {
-  const [query, setQuery] = useState({});
-  const change = (changes) => setQuery({ ...query, ...changes });
-  const byId = new Map(runs.map((run) => [run.id, run]));
-  const ranked = sweep.ranking.filter(({ job }) => byId.has(job)).map((row) => ({ ...row, ...byId.get(row.job) }));
+function Ranking({ sweep, runs, initial }) {
+  const [query, change] = useQuery(initial);
+  const ranked = inOrderOf(sweep.ranking, runs);
+  const hasScores = ranked.some((run) => run.score !== null);
   const columns = [
-    { title: "Rank", cell: (run) => count(run.rank) },
+    RANK,
     nameColumn("Settings", combinationInWords),
-    ranked.some((run) => run.score !== null) && SCORE,
-    VALIDATION_LOSS,
+    hasScores && SCORE,
+    hasScores ? minor(VALIDATION_LOSS) : VALIDATION_LOSS,
     STATUS,
-    { title: "Steps", kind: "number", cell: (run) => `${count(run.step)} of ${count(run.total_steps)}` },
-    TIME,
-    ranked.some((run) => run.note) && {
-      title: "Note",
-      kind: "prose",
-      cell: (run) => run.note && html`<span class="faint"><${Message} text=${run.note} /></span>`,
-    },
+    minor(STEPS),
+    minor(TIME),
   ];
   return html`
     <${Card} title="Ranking" basis="measured on the held-out data">
-      <${Winner} sweep=${sweep} runs=${byId} />
-      <${Table} label="Ranking" columns=${columns} rows=${ranked} />
+      <${Winner} sweep=${sweep} runs=${ranked} />
+      <${Table}
+        label="Ranking"
+        columns=${columns}
+        rows=${ranked}
+        sortedBy=${query.sort ?? RANK.title}
+        onSort=${(sort) => change({ sort })}
+      />
     <//>
     <${Curves} runs=${ranked} nameOf=${combinationInWords} query=${query} change=${change} />
   `;
 }
 
-function Sweep({ sweep }) {
+function Sweep({ sweep, query }) {
   const path = pathOf(SWEEPS, sweep.id);
   const runs = useRuns(sweep.jobs, { isLive: !hasEnded(sweep) });
   const steering = useAction(async (verb) => {
@@ -100,11 +99,11 @@ function Sweep({ sweep }) {
     </p>
     ${!hasEnded(sweep) && html`<${Progress} of=${sweep} unit="Jobs ended:" done=${ended} total=${sweep.jobs.length} />`}
     <${Failure} of=${steering} />
-    ${runs.earlier ? html`<${Ranking} sweep=${sweep} runs=${runs.earlier} />` : html`<${Pending} of=${runs} />`}
+    ${runs.earlier ? html`<${Ranking} sweep=${sweep} runs=${runs.earlier} initial=${query} />` : html`<${Pending} of=${runs} />`}
   `;
 }
 
-export function SweepView({ id }) {
+export function SweepView({ id, query }) {
   const sweep = useGet(pathOf(SWEEPS, id), { everyMs: 2000 });
-  return sweep.data ? html`<${Sweep} sweep=${sweep.data} />` : html`<${Pending} of=${sweep} />`;
+  return sweep.data ? html`<${Sweep} sweep=${sweep.data} query=${query} />` : html`<${Pending} of=${sweep} />`;
 }
