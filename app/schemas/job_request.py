@@ -78,9 +78,8 @@ class JobRequest(Record):
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
     suffix: str | None = Field(
         default=None,
-        pattern=r"^[\w .-]{0,64}$",
-        description="The model's name includes this. Use at most 64 letters, digits, spaces, dots, "
-        "hyphens and underscores.",
+        pattern=r"^[^\x00-\x1f\x7f-\x9f]{0,64}$",
+        description="Name the job with at most 64 characters on one line. The model's name includes its words.",
     )
     metadata: dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]] = Field(
         default={}, max_length=16

@@ -9,8 +9,10 @@ A running job also goes back to `queued` when it is interrupted, when it makes w
 for the other jobs of its sweep.
 """
 
+import re
 import secrets
 import time
+import unicodedata
 from collections.abc import Callable
 
 from sqlalchemy import Connection, delete, insert, select
@@ -55,7 +57,7 @@ def add(db: Connection, settings: StoredSettings, base: Base, **columns: object)
     if base.job_id:
         check_ended(get(db, base.job_id))
     work.check_room_in_queue(db, JobRecord, LIMITS.waiting_jobs)
-    tag, suffix = secrets.token_hex(12), (settings.suffix or "").replace(" ", "-")
+    tag, suffix = secrets.token_hex(12), name_part(settings.suffix or "")
     values = {
         "number": remains.unused_job_number(db),
         "id": f"ftjob-{tag}",
@@ -69,6 +71,15 @@ def add(db: Connection, settings: StoredSettings, base: Base, **columns: object)
     job = JobRecord.of(db.execute(insert(jobs).returning(jobs), values | columns).one())
     add_event(db, job.number, "Created.")
     return job
+
+
+def name_part(suffix: str) -> str:
+    """Returns a job's suffix as it stands in its model's name, which goes into URLs, commands and Markdown.
+
+    Letters, digits, dots, hyphens and underscores stay. Other signs only part the words, as a space does.
+    """
+    marked = "".join(sign if sign in " ._-" or unicodedata.category(sign)[0] in "LMN" else ":" for sign in suffix)
+    return "-".join(filter(None, re.split(r" *:[ :]*", marked))).replace(" ", "-")
 
 
 def check_ended(parent: JobRecord) -> None:
