@@ -80,7 +80,7 @@ def test_an_error_stands_beside_its_field_in_the_pages_words(page, service):
     rate = field(page, "Learning rate")
     expect(rate).to_be_focused()
     expect(rate).to_be_in_viewport()
-    expect(rate).to_have_accessible_description(re.compile("^“Learning rate” is wrong.*'fast'"))
+    expect(rate).to_have_accessible_description(re.compile("^'fast' is not a number"))
 
     fault = {"message": "The preview process was killed.", "type": "server_error", "param": None, "code": "task_failed"}
     page.route("**/previews", lambda route: route.fulfill(status=500, json={"error": fault}), times=1)
@@ -156,11 +156,75 @@ def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service
 
 
 def test_wrong_minutes_are_named(page, service):
-    visit(page, service, f"new?model=local:gpt2&training_file={service.upload()}&minutes=1,5")
+    visit(page, service, f"new?model=local:gpt2&training_file={service.upload()}&minutes=0")
     expect(field(page, "Minutes you have")).to_have_accessible_description(re.compile("^Give a number of minutes"))
-    type_in(page, "Minutes you have", "1.5")
+    type_in(page, "Minutes you have", "1,5")
     page.get_by_text("More settings").click()
     type_in(page, "Epochs", "2")
     expect(field(page, "Epochs")).to_have_accessible_description(
         re.compile("no effect, since “Minutes you have” chooses")
     )
+
+
+def test_a_message_unfolds_the_settings_that_it_names_and_leads_to_them(page, service):
+    visit(page, service, f"{NEW_JOB}&sweep=on")
+    choose(page, "old.csv", as_csv(PAIRS, ("question", "answer", "à part")).decode().encode("cp1252"))
+    expect(field(page, "Encoding")).to_be_visible()
+    button(page, "Go to “Encoding”").click()
+    expect(field(page, "Encoding")).to_be_focused()
+
+    type_in(page, "Minutes you have", "1")
+    expect(field(page, "Steps")).to_be_visible()
+    button(page, "Go to “Minutes you have”").click()
+    expect(field(page, "Minutes you have")).to_be_focused()
+    page.keyboard.press("Backspace")
+
+    type_in(page, "LoRA rank to try", "2,4")
+    expect(button(page, "Start training")).to_be_disabled()
+    button(page, "Go to “Train”").click()
+    expect(field(page, "Train")).to_be_focused()
+    field(page, "Train").select_option(label="LoRA adapters")
+    ready(page, "Start 2 jobs")
+
+
+def test_what_is_typed_is_sent_as_it_is_meant_or_refused_before_start(page, service):
+    visit(page, service, f"{NEW_JOB}&training_file={service.upload()}&sweep=on&lora=on")
+    page.get_by_text("More settings").click()
+    for label, wrong, message, right in [
+        ("Name", "x" * 65, "at most 64 characters", "x"),
+        ("Weight decay", "1,500", "can mean 1.5 or 1500", "0,5"),
+        ("Warm-up steps", "2,5", "not a whole number", "1,000"),
+        ("Learning rate to try", "0,001,0,003", "not a number", "0,001; 0,003"),
+        ("Other settings", '{"suffix": "y"}', "“Name” has a value in its own field", '{"lora": {"alpha": 3}}'),
+    ]:
+        type_in(page, label, wrong)
+        expect(field(page, label)).to_have_accessible_description(re.compile(message))
+        expect(page.get_by_role("button", name=re.compile("^Start"))).to_be_disabled()
+        type_in(page, label, right)
+    expect(field(page, "Learning rate to try")).to_have_accessible_description("Read as 0.001 and 0.003")
+    page.route("**/sweeps", lambda route: route.abort())
+    with page.expect_request("**/sweeps") as sent:
+        ready(page, "Start 2 jobs").click()
+    job, grid = sent.value.post_data_json.values()
+    assert grid == {"hyperparameters.learning_rate": [0.001, 0.003]}
+    assert job["hyperparameters"] == {"max_steps": 2, "weight_decay": 0.5, "warmup_steps": 1000}
+    assert job["lora"] == {"alpha": 3}
+
+
+def test_a_comma_parts_numbers_only_where_it_cannot_be_inside_one(page, service):
+    lists = {
+        "0,001, 0,003": [[0.001], [0.003]],
+        "0,001 0,003,": [[0.001], [0.003]],
+        "0.001,0.003": [[0.001], [0.003]],
+        "1e-4,3e-4": [[1e-4], [3e-4]],
+        "1,5e-4": [[1.5e-4]],
+        "0x10 1e999": [[], []],
+    }
+    whole = {"0,1,2": [[0], [1], [2]], "64,128": [[64], [128]], "1,024": [[1024]], "1,5; 2": [[], [2]]}
+    visit(page, service, "machines")
+    script = """async ([texts, isWhole]) => {
+        const { listedNumbers, readingsOf } = await import("/static/page/lib/numbers.js");
+        return texts.map((text) => listedNumbers(text, isWhole).map((each) => readingsOf(each, isWhole)));
+    }"""
+    assert page.evaluate(script, [list(lists), False]) == list(lists.values())
+    assert page.evaluate(script, [list(whole), True]) == list(whole.values())

@@ -13,6 +13,7 @@ from tests.page.driving import (
     choose,
     drop,
     field,
+    held_back,
     labelled_csv,
     link,
     main,
@@ -20,6 +21,7 @@ from tests.page.driving import (
     shown,
     status,
     type_in,
+    until,
     visit,
 )
 
@@ -65,7 +67,7 @@ def test_a_label_column_that_cannot_be_one_is_asked_about(page, service):
     visit(page, service, NEW_JOB)
     choose(page, "free.csv", as_csv([row[1:] for row in NUMBERED]))
     question = field(page, "Answer column")
-    expect(question).to_have_accessible_description(re.compile("cannot be labels.*set task to “Running text”\\.$"))
+    expect(question).to_have_accessible_description(re.compile("cannot be labels.*set “Task” to “Running text”\\.$"))
     expect(question).not_to_have_accessible_description(re.compile(r"data\.|_column"))
     field(page, "Task").select_option(label="Free replies")
     ready(page)
@@ -141,3 +143,36 @@ def test_another_training_file_takes_away_nothing_else(page, service):
     button(page, "Find them all from the file").click()
     expect(shown(page, "Input column")).to_have_text("Found: text")
     assert "data" not in started(page, service)
+
+
+def test_the_draft_outlasts_leaving_a_refused_file_and_its_own_start(page, service):
+    visit(page, service, NEW_JOB)
+    choose(page, "train.xlsx", workbook(Notes=[["a", "b"], ["1", "2"]], Train=[["text", "category"], *LABELLED]))
+    field(page, "Sheet").select_option("Train")
+    type_in(page, "Name", "tickets (v2)")
+    with held_back(page, "**/v1/files") as uploads:
+        held = workbook(May=[["text", "category"], *tickets(12, 1, 500)])
+        choose(page, "held.xlsx", held, "Choose a validation file")
+        until(page, lambda: uploads)
+        link(page, "Machines").click()
+        expect(button(page, "Start training")).to_have_count(0)
+    link(page, "New job").click()
+    expect(main(page)).to_contain_text("checked on 12 rows")
+
+    for name in ("a.pdf", "b.pdf"):
+        drop(page, name, "%PDF-1.4")
+        expect(page.get_by_role("alert")).to_contain_text(name)
+    button(page, "Go back to train.xlsx").click()
+    request = started(page, service)
+    assert (request["suffix"], request["data"]) == ("tickets (v2)", {"sheet": "Train"})
+    expect(page.get_by_role("heading", level=1)).to_contain_text("tickets (v2)")
+
+    link(page, "Sweeps").click()
+    link(page, "New sweep").click()
+    expect(field(page, "Seed to try")).to_be_visible()
+    expect(main(page)).to_contain_text("checked on 12 rows")
+    link(page, "Clear the form").click()
+    expect(main(page)).to_contain_text("Choose a file first.")
+    expect(field(page, "Name")).to_have_value("")
+    page.go_back()
+    expect(field(page, "Sheet")).to_have_value("Train")

@@ -1,7 +1,11 @@
 // A job's settings: the API's name for each, the page's words for it, and the kind of value that it takes.
 
+import { ApiError } from "./api.js";
+import { readingsOf } from "./numbers.js";
+
 const text = (label, hint) => ({ label, hint, isText: true });
 const number = (label, hint) => ({ label, hint, isNumber: true });
+const whole = (label, hint) => ({ label, hint, isNumber: true, isWhole: true });
 const choice = (label, choices, hint) => ({ label, hint, choices });
 
 const HEADERS = [
@@ -43,7 +47,7 @@ export const SETTINGS = {
   "data.system": text("System message", "An instruction before every row. It stays with the model."),
   "data.prompt_template": text("Prompt template", "Builds the input from several columns, as {subject}: {body}"),
   "data.validation_fraction": number("Share held out"),
-  "data.max_examples": number("Most rows"),
+  "data.max_examples": whole("Most rows"),
   "data.template": choice("Layout of pairs", [
     ["chat", "As a chat"],
     ["raw", "As typed"],
@@ -56,13 +60,13 @@ export const SETTINGS = {
     [true, "Yes"],
     [false, "No"],
   ]),
-  "hyperparameters.n_epochs": number("Epochs"),
-  "hyperparameters.max_steps": number("Steps", "In place of epochs."),
+  "hyperparameters.n_epochs": whole("Epochs"),
+  "hyperparameters.max_steps": whole("Steps", "In place of epochs."),
   "hyperparameters.learning_rate": number("Learning rate"),
-  "hyperparameters.batch_size": number("Batch size"),
-  "hyperparameters.sequence_length": number("Sequence length"),
-  "hyperparameters.gradient_accumulation_steps": number("Accumulation steps"),
-  "hyperparameters.warmup_steps": number("Warm-up steps"),
+  "hyperparameters.batch_size": whole("Batch size"),
+  "hyperparameters.sequence_length": whole("Sequence length"),
+  "hyperparameters.gradient_accumulation_steps": whole("Accumulation steps"),
+  "hyperparameters.warmup_steps": whole("Warm-up steps"),
   "hyperparameters.weight_decay": number("Weight decay"),
   "hyperparameters.word_dropout": number("Word dropout"),
   "hyperparameters.lr_schedule": choice("Schedule", [
@@ -70,14 +74,14 @@ export const SETTINGS = {
     ["linear", "Linear"],
     ["constant", "Constant"],
   ]),
-  seed: number("Seed"),
-  eval_every: number("Steps between checks"),
+  seed: whole("Seed"),
+  eval_every: whole("Steps between checks"),
   "budget.seconds": number("Budget in seconds"),
   "budget.joules": number("Budget in joules"),
-  "budget.patience": number("Patience, in checks"),
-  "lora.rank": number("LoRA rank", "A higher rank can learn more."),
+  "budget.patience": whole("Patience, in checks"),
+  "lora.rank": whole("LoRA rank", "A higher rank can learn more."),
   "lora.alpha": number("LoRA alpha"),
-  "lora.layers": number("LoRA on the last N blocks"),
+  "lora.layers": whole("LoRA on the last N blocks"),
   "lora.quantization": choice("Frozen weights", [
     ["q8_0", "8 bits (q8_0)"],
     ["q4_0", "4 bits (q4_0)"],
@@ -85,6 +89,10 @@ export const SETTINGS = {
   recompute: choice("Recompute activations", [
     [true, "Yes: less memory"],
     [false, "No: less time"],
+  ]),
+  continue_adapter: choice("A tuned model's adapter", [
+    [true, "Train it further"],
+    [false, "Fuse it into the weights"],
   ]),
   backend: choice("Arithmetic", [
     ["npu", "The NPU's: bfloat16"],
@@ -97,7 +105,28 @@ export const SETTINGS = {
   ]),
 };
 
-export const labelOf = (name) => SETTINGS[name]?.label ?? name;
+/** Gives the words for the settings that have no control of their own. */
+export const OTHER_LABELS = {
+  "hyperparameters.learning_rate_multiplier": "Learning rate multiplier",
+  "hyperparameters.max_grad_norm": "Gradient clipping",
+  "data.max_held_out": "Most rows held out",
+  "data.split_by": "Hold out by",
+  "data.shuffle": "Shuffle the rows",
+  "budget.fit": "Plan to end on time",
+  "npu.exact": "Emulate tile by tile",
+  "npu.tile": "Tile size",
+  "npu.c_buffers": "Output buffers",
+  "npu.zero_copy": "Buffers shared with the NPU",
+  "npu.packed_weights": "Weights kept packed",
+  "npu.reconfiguration": "NPU reconfiguration",
+  eval_tokens: "Tokens in each check",
+  checkpoint_every: "Steps between checkpoints",
+  sample_prompts: "Sample prompts",
+  metadata: "Metadata",
+  lora: "LoRA",
+};
+
+export const labelOf = (name) => SETTINGS[name]?.label ?? OTHER_LABELS[name] ?? name;
 
 const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 
@@ -121,13 +150,26 @@ export function nested(pairs) {
 }
 
 /** Reads a number as it was typed. Other text stays text, for the service to refuse by name. */
-export const asNumber = (text) => (text.trim() && Number.isFinite(Number(text)) ? Number(text) : text);
+export function asNumber(text) {
+  const readings = readingsOf(text);
+  return readings.length === 1 ? readings[0] : text;
+}
 
-/** Returns the value that a setting's control stands for. */
-export function typed(name, text) {
-  const { isNumber, choices } = SETTINGS[name];
+/** Returns the one number that a text stands for, or throws an ApiError about the field `param`. */
+export function numberIn(text, param, isWhole = false) {
+  const readings = readingsOf(text, isWhole);
+  if (readings.length === 1) return readings[0];
+  const message = readings.length
+    ? `'${text}' can mean ${readings.join(" or ")}. Write the one that you mean.`
+    : `'${text}' is not a ${isWhole ? "whole number, such as 8" : "number, such as 2 or 0.5"}.`;
+  throw new ApiError({ message, param });
+}
+
+/** Returns the value that a setting's control stands for. Throws an ApiError if it should be a number, and is none. */
+export function typed(name, text, param = name) {
+  const { isNumber, isWhole, choices } = SETTINGS[name];
   if (choices) return choices.find(([value]) => String(value) === text)?.[0] ?? text;
-  return isNumber ? asNumber(text) : text;
+  return isNumber && text !== "auto" ? numberIn(text, param, isWhole) : text;
 }
 
 export function valueInWords(value) {

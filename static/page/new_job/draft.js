@@ -1,13 +1,14 @@
 // A draft is the form's content: strings under the settings' dotted names. This turns it into a request, and back.
-// Beside the settings it has each file's roles, `lora`, `minutes`, `other` (further fields, as JSON), `grid.NAME` and
-// `stops_early`.
+// Beside the settings it has each file's roles, `lora`, `minutes`, `other` (further fields, as JSON), `grid.NAME`,
+// `stops_early`, and `replaced.FILE`: the upload that was there before.
 //
 // It holds only what the user chose, with one name for each control, and nothing but the user changes it. The request
 // follows from the draft alone. A choice that does not apply for the moment, such as a rank without LoRA, stays in the
 // draft, and is neither shown nor sent.
 
 import { ApiError } from "../lib/api.js";
-import { SETTINGS, flattened, nested, typed } from "../lib/settings.js";
+import { listedNumbers } from "../lib/numbers.js";
+import { SETTINGS, flattened, nested, numberIn, typed } from "../lib/settings.js";
 import { columnFields, draftName, openChoices, rolesOf } from "./roles.js";
 
 const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -25,6 +26,7 @@ const QUESTIONS = {
   "data.input": "Choose the input column too.",
   "data.answer": "Choose the answer column too.",
 };
+const NAME = /^\P{Cc}{0,64}$/u;
 const NULL_HAS_A_MEANING = ["hyperparameters.max_grad_norm", "eval_tokens"];
 
 /** Returns the properties that tie a control to one of the draft's fields. */
@@ -32,25 +34,39 @@ export function bound(name, { draft, change, errorOf }) {
   return { name, value: draft[name], error: errorOf(name), onChange: (value) => change({ [name]: value }) };
 }
 
-function otherSettings(text) {
-  const refusal = new ApiError({ message: 'Write one JSON object, such as {"eval_tokens": 4096}.', param: "other" });
+const refusalOf = (param, message) => new ApiError({ message, param });
+
+/** Lists the pairs in "Other settings". None may contradict the `given` ones, which the form's own controls show. */
+function otherSettings(draft, given) {
+  if (!draft.other?.trim()) return [];
+  const refusal = refusalOf("other", 'Write one JSON object, such as {"seed": 1}.');
   let fields;
   try {
-    fields = JSON.parse(text);
+    fields = JSON.parse(draft.other);
   } catch {
     throw refusal;
   }
   if (fields?.constructor !== Object) throw refusal;
-  return flattened(fields);
+  const pairs = flattened(fields);
+  const twice = pairs.find(([name]) => given.some(([own]) => own === name || own.startsWith(`${name}.`)));
+  if (twice) throw refusalOf("other", `\`${twice[0]}\` has a value in its own field too. Give it once.`);
+  if ("lora" in fields && Boolean(fields.lora) !== Boolean(draft.lora)) {
+    throw refusalOf("other", "This contradicts `lora`. Choose between all weights and LoRA there.");
+  }
+  return pairs;
 }
 
-function secondsIn(minutes) {
-  const seconds = 60 * Number(minutes);
-  if (seconds > 0 && Number.isFinite(seconds)) return seconds;
-  throw new ApiError({ message: "Give a number of minutes above 0, such as 5 or 1.5.", param: "budget.seconds" });
+function timeFields(draft) {
+  if (!draft.minutes?.trim()) return [];
+  const seconds = 60 * numberIn(draft.minutes, "minutes");
+  if (seconds <= 0) throw refusalOf("minutes", "Give a number of minutes above 0, such as 5 or 1.5.");
+  if (draft["budget.seconds"]?.trim())
+    throw refusalOf("minutes", "`budget.seconds` limits the time too. Give only one.");
+  return Object.entries({ "budget.seconds": seconds, "budget.fit": true });
 }
 
 function isInUse(name, draft) {
+  if (!draft[name] || (SETTINGS[name].isNumber && !draft[name].trim())) return false;
   if (name.startsWith("lora.")) return Boolean(draft.lora);
   if (name.startsWith("validation_data.") && !draft.validation_file) return false;
   return draftName(name) === name;
@@ -58,28 +74,48 @@ function isInUse(name, draft) {
 
 function checkRoles(draft) {
   const [open] = openChoices(draft);
-  if (open) throw new ApiError({ message: QUESTIONS[open], param: open });
+  if (open) throw refusalOf(open, QUESTIONS[open]);
   if (rolesOf(draft, "data").length > 1 && draft["data.input"] && draft["data.input"] === draft["data.answer"]) {
-    throw new ApiError({ message: "The input and the answer must be two different columns.", param: "data.answer" });
+    throw refusalOf("data.answer", "The input and the answer must be two different columns.");
   }
 }
 
 /** Returns the body of a job. Throws an ApiError if a choice is missing, or if what was typed cannot be read. */
 export function jobBody(draft) {
   checkRoles(draft);
-  const names = Object.keys(SETTINGS).filter((name) => draft[name] && isInUse(name, draft));
-  const pairs = [...names.map((name) => [name, typed(name, draft[name])]), ...columnFields(draft)];
-  if (draft.lora) pairs.unshift(["lora", {}]);
-  if (draft.other?.trim()) pairs.unshift(...otherSettings(draft.other));
-  if (draft.minutes?.trim()) pairs.push(["budget.seconds", secondsIn(draft.minutes)], ["budget.fit", true]);
-  return nested(pairs);
+  const names = Object.keys(SETTINGS).filter((name) => isInUse(name, draft));
+  const given = [
+    ...names.map((name) => [name, typed(name, draft[name])]),
+    ...columnFields(draft),
+    ...timeFields(draft),
+  ];
+  return nested([...(draft.lora ? [["lora", {}]] : []), ...otherSettings(draft, given), ...given]);
 }
 
-/** Returns the values to try, by their settings' names. It is empty unless the draft is a sweep. */
-export function gridOf(draft) {
-  const texts = (name) => (draft[`grid.${name}`] ?? "").split(/[\s,;]+/).filter(Boolean);
-  const varied = SWEPT.filter((name) => texts(name).length);
-  return Object.fromEntries(varied.map((name) => [name, texts(name).map((text) => typed(name, text))]));
+/** Lists the values to try of one setting. Throws an ApiError if they cannot be read. */
+function valuesToTry(name, draft) {
+  const field = `grid.${name}`;
+  const { isNumber, isWhole } = SETTINGS[name];
+  const text = draft[field] ?? "";
+  const texts = isNumber ? listedNumbers(text, isWhole) : text.split(/[\s,;]+/).filter(Boolean);
+  if (texts.length && name.startsWith("lora.") && !draft.lora) {
+    throw refusalOf(field, "Only adapters have a rank. Set `lora` to “LoRA adapters”, or try no ranks.");
+  }
+  return texts.map((each) => typed(name, each, field));
+}
+
+/**
+ * Returns the `grid`, which has the values to try by their settings' names, and is empty unless the draft is a sweep.
+ * With it comes the `error` in what no preview sees, if there is one: the grid, and the job's name.
+ */
+export function beyondThePreview(draft) {
+  try {
+    if (!NAME.test(draft.suffix ?? "")) throw refusalOf("suffix", "A name has at most 64 characters, on one line.");
+    const lists = SWEPT.map((name) => [name, valuesToTry(name, draft)]);
+    return { grid: Object.fromEntries(lists.filter(([, values]) => values.length)) };
+  } catch (error) {
+    return { grid: {}, error };
+  }
 }
 
 /** Returns the draft that a URL's query holds. */

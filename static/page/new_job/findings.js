@@ -4,6 +4,7 @@ import { bytes, count, counted, duration, joules, quoted } from "../lib/format.j
 import { html } from "../lib/html.js";
 import { Bar, Card, Figures, Fold, Message, Notice, Text } from "../parts/blocks.js";
 import { Table } from "../parts/table.js";
+import { GoToNamed } from "./named.js";
 
 const LABELS_AT_FIRST = 12;
 const PLACE_COLUMNS = [
@@ -47,27 +48,35 @@ function Labels({ labels }) {
   `;
 }
 
-function Tally({ verb, tally: { count: total, places } }) {
+function Tally({ verb, tally: { count: total, places }, draft }) {
   if (!total) return null;
   return html`
     <${Fold} title="${count(total)} ${verb}" reveal=${total <= 5}>
       <${Table} label="What was ${verb}" columns=${PLACE_COLUMNS} rows=${places} />
       ${total > places.length && html`<p class="faint">And ${count(total - places.length)} more.</p>`}
+      <${GoToNamed} messages=${places.map(({ reason }) => reason)} draft=${draft} />
     <//>
   `;
 }
 
+/** Lists all that a preview says in the service's words. */
+export function messagesOf({ warnings, data: { notes, skipped, trimmed } }) {
+  return [...warnings, ...notes, ...[...skipped.places, ...trimmed.places].map(({ reason }) => reason)];
+}
+
 /** While a validation file cannot be read, the preview is one without it, whose held-out share would not be used. */
-export function Findings({ preview: { data, warnings, settings }, validationFile }) {
+export function Findings({ preview: { data, warnings, settings }, draft }) {
+  const notice = (text, tone) =>
+    html`<${Notice} tone=${tone} text=${text}><${GoToNamed} messages=${[text]} draft=${draft} /><//>`;
   return html`
     <div>
       <p class="lead">${taskInWords(data)}</p>
-      <p class="faint">${sizeInWords(data, settings.validation_file === (validationFile || null))}</p>
+      <p class="faint">${sizeInWords(data, settings.validation_file === (draft.validation_file || null))}</p>
     </div>
     ${
       warnings.length > 0 &&
       html`<div id="warnings" class="stack tight" tabindex="-1">
-        ${warnings.map((warning) => html`<${Notice} text=${warning} />`)}
+        ${warnings.map((warning) => notice(warning, "warn"))}
       </div>`
     }
     ${
@@ -77,10 +86,9 @@ export function Findings({ preview: { data, warnings, settings }, validationFile
         <${Text} value=${data.prompt_template} isShort />
       </div>`
     }
-    ${data.labels && html`<${Labels} labels=${data.labels} />`}
-    ${data.notes.map((note) => html`<${Notice} tone="plain" text=${note} />`)}
-    <${Tally} verb="skipped" tally=${data.skipped} />
-    <${Tally} verb="trimmed" tally=${data.trimmed} />
+    ${data.labels && html`<${Labels} labels=${data.labels} />`} ${data.notes.map((note) => notice(note, "plain"))}
+    <${Tally} verb="skipped" tally=${data.skipped} draft=${draft} />
+    <${Tally} verb="trimmed" tally=${data.trimmed} draft=${draft} />
   `;
 }
 

@@ -81,6 +81,6 @@ export function fieldAtFault(error, draft) {
   if (param === "data" && draft[TEMPLATE]) return TEMPLATE;
   if (param in FILES) return FILES[param];
   if (["budget", "budget.seconds"].includes(param) && draft.minutes) return "minutes";
-  if (param in SETTINGS || /^(lora$|grid)|\.(input|answer)$/.test(param)) return param;
+  if (param in SETTINGS || /^(lora$|minutes$|grid)|\.(input|answer)$/.test(param)) return param;
   return draft.other ? "other" : null;
 }

@@ -8,6 +8,7 @@ import { bound } from "./draft.js";
 import { FILES, TEMPLATE, confirmed, openChoices, rolesOf } from "./roles.js";
 import { Setting } from "./setting.js";
 
+const FOLDED = ["encoding", "delimiter", "format"];
 const LABELLED_AS = { input: "text_column", answer: "label_column" };
 
 /** Lists the draft's fields that are about one file. */
@@ -52,10 +53,10 @@ function Column({ form, group, role }) {
 
 /** `group` is "data" for the training file, and "validation_data" for the other. A control that is set is always shown. */
 export function Reading({ form, group }) {
-  const { draft, change, errorOf } = form;
+  const { draft, change, isNamed } = form;
   const { columns, sheets, found } = form.files[group];
   const named = (option) => `${group}.${option}`;
-  const matters = (name) => Boolean(draft[name] || errorOf(name));
+  const matters = (name) => Boolean(draft[name] || isNamed(name));
   const fieldOf = (option) => ({ label: labelOf(named(option)), found: found[option], ...bound(named(option), form) });
 
   const isTraining = group === "data";
@@ -69,7 +70,7 @@ export function Reading({ form, group }) {
       ${hasColumns && ["input", "answer"].map((role) => html`<${Column} key=${role} ...${{ form, group, role }} />`)}
     </div>
     ${isTraining && (hasColumns || matters(TEMPLATE)) && html`<${Setting} name=${TEMPLATE} form=${form} />`}
-    <${TextControls} fieldOf=${fieldOf} sheets=${sheets} />
+    <${TextControls} fieldOf=${fieldOf} sheets=${sheets} reveal=${FOLDED.map(named).some(isNamed)} />
     ${
       chosen.length > 0 &&
       html`<div class="row">

@@ -14,7 +14,7 @@ function defaultOf(name, { found, files }) {
   return files[group]?.found[option] ?? (group === "validation_data" ? null : resolved) ?? null;
 }
 
-/** `form` has the `draft`, `change(changes)` and `errorOf(name)`, with the preview's `found` and `files`. */
+/** `form` has the `draft`, `change(changes)`, `errorOf(name)` and `isNamed(name)`, with the preview's `found` and `files`. */
 export function Setting({ name, form }) {
   const { label, hint, choices, isNumber } = SETTINGS[name];
   const field = { label, hint, ...bound(name, form) };

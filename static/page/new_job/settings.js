@@ -22,7 +22,15 @@ const GROUPS = {
     "data.special_tokens",
     "data.thinking",
   ],
-  "Memory and arithmetic": ["lora.alpha", "lora.layers", "lora.quantization", "recompute", "backend", "npu.device"],
+  "Memory and arithmetic": [
+    "lora.alpha",
+    "lora.layers",
+    "lora.quantization",
+    "continue_adapter",
+    "recompute",
+    "backend",
+    "npu.device",
+  ],
 };
 const FOLDED = [...Object.values(GROUPS).flat(), "other"];
 const EXAMPLES = {
@@ -46,29 +54,34 @@ function MoreSettings({ form }) {
     </fieldset>
   `;
   return html`
-    <${Fold} title="More settings${changed ? ` (${changed} changed)` : ""}" reveal=${FOLDED.some(form.errorOf)}>
+    <${Fold} title="More settings${changed ? ` (${changed} changed)` : ""}" reveal=${FOLDED.some(form.isNamed)}>
       ${Object.entries(GROUPS).map(group)}
       <${TextArea} label="Other settings" hint="Any other fields of the API, as JSON." ...${bound("other", form)} />
     <//>
   `;
 }
 
-function Grid({ form }) {
+/** `grid` has the values as they were read, which are shown since a comma can be meant in two ways. */
+function Grid({ form, grid }) {
   const names = SWEPT.map((name) => `grid.${name}`);
   const field = (name) =>
     html`<${Input}
       label="${labelOf(name)} to try"
       placeholder="such as ${EXAMPLES[name]}"
+      hint=${grid[name] && `Read as ${grid[name].join(" and ")}`}
       ...${bound(`grid.${name}`, form)}
     />`;
-  const isWanted = form.draft.sweep || names.some((name) => form.draft[name]);
+  const isWanted = form.draft.sweep || form.draft.stops_early || names.some((name) => form.draft[name]);
   return html`
     <${Fold} title="Try several settings, in a sweep" reveal=${Boolean(isWanted)}>
-      <p class="faint">List the values to try. One job runs for each combination, and the sweep ranks them.</p>
+      <p class="faint">
+        List the values to try in place of those above. One job runs for each combination, and the sweep ranks them.
+      </p>
       <div class="fields">${SWEPT.map(field)}</div>
       <${FieldError} error=${form.errorOf("grid")} />
       <${Check}
         label="Stop the trailing jobs early, to save time"
+        name="stops_early"
         value=${Boolean(form.draft.stops_early)}
         onChange=${(isOn) => form.change({ stops_early: isOn ? "on" : "" })}
       />
@@ -76,7 +89,7 @@ function Grid({ form }) {
   `;
 }
 
-export function SettingsCard({ form, models }) {
+export function SettingsCard({ form, models, grid }) {
   return html`
     <${Card} title="Settings" basis="each has a default">
       <div class="fields">
@@ -100,7 +113,7 @@ export function SettingsCard({ form, models }) {
       </div>
       <${Setting} name="data.system" form=${form} />
       <${MoreSettings} form=${form} />
-      <${Grid} form=${form} />
+      <${Grid} form=${form} grid=${grid} />
     <//>
   `;
 }

@@ -4,19 +4,14 @@ import { counted, duration } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { Message } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
+import { reveal, revealControl } from "./named.js";
 
-function reveal(node) {
-  node?.closest("details")?.setAttribute("open", "");
-  node?.focus({ preventScroll: true });
-  node?.scrollIntoView({ block: "center" });
-}
-
-function Problem({ error, field, retry }) {
-  const show = () => reveal(document.getElementsByName(field === "grid" ? "grid.seed" : field)[0]);
+function Problem({ error, field, cures, retry }) {
+  const show = () => revealControl(field === "grid" ? "grid.seed" : field);
   return html`
     <p class="field-error ${field ? "clipped" : ""}" role="alert"><${Message} text=${error.message} /></p>
-    ${field && html`<${Button} kind="quiet" label="Show the field" onClick=${show} />`}
-    <${Button} kind="quiet" label="Try again" onClick=${retry} />
+    ${field ? html`<${Button} kind="quiet" label="Show the field" onClick=${show} />` : cures}
+    ${retry && html`<${Button} kind="quiet" label="Try again" onClick=${retry} />`}
   `;
 }
 
@@ -41,7 +36,7 @@ export function StartBar({ preview, jobs, waitingFor, problem, starting }) {
       <${Button}
         kind="primary"
         label=${jobs ? `Start ${counted(jobs, "job")}` : "Start training"}
-        isOff=${!preview || Boolean(waitingFor) || starting.isBusy}
+        isOff=${!preview || Boolean(waitingFor) || problem.isInTheForm || starting.isBusy}
         onClick=${starting.run}
       />
       ${state}

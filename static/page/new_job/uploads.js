@@ -4,7 +4,8 @@ import { useAction } from "../lib/action.js";
 import { pathOf } from "../lib/api.js";
 import { uploadMembers } from "../lib/folder.js";
 import { bytes } from "../lib/format.js";
-import { html, useState } from "../lib/html.js";
+import { useLatest } from "../lib/hooks.js";
+import { html, useLayoutEffect, useState } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { useService } from "../lib/state.js";
 import { Failure } from "../parts/blocks.js";
@@ -19,23 +20,71 @@ async function sample() {
   return [["sample.txt", new File([content], "sample.txt")]];
 }
 
-/** Returns the action that uploads the file for one of the draft's fields, with its `words` and `hiddenFolders`. */
-export function useUpload(name, draft, change) {
-  const { limits } = useService().system;
-  const [latest, setLatest] = useState(null);
-  function onDone(uploaded) {
-    setLatest(uploaded);
-    change({ [name]: uploaded.file.id });
-  }
-  const send = async (members, signal) => uploadMembers(await members, limits.upload_bytes, signal);
-  const uploading = useAction(send, { onDone, latestWins: true });
+// The uploads that were under way when the user left, by the field that each is for, with the draft of that moment.
+const leftUnderWay = new Map();
 
-  const id = draft[name];
+const contentOf = (draft) =>
+  JSON.stringify(
+    Object.entries(draft)
+      .filter(([, value]) => value)
+      .sort(),
+  );
+
+/** Returns an action that uploads members. It goes on if the user leaves, and is taken up when this draft is back. */
+function useLastingUpload(name, draft, onDone) {
+  const { limits } = useService().system;
+  const waiting = useAction(({ upload }) => upload, { onDone, latestWins: true });
+  const latest = useLatest({ draft, waiting });
+  useLayoutEffect(() => {
+    const left = leftUnderWay.get(name);
+    leftUnderWay.delete(name);
+    if (left?.content === contentOf(draft)) waiting.run(left.sending);
+    return () => {
+      const { draft, waiting } = latest.current;
+      if (waiting.isBusy) leftUnderWay.set(name, { content: contentOf(draft), sending: waiting.argument });
+    };
+  }, []);
+
+  function reset() {
+    waiting.argument?.giveUp();
+    waiting.reset();
+  }
+  function run(members) {
+    reset();
+    const stop = new AbortController();
+    const upload = members.then((all) => uploadMembers(all, limits.upload_bytes, stop.signal));
+    waiting.run({ members, upload, giveUp: () => stop.abort() });
+  }
+  return { ...waiting, run, reset, retry: () => run(waiting.argument.members) };
+}
+
+/**
+ * Returns the action that uploads the file for one of the draft's fields, with its `words` and `hiddenFolders`.
+ * While the file `isRefused`, `earlier` is the last one that was not, and `goBack` puts that in its place.
+ */
+export function useUpload(name, draft, change, isRefused) {
+  const [id, replaced] = [draft[name], `replaced.${name}`];
+  const [latest, setLatest] = useState(null);
+  const uploading = useLastingUpload(name, draft, (uploaded) => {
+    setLatest(uploaded);
+    change({ [name]: uploaded.file.id, [replaced]: (isRefused && draft[replaced]) || id });
+  });
+
   const isLatest = Boolean(id) && latest?.file.id === id;
   const stored = useGet(id && !isLatest ? pathOf("/files", id) : null);
   const file = isLatest ? latest.file : stored.data;
-  const words = uploading.isBusy ? "Uploading…" : file && `${file.filename}, ${bytes(file.bytes)}`;
-  return { ...uploading, words, hiddenFolders: isLatest ? latest.hiddenFolders : [] };
+  const earlier = useGet(isRefused && !uploading.isBusy && draft[replaced] ? pathOf("/files", draft[replaced]) : null);
+  return {
+    ...uploading,
+    words: uploading.isBusy ? "Uploading…" : file && `${file.filename}, ${bytes(file.bytes)}`,
+    hiddenFolders: isLatest ? latest.hiddenFolders : [],
+    earlier: earlier.data,
+    goBack: () => change({ [name]: draft[replaced], [replaced]: id }),
+  };
+}
+
+function GoBack({ upload: { earlier, goBack } }) {
+  return earlier && html`<${Button} label="Go back to ${earlier.filename}" onClick=${goBack} />`;
 }
 
 export function TrainingFile({ form, upload, isOver }) {
@@ -51,6 +100,7 @@ export function TrainingFile({ form, upload, isOver }) {
       <${FileButton} label="Choose a file" name="training_file" kind=${isSmall ? null : "primary"} onFiles=${take} />
       <${FileButton} label="Choose a folder" isFolder onFiles=${take} />
       <${Button} label="Use the sample" onClick=${() => take(sample())} />
+      <${GoBack} upload=${upload} />
     <//>
     <${Failure} of=${upload} />
     <${FieldError} error=${form.errorOf("training_file")} />
@@ -75,6 +125,7 @@ export function ValidationFile({ form, upload, isOver }) {
       >
         <${FileButton} label="Choose a validation file" name="validation_file" onFiles=${upload.run} />
         ${hasFile && html`<${Button} kind="quiet" label="Remove it" onClick=${remove} />`}
+        <${GoBack} upload=${upload} />
       <//>
       <${Failure} of=${upload} />
       <${FieldError} error=${form.errorOf("validation_file")} />

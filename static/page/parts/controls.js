@@ -9,8 +9,13 @@ export function Button({ label, onClick, isOff = false, kind, ...rest }) {
   return html`<button type="button" class=${kind} aria-disabled=${isOff} onClick=${click} ...${rest}>${label}</button>`;
 }
 
+/** Shows an error's `message`, and after it any `cures`, such as buttons. */
 export function FieldError({ id, error }) {
-  return error && html`<p id=${id} class="field-error"><${Message} text=${error.message} /></p>`;
+  return (
+    error &&
+    html`<p id=${id} class="field-error"><${Message} text=${error.message} /></p>
+      ${error.cures}`
+  );
 }
 
 function Field({ tag, label, hint, error, children, ...control }) {
@@ -54,10 +59,10 @@ export function Select({ value = "", choices, onChange, ...rest }) {
   />`;
 }
 
-export function Check({ label, value, onChange }) {
+export function Check({ label, name, value, onChange }) {
   return html`
     <label class="check">
-      <input type="checkbox" checked=${value} onChange=${(event) => onChange(event.target.checked)} />
+      <input type="checkbox" name=${name} checked=${value} onChange=${(event) => onChange(event.target.checked)} />
       <span>${label}</span>
     </label>
   `;

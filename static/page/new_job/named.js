@@ -1,0 +1,45 @@
+// Leads from a message to the controls of the settings that it names.
+
+import { quoted } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { SETTINGS, labelOf } from "../lib/settings.js";
+import { settingsIn } from "../lib/wording.js";
+import { Button } from "../parts/controls.js";
+import { TEMPLATE, draftName, rolesOf } from "./roles.js";
+
+const STAND_INS = {
+  "budget.fit": ["minutes", "Minutes you have"],
+  lora: ["lora", "Train"],
+  early_stopping: ["stops_early", "Stop the trailing jobs early"],
+};
+
+/** Returns the name and the label of a setting's control, or of the one that must change before it can be used. */
+function controlOf(setting, draft) {
+  if (setting in STAND_INS) return STAND_INS[setting];
+  if (!(setting in SETTINGS)) return ["other", "Other settings"];
+  if (setting.startsWith("lora.") && !draft.lora) return STAND_INS.lora;
+  const name = draftName(setting);
+  const [group, role] = name.split(".");
+  if (name !== setting && !rolesOf(draft, group).includes(role)) return controlOf(role === "input" ? TEMPLATE : "task");
+  return [name, labelOf(setting)];
+}
+
+/** Returns the labels of the controls that some messages name, by the controls' names. */
+export const controlsNamed = (messages, draft) =>
+  new Map(messages.flatMap(settingsIn).map((setting) => controlOf(setting, draft)));
+
+export function reveal(node) {
+  node?.closest("details")?.setAttribute("open", "");
+  node?.focus({ preventScroll: true });
+  node?.scrollIntoView({ block: "center" });
+}
+
+export const revealControl = (name) => reveal(document.getElementsByName(name)[0]);
+
+/** Shows a button for each control that the `messages` name, but the one that they stand `beside`. */
+export function GoToNamed({ messages, draft, beside }) {
+  const others = [...controlsNamed(messages, draft)].filter(([name]) => name !== beside);
+  const button = ([name, label]) =>
+    html`<${Button} kind="quiet" label="Go to ${quoted(label)}" onClick=${() => revealControl(name)} />`;
+  return others.length > 0 && html`<div class="row">${others.map(button)}</div>`;
+}
