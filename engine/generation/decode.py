@@ -143,7 +143,8 @@ def check_room(prompt_tokens: int, context_length: int, answer_tokens: int = 1) 
     """Refuses a prompt that leaves no room for so many tokens after it."""
     if prompt_tokens + answer_tokens > context_length:
         raise SettingError(
-            f"The prompt has {prompt_tokens:,} tokens, and the model's context is {context_length:,}. "
-            f"Shorten it to at most {context_length - answer_tokens:,}, which leaves room for an answer.",
+            f"The prompt has {prompt_tokens:,} tokens, counting any system message and earlier turns, and the model's "
+            f"context is {context_length:,}. Leave out earlier turns or shorten the texts, to at most "
+            f"{context_length - answer_tokens:,} tokens, which leaves room for an answer.",
             code="context_length_exceeded",
         )

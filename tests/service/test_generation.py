@@ -143,6 +143,14 @@ def test_what_cannot_be_done_is_refused(service, change, status, words):
     assert words in refusal(response, status)["message"]
 
 
+def test_a_full_conversation_is_told_to_leave_out_earlier_turns(service):
+    earlier = [{"role": "user", "content": "x " * 300}, {"role": "assistant", "content": "Yes."}]
+    body = {"model": "local:llama", "messages": [*earlier, {"role": "user", "content": "Rain"}]}
+    error = refusal(service.http.post(CHAT, json=body), 400)
+    assert error["code"] == "context_length_exceeded"
+    assert "Leave out earlier turns or shorten the texts, to at most 255 tokens" in error["message"]
+
+
 def test_a_stream_that_is_left_or_breaks_harms_no_other(service):
     tiny.write_model(service.data_dir / "models/long", n_positions=100_000)
     body = {"model": "local:long", "prompt": "a", "temperature": 0, "max_tokens": 99_000, "stream": True}

@@ -11,15 +11,18 @@ function hintFor(model) {
   return [model?.description, download].filter(Boolean).join(" ");
 }
 
-/** A typed name counts once it is whole, since each name is looked up on the hub. Until then the value is empty. */
-export function ModelPicker({ label, name, models, value, onChange, error, none }) {
+/**
+ * A typed name counts once it is whole, since each name is looked up on the hub. Until then the value is empty.
+ * `unlisted` has the words for a value that is not among the models.
+ */
+export function ModelPicker({ label, name, models, value, onChange, error, none, unlisted }) {
   const [typed, setTyped] = useState(null);
   const isTyping = typed !== null;
   const chosen = models.find(({ id }) => id === value);
   const ofKind = (wanted) => models.filter(({ kind }) => kind === wanted).map(({ id }) => [id, modelName(id)]);
   const choices = [
     (none || (!value && !isTyping)) && ["", none ?? "Choose…"],
-    value && !chosen && !isTyping && [value, modelName(value)],
+    value && !chosen && !isTyping && [value, unlisted || modelName(value)],
     ["Base models", ofKind("base")],
     [ANOTHER, "Another, by its name…"],
     ofKind("fine_tuned").length > 0 && ["Your models", ofKind("fine_tuned")],

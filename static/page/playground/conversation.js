@@ -1,56 +1,130 @@
-// The turns of a conversation. Each turn has the row that was typed, and one reply for each of the models that are asked.
+// The draft and the turns of a conversation. A turn has what was `typed`, and a reply for each model that was asked.
 
 import { postForEvents } from "../lib/api.js";
-import { useEffect, useRef, useState } from "../lib/html.js";
+import { useEffect, useRef } from "../lib/html.js";
+import { checkpointName } from "../lib/results.js";
+import { inBoxes, inWords, isBlank } from "./boxes.js";
+import { useKept } from "./kept.js";
+import { converses } from "./request.js";
+import { withLatest } from "./weights.js";
 
 /** Streams a reply, and calls `update` with what has changed. Leaving the request makes the service stop its model. */
-async function write({ path, body }, update, signal) {
+async function stream({ path, body }, update, signal) {
+  const streamed = { ...body, stream: true, stream_options: { include_usage: true } };
   let text = "";
-  try {
-    for await (const { choices } of postForEvents(path, { ...body, stream: true }, signal)) {
-      const [{ delta, text: piece, finish_reason: ending, label_probabilities: probabilities }] = choices;
+  for await (const { choices, usage } of postForEvents(path, streamed, signal)) {
+    if (usage) update({ tokens: usage.completion_tokens });
+    for (const { delta, text: piece, finish_reason: ending, label_probabilities: probabilities } of choices) {
       text += piece ?? delta.content ?? "";
       update({ text, ending, probabilities });
     }
-  } catch (error) {
-    update(signal.aborted ? { ending: "stopped" } : { error });
   }
-  update({ isOpen: false });
+}
+
+/** Writes a lane's reply, and returns whether it failed. One that follows a job is from that job's weights of now. */
+async function write({ lane, request }, update, signal) {
+  function fromLatest({ job, latest }) {
+    const body = { ...request.body, model: checkpointName(job, latest) };
+    update({ model: body.model, step: latest.step_number });
+    return stream({ ...request, body }, update, signal);
+  }
+  try {
+    await (lane.follows ? withLatest(lane.follows, fromLatest, signal) : stream(request, update, signal));
+    update({ isOpen: false });
+    return false;
+  } catch ({ message, code }) {
+    update({ isOpen: false, ...(signal.aborted ? { ending: "stopped" } : { error: { message, code } }) });
+    return !signal.aborted;
+  }
+}
+
+/** Returns a reply that has not begun. `sizes` has the characters of each part of what its model is to read. */
+function opened({ lane, request: { body } }) {
+  const messages = body.messages ?? [{ content: body.prompt }];
+  const earlier = messages.slice(0, -1).filter(({ role }) => role !== "system");
+  const size = (some) => some.reduce((sum, { content }) => sum + content.length, 0);
+  const system = messages.filter(({ role }) => role === "system");
+  return {
+    chosen: lane.chosen,
+    model: body.model,
+    step: lane.step,
+    seed: body.seed,
+    mostTokens: body.max_tokens,
+    said: converses(lane) ? messages.at(-1).content : null,
+    turnsRead: earlier.length / 2,
+    sizes: { prompt: size(messages.slice(-1)), system: size(system), turns: size(earlier) },
+    text: "",
+    isOpen: true,
+  };
+}
+
+/** A reply that was being written when the user left has been stopped by that. */
+function resumed(kept) {
+  if (!kept) return { draft: {}, turns: [] };
+  const closed = (reply) => (reply.isOpen ? { ...reply, isOpen: false, ending: "stopped" } : reply);
+  return { ...kept, turns: kept.turns.map((turn) => ({ ...turn, replies: turn.replies.map(closed) })) };
+}
+
+const withTurn = (state, id, change) => ({
+  ...state,
+  turns: state.turns.map((turn) => (turn.id === id ? { ...turn, ...change(turn) } : turn)),
+});
+
+/** Puts what was typed back in its boxes, unless the user has written there since. */
+function handedBack(state, id, typed) {
+  if (!isBlank(inBoxes(state.draft, Object.keys(typed)))) return state;
+  return { ...withTurn(state, id, () => ({ isHandedBack: true })), draft: { ...state.draft, ...typed } };
 }
 
 export function useConversation() {
-  const [turns, setTurns] = useState([]);
+  const [{ draft, turns }, setState] = useKept(resumed);
   const writing = useRef(null);
   const stop = () => writing.current?.abort();
   useEffect(() => stop, []);
 
-  /** Adds a turn after those that are `kept`. An update finds its turn by its id, so a late one changes nothing. */
-  function ask(row, requests, kept = turns) {
+  /**
+   * Adds a turn after those that are `kept`, and takes what is `typed` out of the boxes. Each of `asks` has a lane and
+   * its request. An update finds its turn by its id, so a late one changes nothing.
+   */
+  async function ask(typed, asks, kept) {
     stop();
-    writing.current = new AbortController();
+    const { signal } = (writing.current = new AbortController());
     const id = crypto.getRandomValues(new Uint32Array(1))[0];
-    const replies = requests.map((request) => ({ request, text: "", isOpen: true }));
-    setTurns([...kept, { id, row, replies }]);
-    requests.forEach((request, lane) => {
-      const changed = (turn, changes) => ({
-        ...turn,
-        replies: turn.replies.with(lane, { ...turn.replies[lane], ...changes }),
-      });
-      const update = (changes) =>
-        setTurns((all) => all.map((turn) => (turn.id === id ? changed(turn, changes) : turn)));
-      write(request, update, writing.current.signal);
-    });
+    setState((before) => ({
+      draft: Object.fromEntries(Object.entries(before.draft).filter(([key, text]) => text !== typed[key])),
+      turns: [...kept, { id, typed, replies: asks.map(opened) }],
+    }));
+    const updating = (place) => (changes) => {
+      const change = ({ replies }) => ({ replies: replies.with(place, { ...replies[place], ...changes }) });
+      setState((before) => withTurn(before, id, change));
+    };
+    const failures = await Promise.all(asks.map((each, place) => write(each, updating(place), signal)));
+    if (failures.some(Boolean) && !signal.aborted) setState((before) => handedBack(before, id, typed));
   }
 
   function clear() {
     stop();
-    setTurns([]);
+    setState((before) => ({ ...before, turns: [] }));
   }
-  return { turns, ask, stop, clear, isWriting: Boolean(turns.at(-1)?.replies.some(({ isOpen }) => isOpen)) };
+  const type = (key, text) => setState((before) => ({ ...before, draft: { ...before.draft, [key]: text } }));
+  return { draft, turns, type, ask, stop, clear, isWriting: Boolean(turns.at(-1)?.replies.some((r) => r.isOpen)) };
 }
 
-/** Returns the messages that one model has exchanged, without the turns that it failed to answer. */
-export function historyOf(turns, lane) {
-  const answered = turns.map(({ replies }) => replies[lane]).filter(({ text, error }) => text && !error);
-  return answered.flatMap(({ request, text }) => [request.body.messages?.at(-1), { role: "assistant", content: text }]);
+/** Tells whether no model answered a turn and its text is back in the boxes, so that the next one takes its place. */
+export const isWithdrawn = (turn) => turn.isHandedBack && turn.replies.every(({ error }) => error);
+
+/**
+ * Returns the earlier messages for the lane at a place. A model that joins a conversation takes over the replies that
+ * another gave. Turns that failed are left out, and so are labels and continued texts.
+ */
+export function historyOf(turns, lane, place) {
+  return turns.flatMap(({ typed, replies }) => {
+    const own = replies.find(({ chosen }) => chosen === lane.chosen);
+    const { said, text, error } = own ?? replies[place] ?? replies[0];
+    if (said === null || !text || error) return [];
+    return [
+      { role: "user", content: own ? said : inWords(typed) },
+      { role: "assistant", content: text },
+    ];
+  });
 }

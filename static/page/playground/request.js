@@ -2,30 +2,36 @@
 // A lane is the `name` of the model to ask, its `mode`, and `like`: the entry of /v1/models by which it is asked.
 // A row is what the user typed: a plain `text`, and `cells` by their columns.
 
-import { asNumber } from "../lib/settings.js";
+import { readSampling } from "./sampling.js";
 
 const FREE_TEXT_TEMPERATURE = 0.7; // small models wander at the API's default of 1
-export const EMPTY_ROW = { text: "", cells: new Map() };
+const SYSTEM_COLUMN = /^\s*system([ _-](prompt|message|instruction)|instruction)?\s*$/i;
 
 /** Labels and JSON answer one row at a time, and the service decodes them as they were scored. */
 export const answersRows = (model) => ["label", "json"].includes(model?.task);
 
 /** Returns the way to ask that suits a model: "chat", or "text" to have it continue the prompt. */
-export function usualMode({ id, task, template }) {
+function usualMode({ id, task, template }) {
   if (task) return task === "text" || template === "raw" ? "text" : "chat";
   return /instruct|chat|qwen3|-it\b/i.test(id) ? "chat" : "text";
 }
 
 export const usualTemperature = (model) => (answersRows(model) ? null : FREE_TEXT_TEMPERATURE);
 
-/** Returns the lane of a model. One that answers rows has only one mode, since another would change its answers. */
-export const laneOf = (name, like, mode) => ({ name, like, mode: (!answersRows(like) && mode) || usualMode(like) });
+/** A model that was trained to answer has one way to be asked, since another would change its answers. */
+export const isAsTrained = ({ like }) => Boolean(like.task) && like.task !== "text";
 
-const isAsTrained = ({ like, mode }) => Boolean(like.task) && like.task !== "text" && mode === usualMode(like);
+export const laneOf = (name, like, mode) => ({ name, like, mode: (!isAsTrained({ like }) && mode) || usualMode(like) });
+
+/** Tells whether a lane's model reads the earlier turns. */
+export const converses = ({ like, mode }) => mode === "chat" && !answersRows(like);
 
 /** Lists the columns that a lane's prompt is built from, or none if it takes one text. */
 export const columnsOf = (lane) =>
   isAsTrained(lane) && lane.like.input_columns.length > 1 ? lane.like.input_columns : [];
+
+/** Returns the column that gave each training row a system message of its own, if a lane's model has one. */
+export const systemColumnOf = (lane) => columnsOf(lane).find((column, place) => place && SYSTEM_COLUMN.test(column));
 
 /** Returns a row as a prompt. The service builds a model's own, and one that is asked like another gets that one's. */
 function promptFor(lane, { text, cells }) {
@@ -36,31 +42,35 @@ function promptFor(lane, { text, cells }) {
     return columns.length ? JSON.stringify(Object.fromEntries(columns.map((each) => [each, cell(each)]))) : text;
   }
   const onlyJoins = /^{[^{}]+}(\n\n{[^{}]+})+$/.test(like.prompt_template);
-  if (!like.prompt_template || onlyJoins) return columns.length ? columns.map(cell).filter(Boolean).join("\n\n") : text;
+  const joined = columns.filter((column) => column !== systemColumnOf(lane)).map(cell);
+  if (!like.prompt_template || onlyJoins) return columns.length ? joined.filter(Boolean).join("\n\n") : text;
   return like.prompt_template.replace(/{{|}}|{([^{}]+)}/g, (braces, column) => (column ? cell(column) : braces[0]));
 }
 
-const numberOr = (usual, text) => (text?.trim() ? asNumber(text) : usual);
+/** Tells whether a system message can be typed for a lane. */
+export const takesSystem = (lane) => lane.mode === "chat" && !systemColumnOf(lane);
+
+/** Returns the system message to send. The service gives a model its own, but not one that is asked like it. */
+function systemFor(lane, { cells }, typed) {
+  if (takesSystem(lane) && typed?.trim()) return typed;
+  return (lane.name !== lane.like.id && (cells.get(systemColumnOf(lane)) || lane.like.system)) || "";
+}
 
 /** `history` holds this model's earlier messages. The result has what `pythonFor` needs too. */
 export function requestFor(lane, row, { options = {}, history = [], seed = null } = {}) {
   const { name: model, like, mode } = lane;
   const prompt = promptFor(lane, row);
-  const given = {
-    temperature: numberOr(usualTemperature(like), options.temperature),
-    max_tokens: numberOr(null, options.max_tokens),
-    seed: numberOr(seed, options.seed),
-  };
+  const given = { temperature: usualTemperature(like), seed, ...readSampling(options).numbers };
   const sampling = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== null));
-  const isOwn = model === like.id;
+  const system = systemFor(lane, row, options.system);
   if (mode === "text") {
-    const body = { model, prompt, ...(!(isOwn && isAsTrained(lane)) && { template: "raw" }), ...sampling };
+    const hasOwnTemplate = model === like.id && isAsTrained(lane);
+    const body = { model, prompt: system + prompt, ...(!hasOwnTemplate && { template: "raw" }), ...sampling };
     return { path: "/completions", body, shown: 'reply["choices"][0]["text"]' };
   }
-  const system = options.system || (!isOwn && like.system);
   const messages = [
     ...(system ? [{ role: "system", content: system }] : []),
-    ...(answersRows(like) ? [] : history),
+    ...(converses(lane) ? history : []),
     { role: "user", content: prompt },
   ];
   return {

@@ -1,48 +1,86 @@
 // Playground: ask any model or checkpoint, by itself or beside another.
 
-import { JOBS, get, pathOf } from "../lib/api.js";
-import { html, useState } from "../lib/html.js";
-import { useGet, useResource } from "../lib/resource.js";
-import { checkpointInWords, checkpointName } from "../lib/results.js";
-import { useQuery } from "../lib/route.js";
-import { Fold, Heading, Pending, Text } from "../parts/blocks.js";
-import { Input, Select, TextArea } from "../parts/controls.js";
+import { jobName, modelName } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useGet } from "../lib/resource.js";
+import { href, useQuery } from "../lib/route.js";
+import { hasEnded } from "../lib/state.js";
+import { Fold, Heading, Notice, Pending, Text } from "../parts/blocks.js";
+import { Button, Input, Select, TextArea } from "../parts/controls.js";
 import { ModelPicker } from "../parts/model_picker.js";
 import { Chat } from "./chat.js";
-import { EMPTY_ROW, answersRows, laneOf, usualTemperature } from "./request.js";
+import { prunedInWords } from "./reply.js";
+import { isAsTrained, laneOf, takesSystem, usualTemperature } from "./request.js";
+import { SAMPLING, readSampling } from "./sampling.js";
+import { checkpointPicker, partsOf, useWeights } from "./weights.js";
 
 const MODES = [
   ["chat", "As a conversation"],
   ["text", "To continue a text"],
 ];
-const CHECKPOINT = /:ckpt-step-\d+$/;
 
-/** Returns a model, with its job and that job's checkpoints if it is a tuned one. */
-async function describe(name, signal) {
-  const model = await get(pathOf("/models", name), signal);
-  if (!model.job_id) return { model, job: null, checkpoints: [] };
-  const path = pathOf(JOBS, model.job_id);
-  const [job, checkpoints] = await Promise.all([get(path, signal), get(`${path}/checkpoints?limit=1000`, signal)]);
-  return { model, job, checkpoints: checkpoints.data };
+/** Returns the lane of each model to ask. A base model is asked as the tuned one beside it is, or else as the first. */
+function lanesOf(all, mode) {
+  const leader = all.find(({ model }) => model.task) ?? all[0];
+  return all.map(({ name, model, job, saved, step }) => ({
+    ...laneOf(model.id, model.task ? model : leader.model, mode),
+    chosen: name,
+    step,
+    follows: name === job?.id && !job.fine_tuned_model && job.id,
+    isPruned: Boolean(job && !saved),
+  }));
 }
 
-function checkpointChoices({ job, checkpoints }) {
-  return checkpoints.map((saved, place) => [checkpointName(job, saved), checkpointInWords(saved, place).join(", ")]);
+/** Returns a name's description, or while that is on its way, the one of another checkpoint of the same job. */
+function ofSameJob(name, { earlier, error }) {
+  return !error && earlier?.job && earlier.job.id === partsOf(name).jobId ? earlier : null;
 }
 
-/** Returns the lane of each model to ask. A base model beside another is asked as that one is. */
-function lanesOf(options, chosen, beside) {
-  const first = laneOf(options.model, chosen.model, options.mode);
-  if (!beside) return [first];
-  return [first, laneOf(options.beside, (beside.model.task ? beside : chosen).model, options.mode)];
+/** Shows a job's weights under that job, whether or not it has a model in the list. */
+function WeightsPicker({ value, known, ...rest }) {
+  const listed = rest.models.find(({ job_id: id }) => id && id === partsOf(value).jobId);
+  const unlisted = known && `${jobName(known.job)}, ${known.job.status}`;
+  return html`<${ModelPicker} value=${listed?.id ?? value} unlisted=${unlisted} ...${rest} />`;
 }
 
-/** Shows what a model adds to every prompt, as it did in training. */
-function Trained({ model, isSystemReplaced }) {
-  const parts = [
-    ["Its own system message", !isSystemReplaced && model.system],
-    ["Its prompt template", model.prompt_template],
-  ].filter(([, text]) => text);
+/** Says why a chosen name cannot be asked, if it cannot, and offers the way on. */
+function Obstacle({ of: resource, onChange }) {
+  if (!resource.data) return html`<${Pending} of=${resource} />`;
+  const { job, model, saved, step } = resource.data;
+  if (!job || saved) return null;
+  if (!model) {
+    const text = hasEnded(job)
+      ? "This job ended before it saved any weights. Choose another model."
+      : "This job has not saved any weights yet. It can be asked here as soon as it has.";
+    return html`<${Notice} text=${text}><a href=${href(`jobs/${job.id}`)}>Open the job</a><//>`;
+  }
+  return html`
+    <${Notice} text=${prunedInWords(step)}>
+      <${Button}
+        label=${job.fine_tuned_model ? "Use the job's model" : "Use its latest weights"}
+        onClick=${() => onChange(job.fine_tuned_model ?? job.id)}
+      />
+    <//>
+  `;
+}
+
+/** Shows what the models add to every prompt, as they did in training. */
+function Trained({ lanes, system }) {
+  const partsFor = (own) => {
+    const { name, like } = own;
+    const whose = lanes.some((lane) => lane.like.id !== like.id) ? `${modelName(name)}: its` : "Its";
+    const shared = lanes.some((lane) => lane.name !== like.id && lane.like.id === like.id)
+      ? ", which both models get"
+      : "";
+    return [
+      [`${whose} own system message${shared}`, !(takesSystem(own) && system?.trim()) && like.system],
+      [`${whose} prompt template${shared}`, like.prompt_template],
+    ];
+  };
+  const parts = lanes
+    .filter(({ name, like }) => name === like.id)
+    .flatMap(partsFor)
+    .filter(([, text]) => text);
   const part = ([title, text]) => html`
     <div class="stack tight" role="group" aria-label=${title}>
       <p class="faint">${title}</p>
@@ -52,69 +90,67 @@ function Trained({ model, isSystemReplaced }) {
   return parts.length > 0 && html`<div class="columns">${parts.map(part)}</div>`;
 }
 
+function Steering({ lanes, options, bound }) {
+  const takers = lanes.filter(takesSystem);
+  const hint = [
+    takers.some(({ like }) => like.system) && "It takes the place of the model's own.",
+    takers.length === 1 && lanes.length > 1 && `Only ${modelName(takers[0].name)} takes one.`,
+  ];
+  const placeholders = {
+    seed: "a new one each time",
+    temperature: usualTemperature(lanes[0]?.like) ?? "as it was scored",
+    max_tokens: lanes.some((lane) => lane.mode === "chat" || isAsTrained(lane))
+      ? "until the reply ends"
+      : "the service's default",
+  };
+  const { errors } = readSampling(options);
+  const number = ([name, { label, inputmode }]) =>
+    html`<${Input} ...${{ label, inputmode, placeholder: placeholders[name], error: errors[name], ...bound(name) }} />`;
+  return html`
+    <${Fold}
+      title="System message, seed and sampling"
+      reveal=${["system", ...Object.keys(SAMPLING)].some((name) => options[name])}
+    >
+      ${
+        (takers.length > 0 || !lanes.length) &&
+        html`<${TextArea} label="System message" hint=${hint.filter(Boolean).join(" ")} ...${bound("system")} />`
+      }
+      <div class="fields">${Object.entries(SAMPLING).map(number)}</div>
+    <//>
+  `;
+}
+
 function Playground({ initial, models }) {
   const [options, change] = useQuery(initial);
-  const [row, setRow] = useState(EMPTY_ROW);
-  const bound = (name) => ({ value: options[name], onChange: (value) => change({ [name]: value }) });
-  const chosen = useResource(options.model || null, (signal) => describe(options.model, signal));
-  const beside = useResource(options.beside || null, (signal) => describe(options.beside, signal));
+  const bound = (name) => ({ name, value: options[name], onChange: (value) => change({ [name]: value }) });
+  const weights = { model: useWeights(options.model), beside: useWeights(options.beside) };
+  const sides = Object.keys(weights).filter((side) => options[side]);
+  const known = (side) => ofSameJob(options[side], weights[side]);
+  const described = sides.map((side) => weights[side].data);
+  const lanes = options.model && described.every((each) => each?.model) ? lanesOf(described, options.mode) : [];
 
-  // While another checkpoint of the same job is looked up, its picker stays, and keeps the keyboard's focus.
-  const whole = options.model.replace(CHECKPOINT, "");
-  const known = chosen.earlier?.model.id.replace(CHECKPOINT, "") === whole ? chosen.earlier : null;
-  const mode = known ? laneOf(options.model, known.model, options.mode).mode : options.mode || "chat";
-  const modes = answersRows(known?.model) ? [[mode, "As it was trained"]] : MODES;
-  const pending = [options.model && chosen, options.beside && beside].find((resource) => resource && !resource.data);
-  const lanes = options.model && !pending && lanesOf(options, chosen.data, beside.data);
+  const picker = (side, props) =>
+    html`<${WeightsPicker} models=${models} known=${known(side)} ...${bound(side)} ...${props} />`;
+  function checkpoints(side, label) {
+    const steps = known(side) && checkpointPicker(options[side], known(side));
+    return steps?.choices.length > 1 && html`<${Select} label=${label} ...${bound(side)} ...${steps} />`;
+  }
+  const free = lanes.find((lane) => !isAsTrained(lane));
+  const modes = free ? { choices: MODES, value: free.mode } : { choices: [["", "As it was trained"]], value: "" };
   return html`
     <${Heading} title="Playground" />
     <div class="card">
       <div class="fields">
-        <${ModelPicker}
-          label="Model"
-          models=${models}
-          value=${models.some(({ id }) => id === whole) ? whole : options.model}
-          onChange=${(model) => change({ model, mode: "" })}
-        />
-        ${
-          known?.checkpoints.length > 1 &&
-          html`<${Select} label="Checkpoint" choices=${checkpointChoices(known)} ...${bound("model")} />`
-        }
-        <${ModelPicker} label="Beside it" none="No other model" models=${models} ...${bound("beside")} />
-        <${Select} label="Ask it" choices=${modes} ...${bound("mode")} value=${mode} />
+        ${picker("model", { label: "Model" })} ${checkpoints("model", "Checkpoint")}
+        ${picker("beside", { label: "Beside it", none: "No other model" })} ${checkpoints("beside", "Its checkpoint")}
+        ${lanes.length > 0 && html`<${Select} label="Ask it" ...${bound("mode")} ...${modes} />`}
       </div>
-      ${known && html`<${Trained} model=${known.model} isSystemReplaced=${mode === "chat" && options.system} />`}
-      <${Fold} title="System message, seed and sampling" reveal=${Boolean(initial.system || initial.seed)}>
-        ${
-          mode === "chat" &&
-          html`<${TextArea}
-            label="System message"
-            hint=${known?.model.system && "It takes the place of the model's own."}
-            ...${bound("system")}
-          />`
-        }
-        <div class="fields">
-          <${Input} label="Seed" inputmode="numeric" placeholder="a new one each time" ...${bound("seed")} />
-          <${Input}
-            label="Temperature"
-            inputmode="decimal"
-            placeholder=${usualTemperature(known?.model) ?? "as it was scored"}
-            ...${bound("temperature")}
-          />
-          <${Input}
-            label="Most tokens"
-            inputmode="numeric"
-            placeholder=${mode === "chat" ? "until the reply ends" : "the service's default"}
-            ...${bound("max_tokens")}
-          />
-        </div>
-      <//>
+      <${Trained} lanes=${lanes} system=${options.system} />
+      <${Steering} ...${{ lanes, options, bound }} />
     </div>
-    ${pending && html`<${Pending} of=${pending} />`}
-    ${
-      lanes &&
-      html`<${Chat} key=${lanes.map((lane) => [lane.name, lane.mode]).join()} ...${{ lanes, options, row, setRow }} />`
-    }
+    <${Chat} lanes=${lanes} options=${options}>
+      ${sides.map((side) => html`<${Obstacle} of=${weights[side]} onChange=${bound(side).onChange} />`)}
+    <//>
   `;
 }
 
