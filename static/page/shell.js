@@ -1,6 +1,7 @@
 // What surrounds every screen: the navigation, the service's warnings and the list of jobs.
 
 import { CompareView } from "./compare/view.js";
+import { EvaluationScreen } from "./job/evaluation_screen.js";
 import { JobView } from "./job/view.js";
 import { JobList, JobsView } from "./job_list.js";
 import { useAction } from "./lib/action.js";
@@ -17,7 +18,7 @@ import { StorageView } from "./storage.js";
 import { SweepsView } from "./sweeps/list.js";
 import { SweepView } from "./sweeps/view.js";
 
-// `Item` is the screen of one thing, whose id follows in the path.
+// `Item` is the screen of one thing, whose id follows in the path. Those with a `title` are in the navigation.
 const SCREENS = new Map([
   ["new", { title: "New job", View: NewJobView }],
   ["jobs", { title: "Jobs", View: JobsView, Item: JobView }],
@@ -26,6 +27,7 @@ const SCREENS = new Map([
   ["playground", { title: "Playground", View: PlaygroundView }],
   ["storage", { title: "Storage", View: StorageView }],
   ["machines", { title: "Machines", View: MachinesView }],
+  ["evaluations", { Item: EvaluationScreen }],
 ]);
 const OFFLINE = "The service is not answering. Start it again with `tiletune serve`, and this page goes on by itself.";
 
