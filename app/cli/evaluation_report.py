@@ -2,6 +2,7 @@
 
 from tiletune.app.cli.client import Json
 from tiletune.app.cli.display import duration, print_table, printable
+from tiletune.engine.text.counts import counted
 
 _LINES = 8  # in each table
 _CELL_CHARS = 70
@@ -17,11 +18,12 @@ _SHARES = {
 
 def print_report(evaluation: Json, mistakes: list[Json]) -> None:
     print_scores(evaluation)
-    _print_section("Weakest labels", ["Label", "Rows", "Precision", "Recall"], _weakest(evaluation["labels"] or []))
+    pairs = evaluation["confusions"] or []
+    weakest = _weakest(evaluation["labels"] or [], given={pair["predicted"] for pair in pairs})
+    _print_section("Weakest labels", ["Label", "Rows", "Precision", "Recall"], weakest)
     fields = sorted(evaluation["fields"] or [], key=lambda field: field["accuracy"])
     lines = [[_short(field["field"]), f"{field['rows']:,}", f"{field['accuracy']:.1%}"] for field in fields]
     _print_section("Fields, weakest first", ["Field", "Rows", "Right"], lines, most=3 * _LINES)
-    pairs = evaluation["confusions"] or []
     lines = [[_short(pair["expected"]), _short(pair["predicted"]), f"{pair['rows']:,}"] for pair in pairs]
     _print_section("Most confused labels", ["Expected", "Predicted", "Rows"], lines)
     _print_mistakes(mistakes)
@@ -30,7 +32,7 @@ def print_report(evaluation: Json, mistakes: list[Json]) -> None:
 
 def print_scores(evaluation: Json) -> None:
     rows, seconds = evaluation["scored_rows"], duration(evaluation["seconds"])
-    print(printable(f"{evaluation['model']}: scores measured on {rows:,} rows, in {seconds}"))
+    print(printable(f"{evaluation['model']}: scores measured on {counted(rows, 'row')}, in {seconds}"))
     for place, (name, value) in enumerate(evaluation["scores"].items()):
         line = f"{_SHARES[name]}: {value:.1%}" if name in _SHARES else f"{name.capitalize()}: {value:,.3f}"
         if place == 0 and evaluation["interval"]:
@@ -50,15 +52,21 @@ def print_warnings(evaluation: Json) -> None:
         print(printable(f"Warning: {warning}"))
 
 
-def _weakest(labels: list[Json]) -> list[list[str]]:
-    """Returns a line for each of the file's labels that has a mistake, with the lowest F1 score first."""
+def _weakest(labels: list[Json], given: set[str]) -> list[list[str]]:
+    """Returns a line for each of the file's labels that has a mistake, with the lowest F1 score first.
+
+    `given` has the labels that are known to have been given wrongly. Any other that was never right has no precision.
+    """
 
     def f1(label: Json) -> float:
         precision, recall = float(label["precision"]), float(label["recall"])
         return 2 * precision * recall / (precision + recall) if recall else 0.0
 
+    def precision(label: Json) -> str:
+        return f"{label['precision']:.1%}" if label["precision"] or label["label"] in given else "-"
+
     return [
-        [_short(label["label"]), f"{label['rows']:,}", f"{label['precision']:.1%}", f"{label['recall']:.1%}"]
+        [_short(label["label"]), f"{label['rows']:,}", precision(label), f"{label['recall']:.1%}"]
         for label in sorted(labels, key=f1)
         if label["rows"] and f1(label) < 1
     ]

@@ -14,6 +14,7 @@ from tiletune.app.cli.evaluation_report import print_report, print_scores, print
 from tiletune.app.cli.model_names import Model, model_name
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.errors import EngineError
+from tiletune.engine.text.counts import counted
 
 File = Annotated[Path, Argument(metavar="FILE", exists=True, dir_okay=False)]
 Column = Annotated[str | None, Option(help="By default, the one that the model was trained on.")]
@@ -85,10 +86,11 @@ def predict(
     if as_json:
         print(json.dumps(evaluation | {"output": str(output), "guarded_cells": guarded}))
         return
-    written, seconds = evaluation["progress"]["rows"], duration(evaluation["seconds"])
-    print(printable(f"Wrote {written:,} rows to {output}. Predicting them took {seconds}, measured."))
+    rows, seconds = evaluation["progress"]["rows"], duration(evaluation["seconds"])
+    blank = f", {skipped:,} of them without a prediction" if (skipped := evaluation.get("skipped_rows")) else ""
+    print(printable(f"Wrote {counted(rows, 'row')} to {output}{blank}. Predicting took {seconds}, measured."))
     if guarded:
-        cells = "1 cell" if guarded == 1 else f"{guarded:,} cells"
+        cells = counted(guarded, "cell")
         print(f"Guarded {cells} that a spreadsheet could run, with an apostrophe in front. An .xlsx file needs none.")
     if evaluation["scores"]:
         print_scores(evaluation)

@@ -84,6 +84,10 @@ class Evaluation(Record):
     )
     notes: tuple[str, ...] = Field(default=(), description="Each names a guess that was made in reading the file.")
     warnings: tuple[str, ...] = ()
+    skipped_rows: int | None = Field(
+        default=None,
+        description="This counts the rows of `total_rows` that get no prediction. An older evaluation has null.",
+    )
     scored_rows: int = Field(default=0, description="This counts the rows that have an answer to compare with.")
     scores: dict[str, float] | None = Field(
         default=None, description="The main score comes first. Null until the end, and for a file with no answers."

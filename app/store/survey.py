@@ -21,6 +21,7 @@ class Survey(Record):
     """What a first reading of an evaluation's file found. An earlier release may lack a field that has a default."""
 
     rows: int
+    skipped_rows: int | None = None  # those of them about which the model is not asked
     format: Format | None
     encoding: str | None = None
     delimiter: str | None

@@ -18,6 +18,7 @@ from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.tables import MAX_COLUMNS
 from tiletune.engine.data.values import comparable, encodable
 from tiletune.engine.errors import DataError
+from tiletune.engine.text.counts import counted
 
 
 class Prompts:
@@ -58,11 +59,12 @@ def survey(
         warnings.append(f"{findings.skipped.count:,} skipped, with no prediction or score.{_first_skipped(findings)}")
     if shared:
         warnings.append(
-            f"{shared:,} of the {with_answers:,} rows with an answer are also in the model's training file, which "
-            "flatters its scores. Score it on rows that it has not seen."
+            f"{shared:,} of the {counted(with_answers, 'row')} with an answer {'is' if shared == 1 else 'are'} also in "
+            "the model's training file, which flatters its scores. Score it on rows that it has not seen."
         )
     return Survey(
         rows=total,
+        skipped_rows=total - asked,
         format=findings.format,
         encoding=findings.encoding,
         delimiter=findings.delimiter,

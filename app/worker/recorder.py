@@ -10,6 +10,7 @@ from tiletune.app.store import history
 from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.assignment import Validated
 from tiletune.engine.data.summary import DataSummary
+from tiletune.engine.text.counts import counted
 from tiletune.engine.training import events
 
 Report = Activity | Validated | events.Event
@@ -45,7 +46,7 @@ def record(db: Connection, job: JobRecord, report: Report) -> None:
 
 
 def _describe_data(db: Connection, job: JobRecord, data: DataSummary) -> None:
-    size = f"{data.train.tokens:,} tokens to train on, and {data.validation.tokens:,} to validate on"
+    size = f"{counted(data.train.tokens, 'token')} to train on, and {data.validation.tokens:,} to validate on"
     for message in (f"Read the file as {data.format}: {size}.", *data.notes):
         history.add_event(db, job.number, message)
     for message in data.warnings:
@@ -62,14 +63,17 @@ def _record_start(db: Connection, job: JobRecord, event: events.Started) -> None
     job.total_steps = event.total_steps
     job.starts += 1
     opening = f"Going on from step {event.step:,}" if event.step else "Started"
-    history.add_event(db, job.number, f"{opening}, with the kernel {event.kernel} on {event.threads} threads.")
+    history.add_event(
+        db, job.number, f"{opening}, with the kernel {event.kernel} on {counted(event.threads, 'thread')}."
+    )
 
 
 def _record_fit(db: Connection, job: JobRecord, steps: int) -> None:
     assert job.data_summary  # a job that runs has been validated
     job.settings = planning.with_fitted_steps(job.settings, steps, job.data_summary.train.sequences)
     job.total_steps = steps
-    history.add_event(db, job.number, f"At the pace measured so far, {steps:,} steps fit in the time.")
+    fit = "1 step fits" if steps == 1 else f"{steps:,} steps fit"
+    history.add_event(db, job.number, f"At the pace measured so far, {fit} in the time.")
 
 
 def _record_step(db: Connection, job: JobRecord, event: events.Stepped) -> None:
