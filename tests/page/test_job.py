@@ -5,12 +5,13 @@ import json
 import re
 import zipfile
 
+import pytest
 from openpyxl import load_workbook
 from playwright.sync_api import expect
 
 from benchmarks.load import add_steps
 from tests import evaluating, tiny
-from tests.evaluating import from_csv
+from tests.evaluating import EVALUATIONS, from_csv
 from tests.files import workbook
 from tests.live import ENDLESS, JOBS
 from tests.page.driving import (
@@ -24,6 +25,7 @@ from tests.page.driving import (
     main,
     shown,
     status,
+    type_in,
     visit,
     wait_for_updates,
 )
@@ -36,6 +38,8 @@ def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
     visit(page, service, f"jobs/{overfit['id']}")
     expect(main(page)).to_contain_text("The model overfits")
     expect(main(page)).not_to_contain_text("diverged")
+    best = overfit["results"]["best_step"]
+    expect(link(page, f"Use step {best}")).to_have_attribute("href", f"#/jobs/{overfit['id']}/use?checkpoint={best}")
     visit(page, service, f"jobs/{wild['id']}")
     expect(main(page)).to_contain_text("Training has diverged")
     expect(main(page)).not_to_contain_text("overfits")
@@ -123,6 +127,140 @@ def test_a_live_job_obeys_its_buttons_and_keeps_the_chosen_checkpoint(page, serv
     expect(page.get_by_role("alert")).to_contain_text("There is no such job")
 
 
+def test_a_running_job_shows_no_figure_of_its_base_and_swaps_no_checkpoint(page, service):
+    job_id = service.submit(ENDLESS, eval_every=100_000)
+    service.until(job_id, step=1)
+    visit(page, service, f"jobs/{job_id}/training")
+    expect(page.locator(".figures div", has_text="Validation loss")).to_contain_text("– no step has been checked")
+    expect(page.get_by_role("list", name="Log")).to_contain_text("on 1 thread.")
+    drop(page, "early.txt", "The wind")
+    expect(main(page).get_by_role("alert")).to_contain_text("The file was not read. This job has saved no weights yet")
+
+    first = service.pause_after(job_id, 1)
+    field(page, "Checkpoint").select_option(str(first))
+    expect(link(page, "Try it")).to_have_attribute("href", f"#/playground?model={job_id}")
+    button(page, "Try again").click()
+    expect(main(page)).to_contain_text("The model's loss on this text")
+    last = first
+    for _ in range(2):
+        service.post(f"{JOBS}/{job_id}/resume")
+        last = service.pause_after(job_id, last + 1)
+    service.cancel(job_id)
+    page.reload()
+    expect(shown(page, "Checkpoint")).to_have_text(f"Step {first:,}, no longer kept")
+    expect(button(page, "Download the model")).to_have_count(0)
+    drop(page, "late.txt", "The rain")
+    expect(main(page).get_by_role("alert")).to_contain_text(f"The file was not read. Step {first:,} is no longer kept")
+    field(page, "Checkpoint").select_option(str(last))
+    expect(button(page, "Download the model")).to_be_visible()
+    button(page, "Change how it is read").click()
+    expect(main(page)).to_contain_text(re.compile(f"Its checkpoint is no longer kept, so .* step {last} will answer"))
+
+
+def test_the_choices_on_use_outlast_a_reload_and_other_screens(page, service, label_job):
+    saved = service.get(f"{JOBS}/{label_job['id']}/checkpoints")["data"]
+    other = next(each for each in saved if not each["chosen"])
+    visit(page, service, f"jobs/{label_job['id']}/use")
+    field(page, "Checkpoint").select_option(str(other["step_number"]))
+    field(page, "Precision").select_option("bfloat16")
+    link(page, "Results").click()
+    page.reload()
+    expect(link(page, "Try it")).to_have_attribute("href", re.compile(f"ckpt-step-{other['step_number']}$"))
+    link(page, "Machines").click()
+    visit(page, service, f"jobs/{label_job['id']}")
+    link(page, "Use").click()
+    page.reload()
+    with page.expect_download() as download:
+        button(page, "Download the model").click()
+    wanted = service.download(label_job["id"], checkpoint=other["step_number"], dtype="bfloat16")
+    assert zipfile.ZipFile(download.value.path()).read("model.safetensors") == wanted.read("model.safetensors")
+
+
+@pytest.fixture
+def _forgetting_evaluations(service, label_job):
+    """Leaves none for the other tests to find on the shared job."""
+    yield
+    for evaluation in service.get(EVALUATIONS, job=label_job["id"])["data"]:
+        service.http.delete(f"{EVALUATIONS}/{evaluation['id']}")
+
+
+def card_of(page, name):
+    """Returns the latest evaluation of a file."""
+    return page.locator(".card", has=page.get_by_role("heading", name=name)).first
+
+
+@pytest.mark.usefixtures("_forgetting_evaluations")
+def test_a_wrong_guess_of_sheet_header_or_column_is_corrected(page, service, label_job):
+    visit(page, service, f"jobs/{label_job['id']}/use")
+    march = [["1: the sun", "x"], ["2: the rain", None], [None, "y"]]
+    choose(page, "months.xlsx", workbook(April=[["text"], ["9: the wind"]], March=[["text", "remark"], *march]))
+    card = card_of(page, "months.xlsx")
+    field(card, "Sheet").select_option("April")
+    button(card, "Read it again").click()
+    expect(card).to_contain_text("1 row filled in.")
+    expect(card).to_contain_text("Read as Excel (xlsx) · sheet “April” · with a header · input “text”")
+    button(card, "Change how it is read").click()
+    field(card, "Sheet").select_option("March")
+    page.reload()
+    expect(field(card, "Sheet")).to_have_value("March")
+    button(card, "Read it again").click()
+    expect(card).to_contain_text("2 rows filled in, and 1 skipped.")
+
+    button(card, "Change how it is read").click()
+    field(card, "Input column").select_option("remark")
+    button(card, "Read it again").click()
+    expect(card.get_by_role("list", name="Predictions").locator(".prompt").first).to_have_text("x")
+    expect(card).to_contain_text("sheet “March” · with a header · input “remark”")
+    button(card, "Change how it is read").click()
+    field(card, "First row").select_option(label="A row of data")
+    button(card, "Read it again").click()
+    expect(card).to_contain_text(re.compile("with no header|Choose…"))
+    data = service.get(EVALUATIONS, limit=1)["data"][0]["data"]
+    assert (data["sheet"], data["header"], data["text_column"]) == ("March", False, "remark")
+
+
+@pytest.mark.usefixtures("_forgetting_evaluations")
+def test_a_refused_file_is_read_with_another_encoding_and_a_tab(page, service, label_job):
+    content = "text\tcategory\n1: the sun, café\tsun\n2: the rain\train\n".encode("cp1252")
+    options = {"encoding": "utf-8", "delimiter": "~"}
+    evaluating.submit(service, label_job["fine_tuned_model"], content, "legacy.csv", data=options)
+    visit(page, service, f"jobs/{label_job['id']}/use")
+    card = card_of(page, "legacy.csv")
+    expect(card).to_contain_text("failed")
+    expect(field(card, "Delimiter character")).to_have_value("~")
+    type_in(page, "Encoding", "windows-1252")
+    field(card, "Delimiter").select_option(label="Tab")
+    button(card, "Read it again").click()
+    expect(card).to_contain_text(re.compile("of 2 rows.*delimiter tab.*answer “category”"))
+    expect(page.get_by_role("heading", name="legacy.csv")).to_have_count(1)
+
+    visit(page, service, f"new?model=local:gpt2&training_file={service.upload(content, 'legacy.csv')}")
+    page.get_by_text("Encoding, delimiter and format").click()
+    with page.expect_request(lambda sent: "/previews" in sent.url and "delimiter" in sent.post_data) as preview:
+        field(page, "Delimiter").select_option(label="Tab")
+    assert preview.value.post_data_json["data"] == {"delimiter": "\t"}
+
+
+def test_an_evaluation_outlasts_its_job_and_gives_no_share_of_no_rows(page, service, label_job):
+    h = {"max_steps": 1, "sequence_length": 96}
+    job = service.train(h, training_file=label_job["training_file"])
+    content = b"text,category\n1: the sun,hail\n"
+    evaluation = evaluating.until(service, evaluating.submit(service, job["fine_tuned_model"], content, "hail.csv"))
+    service.http.delete(f"{JOBS}/{job['id']}").raise_for_status()
+    visit(page, service, f"evaluations/{evaluation['id']}")
+    expect(page.locator(".lead")).to_contain_text("right on 0.0% of 1 row (")
+    labels = page.get_by_role("group", name="By label").locator("tbody tr")
+    expect(labels.filter(has_text="hail").locator("td, th")).to_have_text(["hail", "1", "0.0%", "–"])
+    expect(labels.filter(has_not_text="hail").locator("td, th")).to_have_text([re.compile("."), "0", "–", "0.0%"])
+    field(page, "Save the file").select_option("tsv")
+    page.reload()
+    with page.expect_download() as download:
+        button(page, "Download with predictions").click()
+    assert from_csv(download.value.path().read_bytes(), "\t")[0] == ["text", "category", "prediction", "confidence"]
+    button(page, "Delete this result").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Storage")
+
+
 def test_a_dropped_file_is_filled_in_once_its_column_is_chosen(page, service, label_job):
     visit(page, service, f"jobs/{label_job['id']}")
     expect(status(page)).to_have_text("succeeded")
@@ -141,7 +279,7 @@ def test_predictions_come_back_in_the_users_own_workbook_or_in_another_format(pa
     visit(page, service, f"jobs/{label_job['id']}/use")
     rows = [["text", "price", "remark"], ["1: the sun", 2.5, "@SUM(1+1)"], [], ["2: the rain", 3, "+44 20 7946 0958"]]
     choose(page, "März.xlsx", workbook(Inbox=rows))
-    card = page.locator(".card", has=page.get_by_role("heading", name="März.xlsx"))
+    card = card_of(page, "März.xlsx")
     expect(card.get_by_role("list", name="Predictions").get_by_role("listitem")).to_contain_text(["row 2", "row 4"])
 
     def downloaded():
@@ -188,6 +326,8 @@ def test_a_json_job_is_scored_by_field(page, service):
         f"exactly right on {job['results']['chosen_score']:.1%} of 2 held-out rows"
     )
     expect(page.get_by_role("group", name="By field")).to_contain_text(MARKUP)
+    valid = service.get(f"{JOBS}/{job['id']}/scores")["scores"]["valid_json"]
+    expect(page.locator(".figures div", has_text="Valid JSON")).to_contain_text(f"{valid:.1%}")
 
 
 def test_the_npu_tab_opens_with_one_sentence_that_says_it_is_modelled(page, service, label_job):
@@ -203,8 +343,11 @@ def test_the_npu_tab_opens_with_one_sentence_that_says_it_is_modelled(page, serv
     effect = "about as fast" if effect.startswith("1.0 ") else effect
     expect(page.locator(".tabs + p")).to_have_text(re.compile(f"^With an xdna1 NPU .* {effect}, .* modelled"))
     expect(page.locator(".array .core")).to_have_count(16)
+    expect(main(page)).not_to_contain_text(re.compile(r" ([\d.]+)–\1 J| 1 (tile|product|block|matmul)s"))
     field(page, "Shape").select_option(index=1)
     wait_for_updates(page, job_id)
+    expect(field(page, "Shape")).to_have_value("1")
+    page.reload()
     expect(field(page, "Shape")).to_have_value("1")
 
 

@@ -1,7 +1,8 @@
 // What an NPU would change for a job: this machine beside the model of one, its tile plan, and its time by shape.
 
-import { bytes, count, energyBasis, joules, rough, shortTime } from "../lib/format.js";
-import { html, useState } from "../lib/html.js";
+import { bytes, count, counted, energyBasis, joules, range, rough, shortTime } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useQuery } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
 import { Card, Figures, Notice, Pending, Swatch, colourOf } from "../parts/blocks.js";
 import { Select } from "../parts/controls.js";
@@ -36,18 +37,19 @@ function SideBySide({ report: { totals, projection, counts, device, steps }, bas
   const there = [
     ["A step", shortTime(projection.step_seconds), "modelled"],
     ["Offloaded matmuls", shortTime(projection.offload_seconds), "modelled"],
-    ["Energy a step", `${rough(energy.low)}–${rough(energy.high)} J`, "modelled"],
+    ["Energy a step", `${range([energy.low, energy.high])} J`, "modelled"],
   ];
   return html`
     <div class="columns">
       <${Card} title="This machine">
         <${Figures} entries=${here} />
-        <p class="faint">${rough(totals.calls_per_step)} matmuls and ${rough(totals.flops / 1e9)} GFLOP a step.</p>
+        <p class="faint">${counted(totals.calls_per_step, "matmul")} and ${rough(totals.flops / 1e9)} GFLOP a step.</p>
       <//>
       <${Card} title="With ${device}">
         <${Figures} entries=${there} />
         <p class="faint">
-          ${bytes(moved)} through the shims a step. The NPU's ${watts.low} to ${watts.high} W are assumed.
+          ${bytes(moved)} through the shims a step. The NPU's ${range([watts.low, watts.high], rough, " to ")} W are
+          assumed.
         </p>
       <//>
     </div>
@@ -55,15 +57,16 @@ function SideBySide({ report: { totals, projection, counts, device, steps }, bas
 }
 
 function planInWords({ padded, tiling }) {
+  const { row_blocks: rows, column_blocks: columns } = tiling;
+  const blocks = rows * columns === 1 ? "1 block" : `${rows} × ${columns} blocks`;
   return (
-    `Padded to ${dimensions(padded)}, and cut into ${tiling.row_blocks} × ${tiling.column_blocks} blocks. Each core makes ` +
-    `${count(tiling.tiles_per_core)} tiles of C from ${count(tiling.k_tiles)} products each. ` +
+    `Padded to ${dimensions(padded)}, and cut into ${blocks}. Each core makes ` +
+    `${counted(tiling.tiles_per_core, "tile")} of C from ${counted(tiling.k_tiles, "product")} each. ` +
     `Dispatches: ${tiling.dispatches}.`
   );
 }
 
-function TilePlan({ report: { array, tile, shapes } }) {
-  const [place, setPlace] = useState("0");
+function TilePlan({ report: { array, tile, shapes }, query: [{ shape: place = "0" }, change] }) {
   const [m, k, n] = tile;
   const planned = shapes.filter((shape) => shape.tiling);
   const line = (kind, label) => Array.from({ length: array.columns }, () => html`<div class=${kind}>${label}</div>`);
@@ -88,7 +91,7 @@ function TilePlan({ report: { array, tile, shapes } }) {
           ${
             planned.length > 0 &&
             html`
-              <${Select} label="Shape" value=${place} choices=${choices} onChange=${setPlace} />
+              <${Select} label="Shape" value=${place} choices=${choices} onChange=${(shape) => change({ shape })} />
               <p>${planInWords(planned[place] ?? planned[0])}</p>
             `
           }
@@ -127,7 +130,8 @@ function Shapes({ report: { shapes, totals } }) {
   `;
 }
 
-export function NpuTab({ job }) {
+export function NpuTab({ job, initial }) {
+  const query = useQuery(initial);
   const offload = useReport(job, "offload");
   const report = offload.data;
   if (!report) return html`<${Pending} of=${offload} />`;
@@ -138,7 +142,7 @@ export function NpuTab({ job }) {
   return html`
     <p class="lead">${effectInWords(report)}</p>
     <${SideBySide} report=${report} basis=${energyBasis(job.results.energy?.source, job.results.energy?.shared)} />
-    <${TilePlan} report=${report} />
+    <${TilePlan} report=${report} query=${query} />
     <${Shapes} report=${report} />
     ${report.notes.map((note) => html`<${Notice} tone="plain" text=${note} />`)}
   `;

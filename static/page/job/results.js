@@ -6,9 +6,10 @@ import { count, counted, interval, loss, percent, scoreName } from "../lib/forma
 import { html, useState } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { earlierStepOf, figuresOf } from "../lib/results.js";
+import { href } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
 import { Bar, Card, Fold, Notice, Pending } from "../parts/blocks.js";
-import { Answers, Breakdown } from "../parts/breakdown.js";
+import { Answers, Breakdown, Scores } from "../parts/breakdown.js";
 import { Chart } from "../parts/chart.js";
 import { Button } from "../parts/controls.js";
 import { LossChart } from "./loss_chart.js";
@@ -89,7 +90,9 @@ function Mistakes({ job }) {
   const wrong = Math.round(rows * (1 - figures[job.results.score_name]));
   const more = showsAll ? "Show fewer" : `Show ${count(mistakes.length - MISTAKES_AT_FIRST)} more`;
   return html`
-    <${Card} title="Where it goes wrong" basis="measured at step ${count(step)}"><${Breakdown} of=${scores.data} /><//>
+    <${Card} title="Where it goes wrong" basis="measured at step ${count(step)}"
+      ><${Scores} of=${figures} /><${Breakdown} of=${scores.data}
+    /><//>
     <${Card} title="Mistakes" basis="${count(wrong)} of ${counted(rows, "row")}, the most confident first">
       ${wrong > 0 && html`<p class="faint">Often it is the file that is wrong, or two answers mean the same.</p>`}
       <${Answers} label="Mistakes" rows=${showsAll ? mistakes : mistakes.slice(0, MISTAKES_AT_FIRST)} />
@@ -101,6 +104,15 @@ function Mistakes({ job }) {
   `;
 }
 
+const OtherSettings = ({ job }) => html`<a href=${href("new", { from: job.id })}>Change the settings in a new job</a>`;
+
+function Verdict({ job, text, step }) {
+  const better = step && html`<a href=${href(`jobs/${job.id}/use`, { checkpoint: step })}>Use step ${count(step)}</a>`;
+  return html`<${Notice} text=${text}
+    ><span class="row">${better} <${OtherSettings} job=${job} /></span
+  ><//>`;
+}
+
 export function ResultsTab({ job, metrics }) {
   if (!metrics.data) return html`<${Pending} of=${metrics} />`;
   const rows = metrics.data.data;
@@ -109,16 +121,19 @@ export function ResultsTab({ job, metrics }) {
       ${hasEnded(job) ? "It ended before its first step." : "Results appear as it trains."}
     </p>`;
   }
-  const step = rows.findLast((row) => row.valid_loss !== null)?.step ?? 0;
+  const isChecked = figuresOf(job).valid_loss !== null; // the job and its rows are not read at the same moment
+  const step = (isChecked && rows.findLast((row) => row.valid_loss !== null)?.step) || 0;
   const verdict = verdictOn(job, rows);
   const choice = choiceInWords(job);
   const warnings = job.data_summary?.warnings ?? [];
   const notes = html`
-    ${choice && html`<${Notice} tone="plain" text=${choice} />`} ${verdict && html`<${Notice} text=${verdict} />`}
+    ${choice && html`<${Notice} tone="plain" text=${choice} />`}
+    ${verdict && html`<${Verdict} job=${job} ...${verdict} />`}
     ${
       warnings.length > 0 &&
       html`<${Fold} title="${counted(warnings.length, "warning")} about the data">
         ${warnings.map((warning) => html`<${Notice} text=${warning} />`)}
+        <p><${OtherSettings} job=${job} /></p>
       <//>`
     }
   `;

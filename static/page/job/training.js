@@ -3,6 +3,7 @@
 import { JOBS, pathOf } from "../lib/api.js";
 import { bytes, count, duration, energyBasis, joules, loss } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { figuresOf } from "../lib/results.js";
 import { settingsOf, labelOf, valueInWords } from "../lib/settings.js";
 import { Card, Figures, Fold, Message, Pending } from "../parts/blocks.js";
 import { Chart } from "../parts/chart.js";
@@ -51,16 +52,19 @@ function Curves({ job, metrics, basis }) {
   `;
 }
 
+/** Returns the latest validation loss of a trained step, and its basis. */
+function validationLossOf(job) {
+  if (job.results.valid_loss === null) return [loss(null), "none is held out"];
+  if (figuresOf(job).valid_loss === null) return [loss(null), "no step has been checked"];
+  return [loss(job.results.valid_loss), job.status === "succeeded" ? "measured, last step" : "measured, latest check"];
+}
+
 export function TrainingTab({ job, metrics }) {
   const { results } = job;
   const basis = energyBasis(results.energy?.source, results.energy?.shared);
   const figures = [
     ["Training loss", loss(results.train_loss), "measured, last step"],
-    [
-      "Validation loss",
-      loss(results.valid_loss),
-      results.valid_loss === null ? "none is held out" : "measured, last step",
-    ],
+    ["Validation loss", ...validationLossOf(job)],
     ["Tokens a second", count(results.tokens_per_second), "measured"],
     ["Time", duration(results.seconds), "measured"],
     ["Energy", joules(results.energy?.joules), basis],

@@ -1,20 +1,22 @@
 // Puts a job's model to work: on a file here, or as a download for another program.
 
 import { useAction } from "../lib/action.js";
-import { EVALUATIONS, JOBS, getList, pathOf, post, withQuery } from "../lib/api.js";
+import { ApiError, EVALUATIONS, JOBS, get, getList, pathOf, post, withQuery } from "../lib/api.js";
 import { uploadMembers } from "../lib/folder.js";
 import { count, loss, percent } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
 import { checkpointInWords, earlierStepOf } from "../lib/results.js";
-import { hasEnded, useService } from "../lib/state.js";
-import { Card, Failure, Notice, Pending } from "../parts/blocks.js";
+import { useQuery } from "../lib/route.js";
+import { useService } from "../lib/state.js";
+import { Card, Failure, Pending } from "../parts/blocks.js";
 import { Code } from "../parts/code.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
 import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
 import { columnsOf, laneOf, requestFor } from "../playground/request.js";
 import { Evaluation } from "./evaluation.js";
+import { CHECKPOINTS, choicesOn, isSettled, weightsOf } from "./weights.js";
 
 const EVALUATIONS_AT_ONCE = 5;
 const FORMATS = [
@@ -28,11 +30,14 @@ const DTYPES = [
 ];
 const GGUF_DTYPES = [...DTYPES, ["q8_0", "8 bits (q8_0)"], ["q4_0", "4 bits (q4_0)"]];
 
-/** Returns the action that uploads a file and has a model answer its rows. */
-export function useEvaluating(model) {
+/** Returns the action that uploads a file and has the chosen weights answer its rows. */
+export function useEvaluating(job) {
   const { limits } = useService().system;
   const [hiddenFolders, setHiddenFolders] = useState([]);
   async function evaluate(members) {
+    const checkpoints = await get(`${pathOf(JOBS, job.id)}/${CHECKPOINTS}`); // a drop can come before the page has them
+    const { model, absence } = weightsOf(job, checkpoints.data, choicesOn(job, "use").checkpoint);
+    if (absence) throw new ApiError({ message: `The file was not read. ${absence}` });
     const uploaded = await uploadMembers(await members, limits.upload_bytes);
     await post(EVALUATIONS, { model, file: uploaded.file.id });
     return uploaded.hiddenFolders;
@@ -40,56 +45,66 @@ export function useEvaluating(model) {
   return { ...useAction(evaluate, { onDone: setHiddenFolders, latestWins: true }), hiddenFolders };
 }
 
-function CheckpointPicker({ job, weights: { all, chosen, choose, prunedStep } }) {
+function CheckpointPicker({ job, all, weights: { chosen, absence }, query: [{ checkpoint: step }, change] }) {
   function words(saved, place) {
     const { valid_score: score, valid_loss: validLoss } = saved.metrics;
     const figure = score === null ? validLoss !== null && `loss ${loss(validLoss)}` : percent(score);
     return [...checkpointInWords(saved, place), figure].filter(Boolean).join(", ");
   }
   const earlier = earlierStepOf(job);
-  const pruned = `Step ${count(prunedStep)} is no longer kept, so this is step ${count(chosen.step_number)}.`;
+  const pruned = absence ? [[step, `Step ${count(Number(step))}, no longer kept`]] : [];
+  const uses = isSettled(job)
+    ? "For files, for the download and for “Try it”."
+    : "For files and for the download. “Try it” follows the latest weights.";
   return html`
     <${Select}
       label="Checkpoint"
-      hint="For files, for the download and for “Try it”. Its figure is measured."
-      value=${chosen.step_number}
-      choices=${all.map((saved, place) => [saved.step_number, words(saved, place)])}
-      onChange=${(step) => choose(Number(step))}
+      hint="${uses} Its figure is measured."
+      value=${step || chosen.step_number}
+      choices=${[...all.map((saved, place) => [saved.step_number, words(saved, place)]), ...pruned]}
+      error=${absence && { message: absence }}
+      onChange=${(checkpoint) => change({ checkpoint })}
     />
     ${earlier && html`<p class="faint">The job's model is ${earlier}, since the later steps did worse.</p>`}
-    ${prunedStep && html`<${Notice} text=${pruned} />`}
   `;
 }
 
-function Evaluations({ job }) {
+function Evaluations({ job, all, model, query }) {
   const [limit, setLimit] = useState(EVALUATIONS_AT_ONCE);
   const load = (signal) => getList(EVALUATIONS, { job: job.id, limit }, signal);
   const list = useResource(job.id, load, { everyMs: 1500, version: limit });
   if (!list.data) return html`<${Pending} of=${list} />`;
   const older = () => setLimit(limit + EVALUATIONS_AT_ONCE);
+  const kept = [job.fine_tuned_model, ...all.map((saved) => saved.fine_tuned_model_checkpoint)];
+  function card(evaluation, place) {
+    const standIn = kept.includes(evaluation.model) ? null : model;
+    return html`<${Evaluation} key=${evaluation.id} isLatest=${!place} ...${{ evaluation, query, standIn }} />`;
+  }
   return html`
-    ${list.data.items.map((each, place) => html`<${Evaluation} key=${each.id} evaluation=${each} isLatest=${!place} />`)}
+    ${list.data.items.map(card)}
     ${list.data.hasMore && html`<${Button} kind="quiet" label="Show older files" onClick=${older} />`}
   `;
 }
 
-function Export({ job, step }) {
-  const [format, setFormat] = useState("transformers");
-  const [wanted, setDtype] = useState("float32");
+/** Returns a choice if it is among those on offer, and otherwise the first. */
+const offered = (choices, wanted) => (choices.find(([name]) => name === wanted) ?? choices[0])[0];
+
+function Export({ job, step, query: [values, change] }) {
   const formats = FORMATS.filter(([name]) => name !== "adapter" || job.lora);
+  const format = offered(formats, values.format);
   const dtypes = format === "gguf" ? GGUF_DTYPES : DTYPES;
-  const dtype = dtypes.some(([name]) => name === wanted) ? wanted : "float32";
+  const dtype = offered(dtypes, values.dtype);
   const path = withQuery(`${pathOf(JOBS, job.id)}/download`, { format, dtype, checkpoint: step });
   return html`
     <${Card} title="Take the model with you">
       <div class="fields wide">
-        <${Select} label="Format" value=${format} choices=${formats} onChange=${setFormat} />
+        <${Select} label="Format" value=${format} choices=${formats} onChange=${(format) => change({ format })} />
         <${Select}
           label="Precision"
           value=${dtype}
           choices=${dtypes}
           hint=${dtype.startsWith("q") && "Fewer bits can change its answers."}
-          onChange=${setDtype}
+          onChange=${(dtype) => change({ dtype })}
         />
       </div>
       <${Download} label="Download the model" path=${path} />
@@ -110,14 +125,14 @@ function Program({ name }) {
   `;
 }
 
-export function UseTab({ job, weights, evaluating, isOver }) {
-  if (!weights.resource.data) return html`<${Pending} of=${weights.resource} />`;
-  if (!weights.chosen) {
-    const words = hasEnded(job)
-      ? "It ended before it saved any weights."
-      : "It has saved no weights yet. Pausing does.";
-    return html`<p class="faint">${words}</p>`;
-  }
+export function UseTab({ job, checkpoints, initial, evaluating, isOver }) {
+  const query = useQuery(initial);
+  if (!checkpoints.data) return html`<${Pending} of=${checkpoints} />`;
+  const all = checkpoints.data.data;
+  const weights = weightsOf(job, all, query[0].checkpoint);
+  const { chosen, model, absence } = weights;
+  if (!all.length)
+    return evaluating.error ? html`<${Failure} of=${evaluating} />` : html`<p class="faint">${absence}</p>`;
   const { isBusy, hiddenFolders, run } = evaluating;
   return html`
     <${Card} title="Score a file, or fill one in">
@@ -131,10 +146,10 @@ export function UseTab({ job, weights, evaluating, isOver }) {
       <//>
       <${Failure} of=${evaluating} />
       ${!isBusy && html`<${HiddenFolders} folders=${hiddenFolders} />`}
-      <${CheckpointPicker} job=${job} weights=${weights} />
+      <${CheckpointPicker} ...${{ job, all, weights, query }} />
     <//>
-    <${Evaluations} job=${job} />
-    <${Program} name=${weights.model} />
-    <${Export} job=${job} step=${weights.chosen.step_number} />
+    <${Evaluations} ...${{ job, all, model, query }} />
+    ${chosen && html`<${Program} name=${model} />`}
+    ${chosen && html`<${Export} job=${job} step=${chosen.step_number} query=${query} />`}
   `;
 }

@@ -27,30 +27,34 @@ export function hasDiverged(job, rows) {
 }
 
 function byScore({ score, best_score: best, best_step: step }) {
-  if (!step) return "No step has beaten the base model. Try more rows for each answer, or another learning rate.";
+  if (!step)
+    return { text: "No step has beaten the base model. Try more rows for each answer, or another learning rate." };
   if (score >= best) return null;
-  return (
-    `Step ${count(step)} scored higher, with ${percent(best)}. You can choose it under Use. ` +
-    "It was picked on these very rows, which flatters it a little."
-  );
+  const text = `Step ${count(step)} scored higher, with ${percent(best)}. It was picked on these very rows, which flatters it a little.`;
+  return { text, step };
 }
 
 function byLoss({ valid_loss: latest, best_valid_loss: best, best_step: step }) {
   if (latest < best + LOSS_MARGIN) return null;
-  if (!step) return "The validation loss is above the base model's. Try a lower learning rate, or more data.";
-  return (
+  if (!step) return { text: "The validation loss is above the base model's. Try a lower learning rate, or more data." };
+  const text =
     `The model overfits: its validation loss has risen from ${loss(best)} at step ${count(step)} to ${loss(latest)}. ` +
-    "Choose that step under Use, or train for fewer epochs."
-  );
+    "Use that step, or train for fewer epochs.";
+  return { text, step };
 }
 
-/** Returns a warning, or null if all is well or the job's own error already says it. */
+/**
+ * Returns a warning's `text`, with the `step` that is better if there is one. Returns null if all is well, or the job's
+ * own error already says it.
+ */
 export function verdictOn(job, rows) {
   if (job.error?.code === "diverged") return null;
   if (hasDiverged(job, rows)) {
-    return "Training has diverged: even its training loss has risen. Run it again with a tenth of the learning rate.";
+    return {
+      text: "Training has diverged: even its training loss has risen. Run it again with a tenth of the learning rate.",
+    };
   }
-  if (!rows.some((row) => row.step && row.valid_loss !== null)) return null;
   const results = { ...job.results, ...figuresOf(job) };
+  if (results.valid_loss === null) return null;
   return results.score === null ? byLoss(results) : byScore(results);
 }

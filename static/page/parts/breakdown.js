@@ -1,11 +1,12 @@
 // What lies behind a score: how each label or field did, the pairs that were confused, and the rows that were wrong.
 
-import { count, percent } from "../lib/format.js";
+import { count, loss, percent, scoreName } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { Bar } from "./blocks.js";
+import { Bar, Figures } from "./blocks.js";
 import { Table } from "./table.js";
 
 const ROWS_AT_FIRST = 10;
+const CONFUSIONS_LISTED = 20; // at most, by the service
 
 const named = (title, field) => ({ title, kind: "prose", cell: (row) => row[field] });
 const ROWS = { title: "Rows", kind: "number", cell: (row) => count(row.rows), sortKey: (row) => row.rows };
@@ -24,9 +25,8 @@ const PRECISION = {
 };
 const BY_LABEL = {
   title: "By label",
-  columns: [named("Label", "label"), ROWS, shareColumn("Found", (row) => (row.rows ? row.recall : null)), PRECISION],
+  columns: [named("Label", "label"), ROWS, shareColumn("Found", (row) => row.recall), PRECISION],
   sortedBy: "Found",
-  note: "Found is the share of a label's rows that got it. Precision is how often it was right when given.",
 };
 const BY_FIELD = {
   title: "By field",
@@ -48,12 +48,38 @@ function Part({ title, note, ...table }) {
   `;
 }
 
+/** Gives each label null for a share of no rows, where the service gives 0. */
+function withKnownShares(labels, confusions) {
+  const given = new Set(confusions.map(({ predicted }) => predicted));
+  return labels.map(({ label, rows, precision, recall }) => ({
+    label,
+    rows,
+    recall: rows ? recall : null,
+    precision: precision || !rows || given.has(label) ? precision : null, // one with no rows is listed for being given
+  }));
+}
+
+function ByLabel({ labels, confusions }) {
+  const rare = confusions.length < CONFUSIONS_LISTED ? "" : ", or only in a mix-up too rare to list";
+  const note =
+    "Found is the share of a label's rows that got it. Precision is how often it was right when given. " +
+    `A dash means that it has no rows, or was never given${rare}.`;
+  return html`<${Part} ...${BY_LABEL} rows=${withKnownShares(labels, confusions)} note=${note} />`;
+}
+
+/** Shows every score of a job or of an evaluation. */
+export function Scores({ of: scores }) {
+  const write = (name) => (["loss", "perplexity"].includes(name) ? loss : percent);
+  const figure = ([name, value]) => [scoreName(name), write(name)(value), "measured"];
+  return html`<${Figures} entries=${Object.entries(scores).map(figure)} />`;
+}
+
 /** Shows the tables of a job's scores or of an evaluation, with the weakest label or field first. */
 export function Breakdown({ of: { labels, fields, confusions } }) {
   if (!labels && !fields) return null;
   return html`
     <div class="columns">
-      ${labels && html`<${Part} ...${BY_LABEL} rows=${labels} />`}
+      ${labels && html`<${ByLabel} labels=${labels} confusions=${confusions} />`}
       ${fields && html`<${Part} ...${BY_FIELD} rows=${fields} />`}
       ${confusions?.length > 0 && html`<${Part} ...${CONFUSED} rows=${confusions} />`}
     </div>
