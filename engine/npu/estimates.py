@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from tiletune.engine.npu.devices import DEVICES
 from tiletune.engine.npu.options import DeviceName, TileSides
@@ -22,6 +22,8 @@ Side = Annotated[int, Field(ge=1, le=1 << 20)]
 
 class EstimateRequest(Record):
     """Asks how an M × K matrix times a K × N matrix would run on a device."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"device": "xdna1", "shape": [256, 768, 2304]}]})
 
     device: DeviceName = "xdna1"
     shape: tuple[Side, Side, Side] = Field(description="The sizes [M, K, N] of the product.")
