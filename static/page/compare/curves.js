@@ -22,7 +22,7 @@ const AXES = {
  */
 export function Curves({ runs, nameOf, query, change }) {
   const axis = Object.hasOwn(AXES, query.by) ? query.by : "step";
-  const has = (run, name) => run.rows.some((row) => row[name] !== null);
+  const has = (run, name) => run.rows.some((row) => row.step && row[name] !== null); // step 0 is the base model's
   const offered = Object.keys(CURVES).filter((name) => runs.some((run) => has(run, name)));
   if (!offered.length) return null;
 

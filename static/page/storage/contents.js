@@ -54,7 +54,7 @@ export async function loadContents(signal) {
   ];
 }
 
-/** Parts the uploads that the `chosen` things read, and that are not chosen, into the `freed` and those `kept` for others. */
+/** Parts the unchosen uploads that the `chosen` things read into those `freed`, and those `kept` for others. */
 export function uploadsOf(chosen, things) {
   const others = things.filter((thing) => !chosen.includes(thing));
   const read = ofKind(others, "upload").filter((upload) => readersOf(upload, chosen).length);
@@ -63,7 +63,7 @@ export function uploadsOf(chosen, things) {
 }
 
 /**
- * Deletes the `chosen` things, and then each of the `freed` uploads that nothing reads by then. One refusal stops no other.
+ * Deletes the `chosen` things, and then each `freed` upload that nothing reads by then. One refusal stops no other.
  * Returns those that are `deleted`, the uploads that are `kept`, and the `failures`, each a thing and its error.
  */
 export async function deleteAll({ chosen, freed }) {

@@ -5,7 +5,7 @@ import { bytes, count, counted } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { Message } from "../parts/blocks.js";
 import { Button, Check } from "../parts/controls.js";
-import { KINDS, deleteAll, ofKind, sizeOf, uploadsOf } from "./contents.js";
+import { KINDS, deleteAll, ofKind, readersOf, sizeOf, uploadsOf } from "./contents.js";
 
 const MOST_NAMES = 8;
 
@@ -23,9 +23,17 @@ function namesOf(things) {
 
 const keptInWords = (kept) => kept.length > 0 && `Kept, since other jobs or predictions read them: ${namesOf(kept)}.`;
 
-function question(going, kept) {
+function question(going, kept, things) {
+  const staying = things.filter((thing) => !going.includes(thing));
+  const missed = going.filter((thing) => readersOf(thing, staying).length);
+  const warning = missed.length > 0 && `Jobs or predictions that stay have read: ${namesOf(missed)}.`;
   const part = (kind) => `${KINDS[kind].title}: ${namesOf(ofKind(going, kind))}.\n${KINDS[kind].loses}`;
-  const parts = [`Delete ${tally(going)}? This cannot be undone.`, ...kindsIn(going).map(part), keptInWords(kept)];
+  const parts = [
+    `Delete ${tally(going)}? This cannot be undone.`,
+    ...kindsIn(going).map(part),
+    warning,
+    keptInWords(kept),
+  ];
   return parts.filter(Boolean).join("\n\n");
 }
 
@@ -59,7 +67,7 @@ export function Selection({ things, chosen, untick }) {
 
   const { freed, kept } = withUploads ? uploadsOf(chosen, things) : { freed: [], kept: [] };
   const going = [...chosen, ...freed];
-  const ask = () => confirm(question(going, kept)) && deleting.run({ chosen, freed });
+  const ask = () => confirm(question(going, kept, things)) && deleting.run({ chosen, freed });
   function clear() {
     setOutcome(null);
     untick(chosen);
