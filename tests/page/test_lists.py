@@ -23,6 +23,20 @@ def hundreds(service, label_job, text_jobs):
         db.execute(delete(tables.jobs).where(tables.jobs.c.id.startswith("ftjob-000000000000")))
 
 
+@pytest.fixture
+def endless(service):
+    """Returns what submits a job without end. Each is cancelled after the test, so that a failure holds up no other."""
+    started = []
+
+    def submit(**fields):
+        started.append(service.submit(ENDLESS, **fields))
+        return started[-1]
+
+    yield submit
+    for job_id in reversed(started):
+        service.cancel(job_id)
+
+
 def test_an_old_job_is_found_among_hundreds_and_the_list_keeps_its_place(page, service, label_job, hundreds):
     visit(page, service, "machines")
     jobs, scrolled = page.locator("aside .job"), page.locator("aside .found")
@@ -44,10 +58,10 @@ def test_an_old_job_is_found_among_hundreds_and_the_list_keeps_its_place(page, s
     expect(page).to_have_url(re.compile(label_job["id"]))
 
 
-def test_the_search_finds_what_the_list_shows_and_outlasts_back_and_a_reload(page, service, label_job):
-    running = service.submit(ENDLESS, suffix="ahead", eval_every=10**6)
+def test_the_search_finds_what_the_list_shows_and_outlasts_back_and_a_reload(page, service, endless):
+    running = endless(suffix="ahead", eval_every=10**6)
     service.until(running, step=1)
-    waiting = service.submit(ENDLESS, suffix="behind")
+    waiting = endless(suffix="behind")
     visit(page, service, "jobs")
     jobs = page.locator(".job")
     expect(jobs.filter(has_text="ahead").locator("b")).to_have_text("")  # the only loss so far is the base model's
@@ -62,18 +76,16 @@ def test_the_search_finds_what_the_list_shows_and_outlasts_back_and_a_reload(pag
     expect(field(page, "Sort by")).to_have_value("score")
     type_in(page, "Search the jobs", f"ahead · {running[6:11]}")
     expect(jobs).to_have_text([re.compile("ahead")])
-    service.cancel(waiting)
-    service.cancel(running)
 
 
-def test_storage_finds_and_deletes_many_things_and_keeps_what_others_need(page, service):
+def test_storage_finds_and_deletes_many_things_and_keeps_what_others_need(page, service, endless):
     own, common, busy = (service.upload(b"Wind and rain. " * 1000, f"{name}.txt") for name in ("own", "common", "busy"))
     parent = service.train(suffix="spare", training_file=own)
     child = service.train(suffix="spare", training_file=common, model=parent["fine_tuned_model"], lora={"rank": 2})
     service.cancel(service.submit(ENDLESS, suffix="wanted", training_file=common))
     answered = evaluating.submit(service, parent["fine_tuned_model"], b"Wind and rain. " * 20)
     evaluating.until(service, answered)
-    running = service.submit(ENDLESS, suffix="spare", training_file=busy)
+    running = endless(suffix="spare", training_file=busy)
     service.until(running, step=1)
 
     visit(page, service, "storage")
@@ -93,7 +105,6 @@ def test_storage_finds_and_deletes_many_things_and_keeps_what_others_need(page, 
     )
     paths = [f"{JOBS}/{parent['id']}", f"{JOBS}/{child['id']}", *(f"/v1/files/{each}" for each in (own, common, busy))]
     assert [service.http.get(path).status_code for path in paths] == [404, 404, 404, 200, 200]
-    service.cancel(running)
     page.get_by_role("group", name="Scores and predictions").get_by_role("link").click()
     expect(page).to_have_url(re.compile(f"evaluations/{answered['id']}"))
 

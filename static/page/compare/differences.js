@@ -2,10 +2,10 @@
 
 import { jobName } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { settingsOf } from "../lib/settings.js";
+import { labelOf, settingsOf } from "../lib/settings.js";
 import { Card } from "../parts/blocks.js";
 import { Table } from "../parts/table.js";
-import { settingName, settingValue } from "./setting_words.js";
+import { settingValue } from "./setting_words.js";
 
 const differ = (values) => new Set(values.map((value) => JSON.stringify(value))).size > 1;
 
@@ -33,7 +33,7 @@ export function Differences({ jobs }) {
     kind: "prose",
     cell: ({ id }) => settingValue(id, all[place].get(id)),
   });
-  const columns = [{ title: "Setting", cell: ({ id }) => settingName(id) }, ...jobs.map(column)];
+  const columns = [{ title: "Setting", cell: ({ id }) => labelOf(id) }, ...jobs.map(column)];
   return html`
     <${Card} title="What differs">
       ${

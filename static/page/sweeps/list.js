@@ -1,11 +1,11 @@
 // The list of sweeps.
 
-import { settingName } from "../compare/setting_words.js";
 import { SWEEPS, getList } from "../lib/api.js";
 import { count, date, loss, percent, sweepName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useResource } from "../lib/resource.js";
 import { href } from "../lib/route.js";
+import { labelOf } from "../lib/settings.js";
 import { Heading, Pending } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
 import { Status } from "../parts/status.js";
@@ -26,7 +26,7 @@ const COLUMNS = [
     cell: (sweep) => html`<a href=${href(`sweeps/${sweep.id}`)}>${sweepName(sweep)}</a>`,
   },
   { title: "Status", cell: (sweep) => html`<${Status} of=${sweep} />` },
-  { title: "Tries", kind: "prose", cell: (sweep) => Object.keys(sweep.grid).map(settingName).join(", ") },
+  { title: "Tries", kind: "prose", cell: (sweep) => Object.keys(sweep.grid).map(labelOf).join(", ") },
   minor({ title: "Jobs", kind: "number", cell: (sweep) => count(sweep.jobs.length) }),
   { title: "Best, measured", kind: "number", cell: best },
   minor({ title: "Created", cell: (sweep) => date(sweep.created_at) }),

@@ -3,16 +3,16 @@
 import { RANK, SCORE, STATUS, TIME, VALIDATION_LOSS, inOrderOf, nameColumn } from "../compare/columns.js";
 import { Curves } from "../compare/curves.js";
 import { useRuns } from "../compare/runs.js";
-import { combinationInWords, settingName } from "../compare/setting_words.js";
+import { combinationInWords } from "../compare/setting_words.js";
 import { useAction } from "../lib/action.js";
 import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
-import { count, counted, date, interval, loss, percent, quoted, sweepName } from "../lib/format.js";
+import { count, counted, date, interval, loss, percent, sweepName } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { earlierStepOf } from "../lib/results.js";
 import { href, leave, useQuery } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
-import { Card, Failure, Heading, Notice, Pending } from "../parts/blocks.js";
+import { Card, Failure, Heading, Message, Notice, Pending } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
 import { Progress, Status } from "../parts/status.js";
 import { Table, minor } from "../parts/table.js";
@@ -26,10 +26,7 @@ const STEPS = { title: "Steps", kind: "number", cell: (run) => `${count(run.step
 
 function Winner({ sweep, runs }) {
   const best = sweep.ranking.find(({ job }) => job === sweep.best_job);
-  if (!best) {
-    const summary = sweep.summary.replace(/\b[a-z]+_[a-z]+\b/g, (name) => quoted(settingName(name)));
-    return html`<p class="lead">${summary}</p>`;
-  }
+  if (!best) return html`<p class="lead"><${Message} text=${sweep.summary} /></p>`;
   const run = runs.find(({ id }) => id === best.job);
   const earlier = run && earlierStepOf(run.job);
   const figure =
