@@ -21,6 +21,8 @@ const CONTROLS = new Map([
 ]);
 for (const name of CONTROLS.keys()) SPELLINGS.set(name, name);
 
+export const controlLabel = (name) => CONTROLS.get(name) ?? labelOf(name);
+
 /** Returns the words of a setting's choice, in quotes, or null if it has no such choice. */
 function choiceInWords(name, value) {
   const choice = SETTINGS[name]?.choices?.find(([each]) => String(each) === value);
@@ -72,7 +74,7 @@ export function inPageWords(message) {
   if (ABOUT_TYPED_JSON.test(message)) return message;
   function labelled(whole, ticked, bare) {
     const name = SPELLINGS.get(ticked ?? bare);
-    return name ? quoted(CONTROLS.get(name) ?? labelOf(name)) : whole;
+    return name ? quoted(controlLabel(name)) : whole;
   }
   return rephrased(message).replace(FIELD, labelled).replace(ID, shortId);
 }

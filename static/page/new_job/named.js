@@ -2,26 +2,22 @@
 
 import { quoted } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { SETTINGS, labelOf } from "../lib/settings.js";
-import { settingsIn } from "../lib/wording.js";
+import { SETTINGS } from "../lib/settings.js";
+import { controlLabel, settingsIn } from "../lib/wording.js";
 import { Button } from "../parts/controls.js";
 import { TEMPLATE, draftName, rolesOf } from "./roles.js";
 
-const STAND_INS = {
-  "budget.fit": ["minutes", "Minutes you have"],
-  lora: ["lora", "Train"],
-  early_stopping: ["stops_early", "Stop the trailing jobs early"],
-};
+const STAND_INS = { "budget.fit": "minutes", lora: "lora", early_stopping: "stops_early" };
 
 /** Returns the name and the label of a setting's control, or of the one that must change before it can be used. */
 function controlOf(setting, draft) {
-  if (setting in STAND_INS) return STAND_INS[setting];
+  if (setting in STAND_INS) return [STAND_INS[setting], controlLabel(setting)];
   if (!(setting in SETTINGS)) return ["other", "Other settings"];
-  if (setting.startsWith("lora.") && !draft.lora) return STAND_INS.lora;
+  if (setting.startsWith("lora.") && !draft.lora) return controlOf("lora");
   const name = draftName(setting);
   const [group, role] = name.split(".");
   if (name !== setting && !rolesOf(draft, group).includes(role)) return controlOf(role === "input" ? TEMPLATE : "task");
-  return [name, labelOf(setting)];
+  return [name, controlLabel(setting)];
 }
 
 /** Returns the labels of the controls that some messages name, by the controls' names. */
@@ -40,6 +36,6 @@ export const revealControl = (name) => reveal(document.getElementsByName(name)[0
 export function GoToNamed({ messages, draft, beside }) {
   const others = [...controlsNamed(messages, draft)].filter(([name]) => name !== beside);
   const button = ([name, label]) =>
-    html`<${Button} kind="quiet" label="Go to ${quoted(label)}" onClick=${() => revealControl(name)} />`;
+    html`<${Button} label="Go to ${quoted(label)}" onClick=${() => revealControl(name)} />`;
   return others.length > 0 && html`<div class="row">${others.map(button)}</div>`;
 }
