@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from tiletune.engine.text.counts import counted
+
 if TYPE_CHECKING:  # the command line starts without numpy
     from tiletune.engine.training.events import Results
 
@@ -11,5 +13,5 @@ def score_in_words(results: "Results") -> str:
     _, score, interval = results.figures
     assert results.score_name and interval  # only a job with a score is put into words
     name, (low, high) = results.score_name.replace("_", " "), interval
-    rows = f"{results.score_rows:,} held-out row" + "s" * (results.score_rows != 1)
+    rows = counted(results.score_rows or 0, "held-out row")
     return f"{name} {score:.1%} (95% interval {low:.1%} to {high:.1%}, measured on {rows})"

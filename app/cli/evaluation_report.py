@@ -19,7 +19,7 @@ _SHARES = {
 def print_report(evaluation: Json, mistakes: list[Json]) -> None:
     print_scores(evaluation)
     pairs = evaluation["confusions"] or []
-    weakest = _weakest(evaluation["labels"] or [], given={pair["predicted"] for pair in pairs})
+    weakest = _weakest(evaluation["labels"] or [])
     _print_section("Weakest labels", ["Label", "Rows", "Precision", "Recall"], weakest)
     fields = sorted(evaluation["fields"] or [], key=lambda field: field["accuracy"])
     lines = [[_short(field["field"]), f"{field['rows']:,}", f"{field['accuracy']:.1%}"] for field in fields]
@@ -52,18 +52,15 @@ def print_warnings(evaluation: Json) -> None:
         print(printable(f"Warning: {warning}"))
 
 
-def _weakest(labels: list[Json], given: set[str]) -> list[list[str]]:
-    """Returns a line for each of the file's labels that has a mistake, with the lowest F1 score first.
-
-    `given` has the labels that are known to have been given wrongly. Any other that was never right has no precision.
-    """
+def _weakest(labels: list[Json]) -> list[list[str]]:
+    """Returns a line for each of the file's labels that has a mistake, with the lowest F1 score first."""
 
     def f1(label: Json) -> float:
         precision, recall = float(label["precision"]), float(label["recall"])
         return 2 * precision * recall / (precision + recall) if recall else 0.0
 
     def precision(label: Json) -> str:
-        return f"{label['precision']:.1%}" if label["precision"] or label["label"] in given else "-"
+        return f"{label['precision']:.1%}" if label["precision"] or label["given"] else "-"
 
     return [
         [_short(label["label"]), f"{label['rows']:,}", precision(label), f"{label['recall']:.1%}"]

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from tiletune.app.cli.client import Api, Json
 from tiletune.app.cli.display import console, duration, printable
 from tiletune.engine.errors import EngineError
+from tiletune.engine.text.counts import counted
 
 _PURPOSE = "command-line evaluation"  # marks the uploads that these commands may use again, and may delete
 _POLL_SECONDS = 0.25
@@ -49,8 +50,8 @@ def discard(api: Api, evaluation: Json) -> None:
 
 
 def tell_what_is_kept(evaluation: Json, advice: str) -> None:
-    rows = evaluation["progress"]["rows"]
-    tell(f"The service keeps {rows:,} answered rows as {evaluation['id']}, and the upload as {evaluation['file']}.")
+    rows = counted(evaluation["progress"]["rows"], "answered row")
+    tell(f"The service keeps {rows} as {evaluation['id']}, and the upload as {evaluation['file']}.")
     tell(advice)
 
 
@@ -99,7 +100,7 @@ def _create(api: Api, body: Json, *, to_predict: bool) -> Json:
         api.http.delete(path_of(evaluation))
         evaluation = api.post("/evaluations", **request)
     if rows := evaluation["progress"]["rows"]:
-        tell(f"Going on after the {rows:,} rows that are answered already.")
+        tell(f"Going on after the {counted(rows, 'row')} answered already.")
     return evaluation
 
 

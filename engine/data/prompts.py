@@ -52,7 +52,7 @@ class Prompts:
 
 
 def context_columns(source: Source, options: DataOptions) -> tuple[str, ...]:
-    """Returns the columns that add to the prompts of nearly all training rows, so that a model is not asked without them.
+    """Returns the columns that add to nearly all training rows' prompts, so that a model is not asked without them.
 
     A system message that all rows share is not among them, since the model keeps it.
     """

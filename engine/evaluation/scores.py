@@ -42,6 +42,9 @@ class LabelScore(Record):
 
     label: str
     rows: int = Field(description="This counts the rows that have the label in the file.")
+    given: int | None = Field(
+        default=None, description="This counts the rows that were given it. Null in older scores."
+    )
     precision: float = Field(description="Of the rows that were given the label, this share has it. 0 if none was.")
     recall: float = Field(description="Of the rows that have the label, this share was given it. 0 if none has.")
     known: bool | None = Field(
@@ -180,6 +183,7 @@ class Scorer:
             LabelScore(
                 label=label,
                 rows=have[label],
+                given=given[label],
                 precision=right / max(1, given[label]),
                 recall=right / max(1, have[label]),
                 known=label in self._task.labels,

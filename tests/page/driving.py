@@ -92,6 +92,12 @@ def drop(page, name, text, target=None):
     (target or main(page)).dispatch_event("drop", {"dataTransfer": page.evaluate_handle(script, [name, text])})
 
 
+def saved(download):
+    """Returns the path of a download, once it is whole. Firefox saves it under its own name."""
+    path = download.value.path()
+    return path if path.exists() else max(path.parent.iterdir(), key=lambda each: each.stat().st_mtime_ns)
+
+
 def run_the_code(page, title="The same request in Python", **options):
     """Runs the Python that the page shows for its request, and returns what that prints."""
     page.get_by_text(title).click()

@@ -23,6 +23,7 @@ from tests.page.driving import (
     labelled_csv,
     link,
     main,
+    saved,
     shown,
     status,
     type_in,
@@ -60,7 +61,7 @@ def test_every_screen_shows_the_figures_of_a_model_that_is_not_the_last_step(pag
     expect(shown(page, "Checkpoint")).to_contain_text(f"Step {step}, the model")
     with page.expect_download() as download:
         button(page, "Download the model").click()
-    weights = zipfile.ZipFile(download.value.path()).read("model.safetensors")
+    weights = zipfile.ZipFile(saved(download)).read("model.safetensors")
     assert weights == service.download(job["id"]).read("model.safetensors")
 
     link(page, "Try it").click()
@@ -88,7 +89,7 @@ def test_a_download_makes_its_export_once_and_says_if_the_service_is_away(page, 
     visit(page, service, f"jobs/{label_job['id']}/use")
     with page.expect_download() as download:
         button(page, "Download the model").click()
-    assert zipfile.ZipFile(download.value.path()).testzip() is None
+    assert zipfile.ZipFile(saved(download)).testzip() is None
     assert asked == ["document"]
 
     page.context.set_offline(True)
@@ -173,7 +174,7 @@ def test_the_choices_on_use_outlast_a_reload_and_other_screens(page, service, la
     with page.expect_download() as download:
         button(page, "Download the model").click()
     wanted = service.download(label_job["id"], checkpoint=other["step_number"], dtype="bfloat16")
-    assert zipfile.ZipFile(download.value.path()).read("model.safetensors") == wanted.read("model.safetensors")
+    assert zipfile.ZipFile(saved(download)).read("model.safetensors") == wanted.read("model.safetensors")
 
 
 @pytest.fixture
@@ -256,7 +257,7 @@ def test_an_evaluation_outlasts_its_job_and_gives_no_share_of_no_rows(page, serv
     page.reload()
     with page.expect_download() as download:
         button(page, "Download with predictions").click()
-    assert from_csv(download.value.path().read_bytes(), "\t")[0] == ["text", "category", "prediction", "confidence"]
+    assert from_csv(saved(download).read_bytes(), "\t")[0] == ["text", "category", "prediction", "confidence"]
     button(page, "Delete this result").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Storage")
 
@@ -272,7 +273,7 @@ def test_a_dropped_file_is_filled_in_once_its_column_is_chosen(page, service, la
     expect(page.get_by_role("heading", name="inbox.csv")).to_have_count(1)
     with page.expect_download() as download:
         button(page, "Download with predictions").click()
-    assert from_csv(download.value.path().read_bytes())[0] == ["left", "right", "prediction", "confidence"]
+    assert from_csv(saved(download).read_bytes())[0] == ["left", "right", "prediction", "confidence"]
 
 
 def test_predictions_come_back_in_the_users_own_workbook_or_in_another_format(page, service, label_job):
@@ -285,7 +286,7 @@ def test_predictions_come_back_in_the_users_own_workbook_or_in_another_format(pa
     def downloaded():
         with page.expect_download() as download:
             button(card, "Download with predictions").click()
-        return download.value.suggested_filename, download.value.path().read_bytes()
+        return download.value.suggested_filename, saved(download).read_bytes()
 
     name, content = downloaded()
     assert re.fullmatch(r"März.*\.xlsx", name)

@@ -16,6 +16,7 @@ from tests.page.driving import (
     link,
     main,
     press,
+    saved,
     slow_down,
     status,
     tab_to,
@@ -52,13 +53,13 @@ def test_a_model_is_trained_scored_and_used_without_a_mouse(page, service):
     expect(main(page)).to_contain_text(re.compile(r"The model is right on [\d.]+% of 30 rows \(95% interval"))
     with page.expect_download() as download:
         press(page, button(page, "Download with predictions"))
-    table = from_csv(download.value.path().read_bytes())
+    table = from_csv(saved(download).read_bytes())
     assert (table[0], len(table)) == (["text", "category", "prediction", "confidence"], 31)
     tab_to(page, field(page, "Format"))
     page.keyboard.press("ArrowDown")
     with page.expect_download() as download:
         press(page, button(page, "Download the model"))
-    assert "Modelfile" in zipfile.ZipFile(download.value.path()).namelist()
+    assert "Modelfile" in zipfile.ZipFile(saved(download)).namelist()
 
     press(page, link(page, "Try it"))
     tab_to(page, field(page, "Prompt"))

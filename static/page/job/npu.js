@@ -4,7 +4,8 @@ import { bytes, count, counted, energyBasis, joules, range, rough, shortTime } f
 import { html } from "../lib/html.js";
 import { useQuery } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
-import { Card, Figures, Notice, Pending, Swatch, colourOf } from "../parts/blocks.js";
+import { Card, Figures, Notice, Pending } from "../parts/blocks.js";
+import { Swatch, colourOf } from "../parts/colours.js";
 import { Select } from "../parts/controls.js";
 import { Table } from "../parts/table.js";
 import { useReport } from "./report.js";

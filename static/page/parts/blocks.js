@@ -100,6 +100,3 @@ export function Bar({ share, interval, isMuted = false }) {
     </span>
   `;
 }
-
-export const colourOf = (hue) => `var(--c${hue % 8})`;
-export const Swatch = ({ hue }) => html`<span class="swatch" style=${{ background: colourOf(hue) }} />`;

@@ -6,7 +6,6 @@ import { Bar, Figures } from "./blocks.js";
 import { Table } from "./table.js";
 
 const ROWS_AT_FIRST = 10;
-const CONFUSIONS_LISTED = 20; // at most, by the service
 
 const named = (title, field) => ({ title, kind: "prose", cell: (row) => row[field] });
 const ROWS = { title: "Rows", kind: "number", cell: (row) => count(row.rows), sortKey: (row) => row.rows };
@@ -49,22 +48,20 @@ function Part({ title, note, ...table }) {
 }
 
 /** Gives each label null for a share of no rows, where the service gives 0. */
-function withKnownShares(labels, confusions) {
-  const given = new Set(confusions.map(({ predicted }) => predicted));
-  return labels.map(({ label, rows, precision, recall }) => ({
+function withKnownShares(labels) {
+  return labels.map(({ label, rows, given, precision, recall }) => ({
     label,
     rows,
     recall: rows ? recall : null,
-    precision: precision || !rows || given.has(label) ? precision : null, // one with no rows is listed for being given
+    precision: precision || given ? precision : null,
   }));
 }
 
-function ByLabel({ labels, confusions }) {
-  const rare = confusions.length < CONFUSIONS_LISTED ? "" : ", or only in a mix-up too rare to list";
+function ByLabel({ labels }) {
   const note =
     "Found is the share of a label's rows that got it. Precision is how often it was right when given. " +
-    `A dash means that it has no rows, or was never given${rare}.`;
-  return html`<${Part} ...${BY_LABEL} rows=${withKnownShares(labels, confusions)} note=${note} />`;
+    "A dash means that it has no rows, or was never given.";
+  return html`<${Part} ...${BY_LABEL} rows=${withKnownShares(labels)} note=${note} />`;
 }
 
 /** Shows every score of a job or of an evaluation. */
@@ -79,8 +76,7 @@ export function Breakdown({ of: { labels, fields, confusions } }) {
   if (!labels && !fields) return null;
   return html`
     <div class="columns">
-      ${labels && html`<${ByLabel} labels=${labels} confusions=${confusions} />`}
-      ${fields && html`<${Part} ...${BY_FIELD} rows=${fields} />`}
+      ${labels && html`<${ByLabel} labels=${labels} />`} ${fields && html`<${Part} ...${BY_FIELD} rows=${fields} />`}
       ${confusions?.length > 0 && html`<${Part} ...${CONFUSED} rows=${confusions} />`}
     </div>
   `;
