@@ -26,7 +26,9 @@ def browser():
     flags = ["--disable-background-networking", "--disable-gpu", *(["--no-sandbox"] * (os.geteuid() == 0))]
     with sync_playwright() as playwright:
         if firefox := os.environ.get("FIREFOX"):  # an ordinary build, which is driven through WebDriver BiDi
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which(firefox))
+            quiet = {"browser.download.alwaysOpenPanel": False}  # it would take the keyboard's focus
+            program = shutil.which(firefox)
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program, firefox_user_prefs=quiet)
         else:
             yield playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"), args=flags)
 

@@ -159,8 +159,8 @@ def test_a_running_job_shows_no_figure_of_its_base_and_swaps_no_checkpoint(page,
 
 
 def test_the_choices_on_use_outlast_a_reload_and_other_screens(page, service, label_job):
-    saved = service.get(f"{JOBS}/{label_job['id']}/checkpoints")["data"]
-    other = next(each for each in saved if not each["chosen"])
+    kept = service.get(f"{JOBS}/{label_job['id']}/checkpoints")["data"]
+    other = next(each for each in kept if not each["chosen"])
     visit(page, service, f"jobs/{label_job['id']}/use")
     field(page, "Checkpoint").select_option(str(other["step_number"]))
     field(page, "Precision").select_option("bfloat16")

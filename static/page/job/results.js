@@ -23,7 +23,8 @@ function scoreInWords(job, step) {
   const { score, score_interval: range } = figuresOf(job);
   const rows = counted(results.score_rows, "held-out row");
   const right = results.score_name === "accuracy" ? "right" : "exactly right";
-  if (!step) return `Before training, the base model is ${right} on ${percent(results.initial_score)} of ${rows}.`;
+  if (!step || !range)
+    return `Before training, the base model is ${right} on ${percent(results.initial_score)} of ${rows}.`;
   const subject = status === "succeeded" ? "The trained model" : `At step ${count(step)}, the model`;
   return (
     `${subject} is ${right} on ${percent(score)} of ${rows} (95% interval: ` +
@@ -34,7 +35,8 @@ function scoreInWords(job, step) {
 function lossInWords(job, step) {
   const [before, now] = [job.results.initial_valid_loss, figuresOf(job).valid_loss];
   if (before === null) return "Nothing is held out, so there is only the training loss. Lower is better.";
-  if (!step) return `Before training, the loss on the held-out data is ${loss(before)}. Lower is better.`;
+  if (!step || now === null)
+    return `Before training, the loss on the held-out data is ${loss(before)}. Lower is better.`;
   const moved = now <= before ? "fallen" : "risen";
   return `On the held-out data, the loss has ${moved} from ${loss(before)} to ${loss(now)}. Lower is better.`;
 }

@@ -1,10 +1,11 @@
 // How a job trained: its losses, speed and energy, its log and its settings.
 
+import { settingValue } from "../compare/setting_words.js";
 import { JOBS, pathOf } from "../lib/api.js";
 import { bytes, count, duration, energyBasis, joules, loss } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { figuresOf } from "../lib/results.js";
-import { settingsOf, labelOf, valueInWords } from "../lib/settings.js";
+import { settingsOf, labelOf } from "../lib/settings.js";
 import { Card, Figures, Fold, Message, Pending } from "../parts/blocks.js";
 import { Chart } from "../parts/chart.js";
 import { Download } from "../parts/download.js";
@@ -15,7 +16,7 @@ import { useReport } from "./report.js";
 const LABEL_LOSSES = "The training loss is of spelling a label out, and the validation loss only of choosing it.";
 const SETTING_COLUMNS = [
   { title: "Setting", cell: ([name]) => labelOf(name) },
-  { title: "Value", kind: "prose", cell: ([, value]) => valueInWords(value) },
+  { title: "Value", kind: "prose", cell: ([name, value]) => settingValue(name, value) },
 ];
 
 function Log({ job }) {
