@@ -30,8 +30,9 @@ _NAMES = (
     jobs.c.id,
     jobs.c.status,
     jobs.c.settings["suffix"].as_string(),
+    jobs.c.model_name,
     _MODEL,
-    case((_MODEL.startswith("ft:"), "tuned")),
+    case((_MODEL.startswith("ft:") | (jobs.c.status == "succeeded"), "tuned")),
     _FILENAME,
 )
 

@@ -129,7 +129,9 @@ def _asked(names: Sequence[str], options: DataOptions, where: Where) -> Fields |
         found = [asked] if asked in names else among(names, [folded(asked)])
         if len(found) != 1:
             verb = "names" if option == "prompt_template" else "is"
-            cause = f"data.{option} {verb} {asked!r}, but there is no one such column."
+            cause = (
+                f"data.{option} {verb} {asked!r}, but {'several columns have' if found else 'no column has'} that name."
+            )
             cure = f"Name one of them in data.{option}." if options.prompt_template or options.label_column else None
             raise unclear(cause, names, where, option, cure)
         return found[0]

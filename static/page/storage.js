@@ -56,7 +56,10 @@ function Stored({ kind, things, found, ticks, query, change }) {
   }
   const readBy = {
     title: "Read by",
-    cell: (upload) => counted(ofKind(readersOf(upload, things), "job").length, "job"),
+    cell(upload) {
+      const [jobs, answered] = ["job", "evaluation"].map((each) => ofKind(readersOf(upload, things), each).length);
+      return counted(jobs, "job") + (answered ? `, ${counted(answered, ...KINDS.evaluation.nouns)}` : "");
+    },
   };
   const details = { job: [STATUS], upload: [readBy], evaluation: [STATUS, ROWS] }[kind];
   const boxes = tickColumn(rows, `Select all: ${counted(rows.length, ...nouns)}`, ticks);
@@ -118,6 +121,7 @@ function Contents({ things, query, change }) {
     <${Selection}
       things=${things}
       chosen=${things.filter(({ id }) => ticked.has(id))}
+      found=${shared.found}
       untick=${(some) => tick(some, false)}
     />
   `;

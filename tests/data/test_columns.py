@@ -126,7 +126,7 @@ def test_a_file_that_is_not_understood_is_refused_by_its_own_keys(name, keys):
     with pytest.raises(DataError) as caught:
         prompts(Source(INPUTS / name, name))
     assert (caught.value.code, set(keys) - set(caught.value.choices)) == ("unclear_columns", set())
-    assert "no one such column" not in caught.value.message
+    assert "no column has that name" not in caught.value.message
 
 
 def test_each_of_two_columns_of_one_name_can_be_chosen():

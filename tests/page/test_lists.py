@@ -9,7 +9,7 @@ from sqlalchemy import delete
 from benchmarks.load import add_copies
 from tests import evaluating
 from tests.live import ENDLESS, JOBS
-from tests.page.driving import MARKUP, button, field, press, type_in, visit, wait_for_updates
+from tests.page.driving import MARKUP, button, field, main, press, type_in, visit, wait_for_updates
 from tiletune.app.data_dir import DataDir
 from tiletune.app.store import tables
 from tiletune.app.store.database import Database
@@ -107,6 +107,16 @@ def test_storage_finds_and_deletes_many_things_and_keeps_what_others_need(page, 
     assert [service.http.get(path).status_code for path in paths] == [404, 404, 404, 200, 200]
     page.get_by_role("group", name="Scores and predictions").get_by_role("link").click()
     expect(page).to_have_url(re.compile(f"evaluations/{answered['id']}"))
+    expect(main(page)).to_contain_text("Their model has been deleted")
+    expect(button(page, "Change how it is read")).to_have_count(0)
+
+    page.go_back()
+    type_in(page, "Search what is stored", answered["file"])
+    page.get_by_role("checkbox", name="Select all: 1 upload").check()
+    type_in(page, "Search what is stored", "nothing-has-this")
+    with page.expect_event("dialog") as asked:
+        button(page, "Delete the selected").click()
+    assert re.search(r"(?s)The search hides 1 upload.*These predictions lose their rows", asked.value.message)
 
 
 def test_storage_deletes_jobs_and_uploads_and_says_why_it_cannot(page, service):

@@ -4,7 +4,7 @@ import { useAction } from "../lib/action.js";
 import { JOBS, pathOf, post, remove } from "../lib/api.js";
 import { counted, date, duration, jobName, modelName } from "../lib/format.js";
 import { html, useEffect } from "../lib/html.js";
-import { href, leave } from "../lib/route.js";
+import { href, hrefAsLeft, leave } from "../lib/route.js";
 import { hasEnded, isActive } from "../lib/state.js";
 import { Failure, Heading, Notice } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
@@ -68,7 +68,7 @@ export function Header({ job, model }) {
     <//>
     <p class="faint byline">
       ${description(job).filter(Boolean).join(" · ")}
-      ${job.sweep && html`· <a href=${href(`sweeps/${job.sweep}`)}>part of a sweep</a>`}
+      ${job.sweep && html`· <a href=${hrefAsLeft(`sweeps/${job.sweep}`)}>part of a sweep</a>`}
     </p>
     ${!hasEnded(job) && html`<${Progress} of=${job} unit="Step" done=${step} total=${total} />`}
     <${Trouble} job=${job} />

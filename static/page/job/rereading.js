@@ -126,14 +126,14 @@ function namesAny({ error, warnings, notes }, options) {
  * `query` is the screen's `useQuery`, which keeps what is being changed. `standIn` is the model to ask if the
  * evaluation's own has been pruned, and `onCreated` gets the evaluation that reads the file again.
  */
-export function Rereading({ evaluation, query: [values, change], ...rest }) {
+export function Rereading({ evaluation, query: [values, change], isModelGone = false, ...rest }) {
   const { id, error, data, warnings, notes } = evaluation;
   const known = knownOf(evaluation);
   const key = `reading.${id}`;
   const changes = Object.fromEntries(new URLSearchParams(values[key]));
   const setChanges = (next) => change({ [key]: next && new URLSearchParams({ ...next, open: "yes" }).toString() });
 
-  const canChange = Boolean(data) && hasEnded(evaluation);
+  const canChange = Boolean(data) && hasEnded(evaluation) && !isModelGone;
   const isRefused = /^(file|data)\b/.test(error?.param ?? "");
   const isAskedFor = isRefused || namesAny(evaluation, [...OPTIONS, ...COLUMN_FIELDS]);
   const isOpen = canChange && (isAskedFor || Boolean(changes.open));

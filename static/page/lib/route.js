@@ -62,4 +62,5 @@ function writeHash(path) {
 
 // The URL may lag behind the last key, so a click that could leave the screen, or a reload, first catches it up.
 addEventListener("click", () => writeHash(readHash().path), { capture: true });
-if (performance.getEntriesByType("navigation")[0]?.type === "reload") writeHash(readHash().path);
+// A link with no hash, such as the one back from the API's page, leads to New job as it was left.
+if (!location.hash || performance.getEntriesByType("navigation")[0]?.type === "reload") writeHash(readHash().path);

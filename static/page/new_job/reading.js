@@ -62,6 +62,7 @@ export function Reading({ form, group }) {
   const isTraining = group === "data";
   const hasColumns = columns.length > 1 || ["input", "answer"].map(named).some(matters);
   const chosen = fieldsAbout(group).filter((name) => name !== FILES[group] && draft[name]);
+  const maybeOtherSheet = hasColumns && !found.format; // a refusal lists the columns, but not the sheets
   const forget = () => change(Object.fromEntries(chosen.map((name) => [name, ""])));
   return html`
     <div class="fields">
@@ -70,7 +71,7 @@ export function Reading({ form, group }) {
       ${hasColumns && ["input", "answer"].map((role) => html`<${Column} key=${role} ...${{ form, group, role }} />`)}
     </div>
     ${isTraining && (hasColumns || matters(TEMPLATE)) && html`<${Setting} name=${TEMPLATE} form=${form} />`}
-    <${TextControls} fieldOf=${fieldOf} sheets=${sheets} reveal=${FOLDED.map(named).some(isNamed)} />
+    <${TextControls} fieldOf=${fieldOf} sheets=${sheets} reveal=${maybeOtherSheet || FOLDED.map(named).some(isNamed)} />
     ${
       chosen.length > 0 &&
       html`<div class="row">

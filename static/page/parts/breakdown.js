@@ -101,7 +101,10 @@ function Answer({ location, prompt, expected, predicted, confidence }) {
         }
         <div>
           <dt>The model said</dt>
-          <dd>${predicted} <span class="faint">${confidence !== null && `${percent(confidence)} sure`}</span></dd>
+          <dd>
+            ${predicted || (confidence === null && "Nothing: the row was skipped.")}
+            <span class="faint">${confidence !== null && `${percent(confidence)} sure`}</span>
+          </dd>
         </div>
       </dl>
     </li>

@@ -5,7 +5,7 @@ import { bytes, count, counted } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { Message } from "../parts/blocks.js";
 import { Button, Check } from "../parts/controls.js";
-import { KINDS, deleteAll, ofKind, readersOf, sizeOf, uploadsOf } from "./contents.js";
+import { KINDS, deleteAll, ofKind, sizeOf, uploadsOf } from "./contents.js";
 
 const MOST_NAMES = 8;
 
@@ -23,15 +23,21 @@ function namesOf(things) {
 
 const keptInWords = (kept) => kept.length > 0 && `Kept, since other jobs or predictions read them: ${namesOf(kept)}.`;
 
-function question(going, kept, things) {
-  const staying = things.filter((thing) => !going.includes(thing));
-  const missed = going.filter((thing) => readersOf(thing, staying).length);
-  const warning = missed.length > 0 && `Jobs or predictions that stay have read: ${namesOf(missed)}.`;
+const hiddenInWords = (hidden) => hidden.length > 0 && `The search hides ${tally(hidden)} of these.`;
+
+function question(going, kept, hidden, things) {
+  const uploads = ofKind(going, "upload");
+  const readers = things.filter(
+    (thing) => !going.includes(thing) && uploads.some(({ id }) => thing.reads.includes(id)),
+  );
+  const [jobs, emptied] = ["job", "evaluation"].map((kind) => ofKind(readers, kind));
   const part = (kind) => `${KINDS[kind].title}: ${namesOf(ofKind(going, kind))}.\n${KINDS[kind].loses}`;
   const parts = [
     `Delete ${tally(going)}? This cannot be undone.`,
     ...kindsIn(going).map(part),
-    warning,
+    hiddenInWords(hidden),
+    emptied.length > 0 && `These predictions lose their rows, and keep only their scores: ${namesOf(emptied)}.`,
+    jobs.length > 0 && `These jobs stay, without the uploads that they read: ${namesOf(jobs)}.`,
     keptInWords(kept),
   ];
   return parts.filter(Boolean).join("\n\n");
@@ -54,7 +60,7 @@ function Outcome({ deleted, kept, failures }) {
 }
 
 /** `untick(things)` is called for those that are gone. One that was refused stays ticked, for another try. */
-export function Selection({ things, chosen, untick }) {
+export function Selection({ things, found, chosen, untick }) {
   const [withUploads, setWithUploads] = useState(false);
   const [outcome, setOutcome] = useState(null);
   const deleting = useAction(deleteAll, {
@@ -67,7 +73,8 @@ export function Selection({ things, chosen, untick }) {
 
   const { freed, kept } = withUploads ? uploadsOf(chosen, things) : { freed: [], kept: [] };
   const going = [...chosen, ...freed];
-  const ask = () => confirm(question(going, kept, things)) && deleting.run({ chosen, freed });
+  const hidden = chosen.filter((thing) => !found.includes(thing));
+  const ask = () => confirm(question(going, kept, hidden, things)) && deleting.run({ chosen, freed });
   function clear() {
     setOutcome(null);
     untick(chosen);
@@ -77,6 +84,7 @@ export function Selection({ things, chosen, untick }) {
       ${outcome && !deleting.isBusy && html`<${Outcome} ...${outcome} />`}
       <div class="row">
         ${chosen.length > 0 && html`<b>${deleting.isBusy ? "Deleting" : "Selected:"} ${tally(going)}</b>`}
+        ${hiddenInWords(hidden)}
         ${
           chosen.some(({ reads }) => reads.length) &&
           html`<${Check} label="With their uploads" value=${withUploads} onChange=${setWithUploads} />`

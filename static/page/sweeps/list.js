@@ -4,7 +4,7 @@ import { SWEEPS, getList } from "../lib/api.js";
 import { count, date, loss, percent, sweepName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useResource } from "../lib/resource.js";
-import { href } from "../lib/route.js";
+import { href, hrefAsLeft } from "../lib/route.js";
 import { labelOf } from "../lib/settings.js";
 import { Heading, Pending } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
@@ -23,7 +23,7 @@ const COLUMNS = [
   {
     title: "Sweep",
     kind: "prose",
-    cell: (sweep) => html`<a href=${href(`sweeps/${sweep.id}`)}>${sweepName(sweep)}</a>`,
+    cell: (sweep) => html`<a href=${hrefAsLeft(`sweeps/${sweep.id}`)}>${sweepName(sweep)}</a>`,
   },
   { title: "Status", cell: (sweep) => html`<${Status} of=${sweep} />` },
   { title: "Tries", kind: "prose", cell: (sweep) => Object.keys(sweep.grid).map(labelOf).join(", ") },
