@@ -1,6 +1,6 @@
 // A button that saves a download, or shows why the service refused it.
 
-import { NO_ANSWER } from "../lib/api.js";
+import { get, NO_ANSWER } from "../lib/api.js";
 import { html, useState } from "../lib/html.js";
 import { Failure } from "./blocks.js";
 import { Button } from "./controls.js";
@@ -23,6 +23,7 @@ function download(path, onRefusal) {
   frames.get(path)?.remove(); // a second click takes the place of one that still waits
   frames.set(path, frame);
   document.body.append(frame); // it outlasts the screen, so that leaving does not cancel the download
+  get("/system").catch(onRefusal); // Firefox does not say when a frame cannot reach the service
 }
 
 export function Download({ label, path, kind }) {
