@@ -1,6 +1,7 @@
 """One browser, and one service with a few trained jobs, for all the page's tests."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -8,7 +9,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests import live, tiny
 from tests.live import Service
-from tests.page.driving import labelled_csv
+from tests.page.driving import KEEP_BODIES, labelled_csv
+
+# Firefox reports the end of an event stream to its driver as if it were a script's error.
+NO_FAULT = re.compile("establish a connection to the server at .*/stream")
 
 expect.set_options(timeout=60_000)
 
@@ -38,8 +42,9 @@ def page(browser):
     """Fails on a script error, a breach of the content security policy, markup that was run, or a foreign request."""
     context, faults = browser.new_context(viewport={"width": 1400, "height": 800}), []
     context.set_default_timeout(60_000)
+    context.add_init_script(KEEP_BODIES)
     page = context.new_page()
-    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("pageerror", lambda error: NO_FAULT.search(error.message) or faults.append(f"{error}\n{error.stack}"))
     page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
     page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog.message))
     page.on("request", lambda r: (r.url.endswith("/x") or "//127.0.0.1:" not in r.url) and faults.append(r.url))

@@ -1,5 +1,6 @@
 """Drives the page as a user does, with real keys and clicks, and makes its network slow."""
 
+import json
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -10,6 +11,15 @@ from tests.evaluating import as_csv, tickets
 
 MARKUP = "<img src=x onerror=alert(1)>"
 NEW_JOB = "new?model=local:gpt2&hyperparameters.max_steps=2"
+# Firefox does not show its driver the body of a request, so each page keeps those that it has sent.
+KEEP_BODIES = """{
+  const plain = fetch;
+  window.bodies = [];
+  window.fetch = (path, options) => {
+    if (typeof options?.body === "string") bodies.push([path, options.body]);
+    return plain(path, options);
+  };
+}"""
 
 
 def labelled_csv(count, seed=0, first=0):
@@ -18,6 +28,10 @@ def labelled_csv(count, seed=0, first=0):
     return as_csv(
         [[text.replace("the gale", "<b>gale</b>"), label.replace("Zanzibar wind", MARKUP)] for text, label in rows]
     )
+
+
+def is_firefox(page):
+    return page.context.browser.browser_type.name != "chromium"
 
 
 def visit(page, service, path):
@@ -80,9 +94,13 @@ def press(page, target):
 
 
 def choose(page, name, content, label="Choose a file", *, by_keyboard=False):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    if is_firefox(page) and not by_keyboard:  # its driver reports only the first dialog of each input
+        button(page, label).locator("+ input").set_input_files(file)
+        return
     with page.expect_file_chooser() as chooser:
         press(page, button(page, label)) if by_keyboard else button(page, label).click()
-    chooser.value.set_files({"name": name, "mimeType": "application/octet-stream", "buffer": content})
+    chooser.value.set_files(file)
 
 
 def drop(page, name, text, target=None):
@@ -90,6 +108,11 @@ def drop(page, name, text, target=None):
         "([name, text]) => { const data = new DataTransfer(); data.items.add(new File([text], name)); return data }"
     )
     (target or main(page)).dispatch_event("drop", {"dataTransfer": page.evaluate_handle(script, [name, text])})
+
+
+def posted(page, ending):
+    """Returns the JSON of each request to a path with this ending, since the page was loaded."""
+    return [json.loads(body) for path, body in page.evaluate("bodies") if path.endswith(ending)]
 
 
 def saved(download):
@@ -107,7 +130,7 @@ def run_the_code(page, title="The same request in Python", **options):
 
 def slow_down(page):
     """Gives every request from now on a fifth of a second of latency, and 200 kB a second, where the browser can."""
-    if page.context.browser.browser_type.name != "chromium":
+    if is_firefox(page):
         return
     conditions = {"offline": False, "latency": 200, "downloadThroughput": 200_000, "uploadThroughput": 200_000}
     page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", conditions)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.evaluating import as_csv, tickets
 from tests.files import workbook
 from tests.live import JOBS
-from tests.page.driving import NEW_JOB, button, choose, drop, field, link, main, type_in, visit
+from tests.page.driving import NEW_JOB, button, choose, drop, field, link, main, posted, type_in, visit
 
 STEPS = 24
 COLUMNS = ["ref", "text", "note", "category"]
@@ -141,10 +141,11 @@ def test_the_request_is_what_the_form_shows(page, service, seed):
         still_shown = user.chosen.keys() & form.keys()
         assert {label: form[label] for label in still_shown} == {label: user.chosen[label] for label in still_shown}
         if button(page, "Start training").is_enabled():
-            with page.expect_request(f"**{JOBS}") as started:
+            with page.expect_request(f"**{JOBS}"):
                 button(page, "Start training").click()
-            assert as_sent(service, started.value.post_data_json) == request_for(form), f"at step {step}"
+            request = posted(page, JOBS)[-1]
+            assert as_sent(service, request) == request_for(form), f"at step {step}"
             expect(page.get_by_role("alert")).to_have_text(fault["message"])
-            sent.add(started.value.post_data)
+            sent.add(repr(request))
         user.act(form)
     assert len(sent) >= STEPS // 4

@@ -23,10 +23,12 @@ from tests.page.driving import (
     labelled_csv,
     link,
     main,
+    posted,
     saved,
     shown,
     status,
     type_in,
+    until,
     visit,
     wait_for_updates,
 )
@@ -237,9 +239,8 @@ def test_a_refused_file_is_read_with_another_encoding_and_a_tab(page, service, l
 
     visit(page, service, f"new?model=local:gpt2&training_file={service.upload(content, 'legacy.csv')}")
     page.get_by_text("Encoding, delimiter and format").click()
-    with page.expect_request(lambda sent: "/previews" in sent.url and "delimiter" in sent.post_data) as preview:
-        field(page, "Delimiter").select_option(label="Tab")
-    assert preview.value.post_data_json["data"] == {"delimiter": "\t"}
+    field(page, "Delimiter").select_option(label="Tab")
+    until(page, lambda: {"delimiter": "\t"} in [body.get("data") for body in posted(page, "/previews")])
 
 
 def test_an_evaluation_outlasts_its_job_and_gives_no_share_of_no_rows(page, service, label_job):

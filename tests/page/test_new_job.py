@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.evaluating import as_csv
@@ -15,9 +16,11 @@ from tests.page.driving import (
     drop,
     field,
     held_back,
+    is_firefox,
     labelled_csv,
     link,
     main,
+    posted,
     ready,
     run_the_code,
     shown,
@@ -96,6 +99,8 @@ def test_an_error_stands_beside_its_field_in_the_pages_words(page, service):
 
 
 def test_a_folders_hidden_parts_are_listed_and_its_code_runs_anywhere(page, service, tmp_path):
+    if is_firefox(page):
+        pytest.skip("Firefox's driver cannot choose a folder")
     for name in ("a.txt", "inner/é.md", ".hidden", ".git/config"):
         (path := tmp_path / "notes" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"Text of {name}")
@@ -203,9 +208,9 @@ def test_what_is_typed_is_sent_as_it_is_meant_or_refused_before_start(page, serv
         type_in(page, label, right)
     expect(field(page, "Learning rate to try")).to_have_accessible_description("Read as 0.001 and 0.003")
     page.route("**/sweeps", lambda route: route.abort())
-    with page.expect_request("**/sweeps") as sent:
+    with page.expect_request("**/sweeps"):
         ready(page, "Start 2 jobs").click()
-    job, grid = sent.value.post_data_json.values()
+    job, grid = posted(page, "/sweeps")[-1].values()
     assert grid == {"hyperparameters.learning_rate": [0.001, 0.003]}
     assert job["hyperparameters"] == {"max_steps": 2, "weight_decay": 0.5, "warmup_steps": 1000}
     assert job["lora"] == {"alpha": 3}

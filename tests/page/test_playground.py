@@ -9,26 +9,18 @@ from playwright.sync_api import expect
 from tests import tiny
 from tests.evaluating import as_csv, tickets
 from tests.live import ENDLESS, JOBS
-from tests.page.driving import button, field, held_back, link, main, run_the_code, shown, type_in, until, visit
+from tests.page.driving import button, field, held_back, link, main, posted, run_the_code, shown, type_in, until, visit
 
 
 def send(page, text):
     type_in(page, "Prompt", text)
-    with page.expect_request("**/completions") as sent:
+    with page.expect_request("**/completions"):
         page.keyboard.press("Enter")
-    return sent.value.post_data_json
+    return posted(page, "/completions")[-1]
 
 
-def recorded(page):
-    """Returns the latest request to each model, by its name, as they are sent."""
-    bodies = {}
-
-    def record(request):
-        if request.url.endswith("/completions"):
-            bodies[request.post_data_json["model"]] = request.post_data_json
-
-    page.on("request", record)
-    return bodies
+def latest(page, model):
+    return [body for body in posted(page, "/completions") if body["model"] == model][-1]
 
 
 def contents(body):
@@ -76,7 +68,6 @@ def test_a_checkpoint_answers_beside_its_base(page, service, label_job):
 
 
 def test_a_conversation_and_its_choices_outlast_other_models_leaving_and_a_reload(page, service, label_job):
-    bodies = recorded(page)
     visit(page, service, "playground?model=local:llama&max_tokens=4&seed=1")
     field(page, "Ask it").select_option(label="As a conversation")
     send(page, "Wind")
@@ -95,7 +86,7 @@ def test_a_conversation_and_its_choices_outlast_other_models_leaving_and_a_reloa
     assert not re.search("Wind|Rain", page.url)
     button(page, "Send").click()
     written(page, 3)
-    assert contents(bodies["local:qwen2"]) == contents(bodies["local:llama"]) == ["Wind", first, "Rain"]
+    assert contents(latest(page, "local:qwen2")) == contents(latest(page, "local:llama")) == ["Wind", first, "Rain"]
 
     for count, interrupt in ((5, lambda: page.keyboard.press("Escape")), (7, page.reload)):
         with held_back(page, "**/completions") as routes:
@@ -193,7 +184,7 @@ def test_stop_reaches_a_model_that_reads_a_long_prompt_and_the_reply_stays_in_si
     began = model.cpu_times().user
 
     field(page, "Prompt").click()
-    page.keyboard.insert_text("zq " * 30_000)  # it would take many minutes to read
+    page.evaluate("document.execCommand('insertText', false, 'zq '.repeat(30000))")  # many minutes of reading
     page.keyboard.press("Enter")
     until(page, lambda: model.cpu_times().user > began + 0.5)
     expect(page.get_by_text("Waiting for the model")).to_be_in_viewport()
@@ -208,7 +199,7 @@ def test_a_model_of_several_columns_is_asked_as_it_was_trained_here_and_by_the_c
     file_id = service.upload(as_csv(rows, ("subject", "body", "team")), "mail.csv")
     data = {"prompt_template": "On {{{subject}}} {body}", "label_column": "team", "system": "Sort it."}
     job = service.train({"max_steps": 2, "sequence_length": 96}, training_file=file_id, data=data)
-    model, bodies = job["fine_tuned_model"], recorded(page)
+    model = job["fine_tuned_model"]
 
     def labels_for(prompt):
         asked = {"model": model, "messages": [{"role": "user", "content": prompt}]}
@@ -222,16 +213,16 @@ def test_a_model_of_several_columns_is_asked_as_it_was_trained_here_and_by_the_c
     page.keyboard.press("Enter")
     shares = [f"{label} {share:.1%}" for label, share in labels_for('On {A "big" one} the storm').items()]
     expect(page.get_by_role("list", name="probabilities").get_by_role("listitem")).to_have_text(shares)
-    assert json.loads(contents(bodies[model])[0]) == {"subject": 'A "big" one', "body": "the storm"}
-    assert contents(bodies["local:llama"]) == ["Sort it.", 'On {A "big" one} the storm']
+    assert json.loads(contents(latest(page, model))[0]) == {"subject": 'A "big" one', "body": "the storm"}
+    assert contents(latest(page, "local:llama")) == ["Sort it.", 'On {A "big" one} the storm']
 
     visit(page, service, f"playground?model={model}&beside=local:qwen2&max_tokens=2&system=Be+brief.")
     expect(main(page)).not_to_contain_text("Sort it.")
     type_in(page, "body", "the sun")
     page.keyboard.press("Enter")
     written(page, 4)
-    assert contents(bodies["local:qwen2"]) == ["Be brief.", "On {} the sun"]
-    assert contents(bodies[model])[0] == "Be brief."
+    assert contents(latest(page, "local:qwen2")) == ["Be brief.", "On {} the sun"]
+    assert contents(latest(page, model))[0] == "Be brief."
 
     visit(page, service, f"jobs/{job['id']}/use")
     labels = labels_for("On {Your subject} Your body")
@@ -239,7 +230,7 @@ def test_a_model_of_several_columns_is_asked_as_it_was_trained_here_and_by_the_c
 
 
 def test_a_base_gets_the_system_message_of_a_column_and_of_a_raw_template(page, service):
-    rows, bodies = [["Sort it." + "!" * (n % 2), *row] for n, row in enumerate(tickets(20))], recorded(page)
+    rows = [["Sort it." + "!" * (n % 2), *row] for n, row in enumerate(tickets(20))]
 
     def beside_a_base(table, **data):
         file_id = service.upload(table, "mail.csv")
@@ -251,10 +242,10 @@ def test_a_base_gets_the_system_message_of_a_column_and_of_a_raw_template(page, 
     type_in(page, "prompt", "the sun")
     page.keyboard.press("Enter")
     written(page, 2)
-    assert contents(bodies["local:llama"]) == ["Be brief.", "the sun"]
+    assert contents(latest(page, "local:llama")) == ["Be brief.", "the sun"]
 
     beside_a_base(as_csv(tickets(20)), template="raw", system="Sort it: ")
     expect(page.get_by_role("group", name="Its own system message")).to_contain_text("Sort it:")
     send(page, "the sun")
     written(page, 4)
-    assert bodies["local:llama"]["prompt"] == "Sort it: the sun"
+    assert latest(page, "local:llama")["prompt"] == "Sort it: the sun"
