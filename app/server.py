@@ -10,15 +10,15 @@ from types import FrameType
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from tiletune.app.announcement import Announcement, announced, url_of
 from tiletune.app.api.access import Peer, is_loopback
 from tiletune.app.api.application import create_app
 from tiletune.app.api.keys import Keys
 from tiletune.app.api.service import Service
-from tiletune.app.lifeline import when_parent_ends
+from tiletune.app.child.lifeline import when_parent_ends
+from tiletune.app.processes.announcement import Announcement, announced, url_of
+from tiletune.app.processes.supervisor import supervised_worker
 from tiletune.app.settings import Settings
 from tiletune.app.store.opening import open_database
-from tiletune.app.supervisor import supervised_worker
 from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.kernels.native import choose_kernel
 from tiletune.engine.operating_system import STOP_SIGNALS, write_utf8

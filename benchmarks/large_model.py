@@ -100,8 +100,8 @@ def run_ours(case: str, text: Path, folder: Path, options: argparse.Namespace) -
 
         if case in options.shipped:
             measured = measured._replace(
-                answering_bytes=peak_bytes_during(answer, service, "tasks.generation"),
-                export_bytes=peak_bytes_during(export, service, "tasks.download"),
+                answering_bytes=peak_bytes_during(answer, service, "child.generation"),
+                export_bytes=peak_bytes_during(export, service, "child.download"),
             )
         service.http.delete(f"{JOBS}/{job_id}")
     return measured

@@ -11,12 +11,12 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tiletune.app.announcement import CHALLENGE, PROOF, Announcement, url_of
 from tiletune.app.api.faults import error_response
 from tiletune.app.api.keys import Keys
 from tiletune.app.errors import ApiError
+from tiletune.app.processes.announcement import CHALLENGE, PROOF, Announcement, url_of
+from tiletune.app.processes.socket_owner import peer_is_this_user
 from tiletune.app.settings import Settings
-from tiletune.app.socket_owner import peer_is_this_user
 
 COOKIE = "tiletune"
 

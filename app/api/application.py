@@ -12,13 +12,13 @@ from fastapi import FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from tiletune.app.announcement import Announcement
 from tiletune.app.api import evaluations, faults, files, generation, job_stream, jobs, models, reports, sweeps, system
 from tiletune.app.api.access import Access
 from tiletune.app.api.bodies import JsonBodies
 from tiletune.app.api.keys import Keys
 from tiletune.app.api.service import Service
 from tiletune.app.errors import ErrorBody
+from tiletune.app.processes.announcement import Announcement
 
 _STATIC = Path(str(package_files("tiletune.static")))
 # Windows' registry often calls a script text/plain, which a browser refuses to run as a module.

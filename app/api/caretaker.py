@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from tiletune.app import housekeeping, local_models
+from tiletune.app.models import local_models
+from tiletune.app.processes.watchdog import Watchdog
 from tiletune.app.settings import Settings
-from tiletune.app.store import remains, sweep_halving
+from tiletune.app.store import housekeeping, remains, sweep_halving
 from tiletune.app.store.database import Database
-from tiletune.app.watchdog import Watchdog
 from tiletune.engine import hub
 from tiletune.engine.errors import TemporaryError
 

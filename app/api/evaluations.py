@@ -11,12 +11,12 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
-from tiletune.app import evaluation_planning
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.files import BINARY
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.api.streaming import ClosingStream
 from tiletune.app.errors import conflict
+from tiletune.app.planning import evaluation_plan
 from tiletune.app.prediction_files.formats import MEDIA_TYPES, download_name
 from tiletune.app.prediction_files.request import FileRequest
 from tiletune.app.schemas.common import Deleted, List
@@ -48,7 +48,7 @@ def create_evaluation(
             if evaluation := work.repeated(db, EvaluationRecord, idempotency_key, request_hash):
                 return Evaluation.of(evaluation)
             files.get(db, body.file, "file")
-        settings = evaluation_planning.resolve(database, body)
+        settings = evaluation_plan.resolve(database, body)
         return Evaluation.of(evaluations.create(database, settings, idempotency_key or None, request_hash))
 
 

@@ -14,9 +14,9 @@ from fastapi.sse import format_sse_event
 from tiletune.app.api.choices import Choices
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.api.streaming import EVENT_STREAM, ClosingStream, event, while_connected
+from tiletune.app.child.generation_messages import Order, Progress
 from tiletune.app.errors import ErrorBody, Fault
 from tiletune.app.schemas import generation as schemas
-from tiletune.app.tasks.generation_messages import Order, Progress
 from tiletune.engine.errors import EngineError
 from tiletune.engine.generation.decode import Piece
 from tiletune.engine.generation.sampling import Sampling

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncGenerator
 from itertools import count
 
+from tiletune.app.child.generation_messages import Order, Progress, Round, Stepped
 from tiletune.app.child.process import ChildProcess
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
 from tiletune.app.settings import Settings
-from tiletune.app.tasks.generation_messages import Order, Progress, Round, Stepped
 
 
 class _Inbox:
@@ -88,7 +88,7 @@ class GenerationQueue:
         try:
             # A process that died with orders is asked all the same, so that they fail with the cause of its death.
             if not self._process or (len(numbers) == len(current.new) and not self._process.alive):
-                self._process = ChildProcess("tiletune.app.tasks.generation", "generation", self._settings)
+                self._process = ChildProcess("tiletune.app.child.generation", "generation", self._settings)
             process = self._process
             stepped: Stepped = await asyncio.to_thread(process.ask, current)
         except Exception as error:

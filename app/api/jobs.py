@@ -8,19 +8,21 @@ from fastapi import APIRouter, Query, Request
 from sqlalchemy import exists, func, select
 from starlette.concurrency import run_in_threadpool
 
-from tiletune.app import models, planning, sweep_ranking
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.job_replies import job_reply
 from tiletune.app.api.service import Service, ServiceOf
+from tiletune.app.models import catalog
+from tiletune.app.planning import job_plan
+from tiletune.app.planning.job_request import JobRequest
+from tiletune.app.planning.job_settings import StoredSettings
 from tiletune.app.schemas.common import Deleted, List
-from tiletune.app.schemas.job_request import JobRequest
 from tiletune.app.schemas.jobs import Job, JobPaging, metadata_key
 from tiletune.app.schemas.previews import Preview
 from tiletune.app.schemas.sweeps import RankedJob, RankingQuery
-from tiletune.app.store import files, job_search, jobs, tables, work
+from tiletune.app.store import files, job_search, jobs, sweep_ranking, tables, work
 from tiletune.app.store.database import page
 from tiletune.app.store.presence import live_workers
-from tiletune.app.store.records import Base, JobRecord, StopRequest, StoredSettings
+from tiletune.app.store.records import Base, JobRecord, StopRequest
 from tiletune.engine.models.registry import read_config
 
 router = APIRouter(prefix="/v1/fine_tuning", tags=["jobs"])
@@ -39,9 +41,9 @@ def resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
     """Checks all of a request that can be checked without reading its files, and finds its base."""
     _check_files(body, service)
     with named_by_the_body():
-        base, folder = models.inspect(service.database, body.model)
-        parent = models.parent_of(service.database, body.model)
-    settings = planning.resolve_at_once(body, read_config(folder), parent)
+        base, folder = catalog.inspect(service.database, body.model)
+        parent = catalog.parent_of(service.database, body.model)
+    settings = job_plan.resolve_at_once(body, read_config(folder), parent)
     return settings, base.model_copy(update={"adapter_apart": settings.continue_adapter})
 
 

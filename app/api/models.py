@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from sqlalchemy import func, select
 
-from tiletune.app import local_models, models
 from tiletune.app.api.service import ServiceOf
+from tiletune.app.models import catalog, local_models
+from tiletune.app.models.trained_task import task_of
 from tiletune.app.schemas.common import List, ModelPaging
 from tiletune.app.schemas.generation import Model
 from tiletune.app.store import jobs, tables
 from tiletune.app.store.database import AnyRow, Database, page
-from tiletune.app.trained_task import task_of
 from tiletune.engine import hub
 from tiletune.engine.data.prompting import input_columns
 from tiletune.engine.errors import EngineError
@@ -55,12 +55,12 @@ def list_models(query: Annotated[ModelPaging, Query()], service: ServiceOf) -> L
 def get_model(model_id: str, service: ServiceOf) -> Model:
     """Describe a model, by any name that a job or a completion would take."""
     database = service.database
-    if tuned := models.find_tuned(database, model_id):
+    if tuned := catalog.find_tuned(database, model_id):
         with database.read() as db:
             row = db.execute(_TUNED.where(_JOBS.id == tuned.job.id)).one()
         return _tuned(database, row, model_id)
     if model_id not in hub.CATALOGUE:
-        models.inspect(database, model_id)
+        catalog.inspect(database, model_id)
     return _base(database, model_id)
 
 

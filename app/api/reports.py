@@ -11,11 +11,11 @@ from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 
-from tiletune.app import models
 from tiletune.app.api.files import BINARY
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.api.streaming import ClosingStream
 from tiletune.app.errors import conflict
+from tiletune.app.models import catalog
 from tiletune.app.schemas.common import List, Paging
 from tiletune.app.schemas.jobs import DownloadQuery, JobCheckpoint, JobEvent, JobScores, Metrics, MetricsQuery, Sample
 from tiletune.app.store import history, jobs
@@ -117,7 +117,7 @@ async def download_weights(
         with service.database.read() as db:
             job = jobs.get(db, job_id)
         check_dtype(query.format, query.dtype)
-        models.choose_checkpoint(job, query.checkpoint)
+        catalog.choose_checkpoint(job, query.checkpoint)
         if query.format == "adapter" and not job.settings.lora:
             message = (
                 "This job trained every weight, so it has no adapter. Use format=transformers, or train with lora."

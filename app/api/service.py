@@ -35,7 +35,7 @@ class Service:
     @asynccontextmanager
     async def preview_process(self) -> AsyncIterator[ChildProcess]:
         async with self._previews:
-            process = ChildProcess("tiletune.app.tasks.preview", "preview", self.settings)
+            process = ChildProcess("tiletune.app.child.preview", "preview", self.settings)
             self.caretaker.previews += 1
             try:
                 yield process
@@ -46,7 +46,7 @@ class Service:
     @contextmanager
     def file_check_process(self) -> Iterator[ChildProcess]:
         with self._file_checks:
-            process = ChildProcess("tiletune.app.tasks.file_check", "file check's", self.settings)
+            process = ChildProcess("tiletune.app.child.file_check", "file check's", self.settings)
             try:
                 yield process
             finally:
@@ -88,7 +88,7 @@ class Service:
             message = f"{LIMITS.downloads_at_once} downloads are running, which is the limit. Let one of them end."
             raise ApiError(429, "too_many_downloads", message) from None
         try:
-            process = ChildProcess(f"tiletune.app.tasks.{task}", "download", self.settings)
+            process = ChildProcess(f"tiletune.app.child.{task}", "download", self.settings)
             try:
                 yield process
             finally:

@@ -9,19 +9,19 @@ from fastapi import APIRouter, Query
 from pydantic import ValidationError
 from sqlalchemy import select
 
-from tiletune.app import overruled, sweep_grid
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.faults import explain
 from tiletune.app.api.jobs import STOP_WAIT_SECONDS, resolve
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.errors import ApiError, status_of
+from tiletune.app.planning import overruled, sweep_grid
+from tiletune.app.planning.job_request import JobRequest
+from tiletune.app.planning.sweep_grid import Json
 from tiletune.app.schemas.common import Deleted, List, Paging
-from tiletune.app.schemas.job_request import JobRequest
 from tiletune.app.schemas.sweeps import Sweep, SweepRequest
 from tiletune.app.store import sweeps, tables, work
 from tiletune.app.store.database import page
 from tiletune.app.store.records import ENDED, SweepRecord, SweepSettings
-from tiletune.app.sweep_grid import Json
 from tiletune.engine.errors import EngineError
 
 router = APIRouter(prefix="/v1/fine_tuning/sweeps", tags=["sweeps"])

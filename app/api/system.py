@@ -9,10 +9,9 @@ from fastapi import APIRouter, Request, Response
 from tiletune.app.api.access import COOKIE, bearer_of
 from tiletune.app.api.keys import Keys
 from tiletune.app.api.service import ServiceOf
-from tiletune.app.cluster import report
 from tiletune.app.limits import LIMITS
 from tiletune.app.schemas.common import Capacity, Energy, Health, System, Worker
-from tiletune.app.store import claims
+from tiletune.app.store import claims, cluster_report
 from tiletune.app.store.presence import LiveWorker, live_workers
 from tiletune.engine import machine
 from tiletune.engine.energy.meter import detect_source
@@ -39,7 +38,7 @@ def get_system(request: Request, service: ServiceOf) -> System:
     )
     with service.database.read() as db:
         held = claims.held(db)
-    warning, cluster = service.database.data.full_disk_warning(), report.read(service.database.data)
+    warning, cluster = service.database.data.full_disk_warning(), cluster_report.read(service.database.data)
     return System(
         version=request.app.version,
         platform=machine.platform_name(),

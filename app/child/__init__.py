@@ -1,1 +1,1 @@
-"""The one way to run work in a child process. Jobs, previews, downloads and generation all use it."""
+"""The one way to run work in a child process, and the programs that the API runs so: previews, downloads and more."""

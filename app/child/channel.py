@@ -10,10 +10,10 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
+from tiletune.app.child.lifeline import take_standard_input
 from tiletune.app.child.messages import Crash, Done, Failure, Next, Request, SetStop
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import unexpected
-from tiletune.app.lifeline import take_standard_input
 from tiletune.app.settings import Settings
 from tiletune.app.store.database import Database
 from tiletune.engine import durable

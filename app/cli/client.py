@@ -12,9 +12,9 @@ import httpx
 from httpx_sse import connect_sse
 from typer import Option
 
-from tiletune.app.announcement import CHALLENGE, PROOF, running_services
 from tiletune.app.cli.service import read_settings
 from tiletune.app.data_dir import DataDir
+from tiletune.app.processes.announcement import CHALLENGE, PROOF, running_services
 from tiletune.engine.errors import EngineError
 from tiletune.engine.operating_system import DEAF_TO_CTRL_C, ask_to_stop
 

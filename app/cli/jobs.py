@@ -13,7 +13,7 @@ from tiletune.app.cli.client import Api, AsJson, Json, Url, connect, is_sweep, j
 from tiletune.app.cli.display import duration, follow, print_table, printable
 from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
-from tiletune.app.score_words import score_in_words
+from tiletune.app.figures import own_figures, score_in_words
 from tiletune.engine.errors import EngineError
 from tiletune.engine.export.options import ExportDtype, ExportFormat
 from tiletune.engine.operating_system import can_be_named
@@ -178,8 +178,6 @@ def _act(verb: str, job_id: str, url: str | None, data_dir: Path | None, as_json
 
 def _row(job: Json) -> list[str]:
     """Returns a job's cells in the table of `tiletune list`."""
-    from tiletune.app.own_figures import own_figures
-
     progress = job["progress"]
     loss, score, _ = own_figures(_results_of(job), job["status"])
     steps = f"{progress['step']:,}/{progress['total_steps']:,}" if progress["total_steps"] else ""

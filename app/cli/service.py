@@ -63,7 +63,7 @@ def worker(
     ray_without_token: RayWithoutToken = False,
 ) -> None:
     """Run the jobs and evaluations of a data directory."""
-    from tiletune.app.supervisor import supervise_until_stopped
+    from tiletune.app.processes.supervisor import supervise_until_stopped
     from tiletune.app.worker.loop import run_worker
 
     settings = read_settings(

@@ -17,8 +17,8 @@ from tiletune.app.child.process import ChildCrashedError, ChildFailedError
 from tiletune.app.cluster.node_watch import live_nodes, on_nodes
 from tiletune.app.cluster.node_worker import NodeWorker
 from tiletune.app.cluster.shipment import PIECE_BYTES, Stamp
-from tiletune.app.schemas.common import Node
-from tiletune.app.worker.place import InterruptionError
+from tiletune.app.processes.place import InterruptionError
+from tiletune.app.store.cluster_report import Node
 from tiletune.engine import durable
 
 Arguments = ParamSpec("Arguments")

@@ -11,14 +11,13 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from tiletune.app.cluster import report
 from tiletune.app.cluster.connection import connect
 from tiletune.app.cluster.node_facts import own_version
-from tiletune.app.cluster.report import ClusterReport
 from tiletune.app.data_dir import DataDir
-from tiletune.app.schemas.common import Node
 from tiletune.app.settings import Settings
 from tiletune.app.stopwatch import Stopwatch
+from tiletune.app.store import cluster_report
+from tiletune.app.store.cluster_report import ClusterReport, Node
 from tiletune.engine.errors import EngineError, TemporaryError
 
 _LOOK_SECONDS = 1.0
@@ -150,7 +149,7 @@ class NodeWatch:
     def _publish(self, latest: ClusterReport) -> None:
         if latest != self._report:
             with suppress(TemporaryError, OSError):  # it is tried again at the next look
-                report.write(self._data, self._worker_id, latest)
+                cluster_report.write(self._data, self._worker_id, latest)
                 for warning in latest.warnings:
                     if warning not in self._report.warnings:
                         log.warning(warning)

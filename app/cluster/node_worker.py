@@ -17,9 +17,9 @@ from tiletune.app.cluster.node_facts import own_version
 from tiletune.app.cluster.scratch import Scratch
 from tiletune.app.cluster.shipment import PIECE_BYTES
 from tiletune.app.data_dir import DataDir
+from tiletune.app.processes.order import Order
 from tiletune.app.settings import Settings
 from tiletune.app.stopwatch import Stopwatch
-from tiletune.app.worker.order import Order
 from tiletune.engine import durable, machine
 from tiletune.engine.errors import EngineError
 from tiletune.engine.training.events import Stop

@@ -6,10 +6,10 @@ from collections import defaultdict
 from tiletune.app.child.process import ChildProcess
 from tiletune.app.cluster.node_watch import NodeWatch
 from tiletune.app.cluster.process import ClusterProcess
-from tiletune.app.schemas.common import Node
 from tiletune.app.settings import Settings
 from tiletune.app.store import claims
 from tiletune.app.store.claims import Claim
+from tiletune.app.store.cluster_report import Node
 from tiletune.app.store.database import Database
 from tiletune.app.store.queue import Turns
 

@@ -12,10 +12,10 @@ from tiletune.app.cluster import journal
 from tiletune.app.cluster.node_link import NodeLink, NodeLostError
 from tiletune.app.cluster.node_worker import NodeWorker
 from tiletune.app.cluster.shipment import Shipment, moved_under
-from tiletune.app.schemas.common import Node
+from tiletune.app.processes.place import InterruptionError, Placed, Waiting
 from tiletune.app.stopwatch import Stopwatch
 from tiletune.app.store.claims import Claim
-from tiletune.app.worker.place import InterruptionError, Placed, Waiting
+from tiletune.app.store.cluster_report import Node
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import TemporaryError
 from tiletune.engine.training.events import Stop

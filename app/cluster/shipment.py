@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tiletune.app.worker.order import Order
+from tiletune.app.processes.order import Order
 
 PIECE_BYTES = 4 << 20  # the most of a file that one call carries
 

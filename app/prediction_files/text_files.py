@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import chain
 from typing import IO
 
-from tiletune.app.prediction_files.formulas import could_run
+from tiletune.app.planning.formulas import could_run
 from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.values import text_of
 from tiletune.engine.data.json_shape import read_reply

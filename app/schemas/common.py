@@ -5,6 +5,7 @@ from typing import Generic, Literal, TypeVar
 from pydantic import ConfigDict, Field
 
 from tiletune.app.limits import Limits
+from tiletune.app.store.cluster_report import Node
 from tiletune.engine.energy.report import EnergySource
 from tiletune.engine.record import Record
 
@@ -94,22 +95,6 @@ class Worker(Record):
     threads: int
     work: list[str] = Field(description="These are the ids of the jobs and evaluations that it holds.")
     silent_seconds: int = Field(description="This is the time since its last sign of life. It gives two a second.")
-
-
-class Node(Record):
-    """A node is a machine of the Ray cluster. A node with no cores, or with a `refusal`, is given no work."""
-
-    id: str = Field(description="This is Ray's id, which is new each time that the node starts.")
-    name: str = Field(description="A job's or an evaluation's `node` is this name.")
-    address: str
-    cores: int = Field(description="The node offers Ray this many.")
-    memory_bytes: int = Field(description="The node offers Ray this much.")
-    version: str | None = Field(default=None, description="This is its tiletune's, once the node has been checked.")
-    cpu: str | None = None
-    kernel: str | None = None
-    energy_source: EnergySource | None = None
-    refusal: str | None = Field(default=None, description="This says why the node cannot be used, and the cure.")
-    running: tuple[str, ...] = Field(default=(), description="These are the ids of its jobs and evaluations.")
 
 
 class System(Record):

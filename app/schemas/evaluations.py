@@ -5,12 +5,12 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field
 
 from tiletune.app.errors import Fault
+from tiletune.app.planning.job_request import Name
+from tiletune.app.planning.survey import AnyColumns
 from tiletune.app.prediction_files.formats import FileFormat
 from tiletune.app.schemas.common import Paging
-from tiletune.app.schemas.job_request import Name
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Activity, EvaluationRecord, EvaluationStatus
-from tiletune.app.store.survey import AnyColumns
 from tiletune.engine.data.options import DataOptions, Format
 from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore
 from tiletune.engine.record import Record

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from tiletune.app.store.records import JobSettings
+from tiletune.app.planning.job_settings import JobSettings
 from tiletune.engine.data.options import FileReading
 from tiletune.engine.data.summary import DataSummary, ExamplePreview
 from tiletune.engine.record import Record

@@ -4,13 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator
 
-from tiletune.app import sweep_ranking
+from tiletune.app.figures import own_figures, score_in_words
 from tiletune.app.limits import LIMITS
-from tiletune.app.own_figures import own_figures
-from tiletune.app.score_words import score_in_words
+from tiletune.app.planning.sweep_grid import in_words
+from tiletune.app.store import sweep_ranking
 from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Status, SweepRecord
-from tiletune.app.sweep_grid import in_words
-from tiletune.app.sweep_ranking import Measure, Ranking
+from tiletune.app.store.sweep_ranking import Measure, Ranking
 from tiletune.engine.record import Record
 
 SweepStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]

@@ -12,7 +12,7 @@ from typing import IO
 from pydantic import ValidationError
 
 from tiletune.app.data_dir import DataDir
-from tiletune.app.prediction_files.formulas import could_run
+from tiletune.app.planning.formulas import could_run
 from tiletune.app.store.records import EvaluationRecord
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError

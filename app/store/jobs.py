@@ -20,10 +20,11 @@ from sqlalchemy import Connection, delete, insert, select
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault, conflict, not_found
 from tiletune.app.limits import LIMITS
+from tiletune.app.planning.job_settings import StoredSettings
 from tiletune.app.store import evaluations, files, remains, work
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.history import add_event
-from tiletune.app.store.records import ENDED, Base, JobRecord, Level, Status, StopRequest, StoredSettings
+from tiletune.app.store.records import ENDED, Base, JobRecord, Level, Status, StopRequest
 from tiletune.app.store.tables import jobs
 from tiletune.app.store.work import save
 from tiletune.engine import durable

@@ -9,19 +9,17 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Table
 
 from tiletune.app.errors import Fault
+from tiletune.app.planning.job_settings import StoredSettings
+from tiletune.app.planning.survey import Survey
 from tiletune.app.store import tables
 from tiletune.app.store.database import AnyRow
-from tiletune.app.store.survey import Survey
-from tiletune.engine.data.options import DataOptions, FileOptions
+from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.evaluation.scores import Report
-from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.training.events import Checkpoint, MetricsRow, Results, merit
-from tiletune.engine.training.spec import BackendName, Budget, Lora, Schedule
 
-Auto = Literal["auto"]
 Status = Literal["validating_files", "queued", "running", "paused", "succeeded", "failed", "cancelled"]
 EvaluationStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 StopRequest = Literal["paused", "cancelled", "queued"]  # only a sweep sends a job back to the queue
@@ -30,72 +28,6 @@ Level = Literal["info", "warn", "error"]
 WAITING = ("validating_files", "queued")
 UNFINISHED = (*WAITING, "running", "paused")
 ENDED = ("succeeded", "failed", "cancelled")
-
-
-class JobHyperparameters(Record):
-    """A job's hyperparameters. Each `auto` is replaced by its value once the files are validated."""
-
-    n_epochs: int | Auto = "auto"
-    max_steps: int | None
-    batch_size: int
-    sequence_length: int | Auto = "auto"
-    gradient_accumulation_steps: int
-    learning_rate: float
-    learning_rate_multiplier: float
-    lr_schedule: Schedule
-    warmup_steps: int | Auto = "auto"
-    weight_decay: float
-    max_grad_norm: float | None
-    word_dropout: float = 0.0
-
-
-class JobSettings(Record):
-    """A job's body, with every value that has been resolved so far. The request's fields say what each one means."""
-
-    model: str
-    training_file: str
-    validation_file: str | None
-    task: TaskName | Auto = "auto"
-    seed: int
-    suffix: str | None
-    metadata: dict[str, str]
-    backend: BackendName
-    npu: NpuOptions
-    lora: Lora | None
-    continue_adapter: bool = False
-    recompute: bool | Auto = False
-    hyperparameters: JobHyperparameters
-    data: DataOptions
-    validation_data: FileOptions | None = None
-    eval_every: int | Auto
-    eval_tokens: int | None
-    checkpoint_every: int | None
-    sample_prompts: list[str] | Auto
-    budget: Budget
-
-    @property
-    def file_ids(self) -> dict[str, str]:
-        """The job's uploads, by the fields that name them."""
-        named = {"training_file": self.training_file, "validation_file": self.validation_file}
-        return {field: file_id for field, file_id in named.items() if file_id}
-
-
-class LeftOpen(Record):
-    """What a request said of the settings whose defaults depend on the task, which only its files can tell."""
-
-    hyperparameters: dict[str, Any]  # those that it gave
-    eval_tokens_is_auto: bool
-    evaluations: int | None = None  # how many an `eval_every` of `auto` must give, for a sweep's early stopping
-
-
-class StoredSettings(JobSettings):
-    """A job's settings as they are stored. While some are `left_open`, they show the defaults for text."""
-
-    left_open: LeftOpen | None = None
-    request: dict[str, Any] | None = None  # the fields that were given; release 0.1.0 did not keep them
-
-    def shown(self) -> JobSettings:
-        return JobSettings(**{name: getattr(self, name) for name in JobSettings.model_fields})
 
 
 class Base(Record):

@@ -15,7 +15,7 @@ from tiletune.app.store import jobs, sweeps, tables, work
 from tiletune.app.store.database import Database
 from tiletune.app.store.history import add_event
 from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Rung
-from tiletune.app.sweep_ranking import Basis, basis_of, merit_among
+from tiletune.app.store.sweep_ranking import Basis, basis_of, merit_among
 from tiletune.engine.training.events import MetricsRow
 
 

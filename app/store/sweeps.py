@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, FromClause, delete, exists, insert, select, update
 
 from tiletune.app.errors import conflict, not_found
+from tiletune.app.planning.job_settings import StoredSettings
 from tiletune.app.store import jobs, tables, work
 from tiletune.app.store.database import Database
-from tiletune.app.store.records import ENDED, Base, JobRecord, StoredSettings, SweepRecord, SweepSettings
+from tiletune.app.store.records import ENDED, Base, JobRecord, SweepRecord, SweepSettings
 
 
 class PlannedJob(NamedTuple):

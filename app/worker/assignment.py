@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tiletune.app.store.records import Base, JobRecord, StoredSettings
+from tiletune.app.planning.job_settings import StoredSettings
+from tiletune.app.store.records import Base, JobRecord
 from tiletune.engine.data.summary import DataSummary
 
 

@@ -8,11 +8,11 @@ from typing import ClassVar, TypeVar
 
 from tiletune.app.child.process import ChildCrashedError
 from tiletune.app.errors import Fault, unexpected
+from tiletune.app.processes.place import InterruptionError, Place
 from tiletune.app.settings import Settings
 from tiletune.app.stopwatch import Stopwatch
 from tiletune.app.store.claims import Claim, ClaimLostError, Outcome
 from tiletune.app.store.database import BusyError, Database
-from tiletune.app.worker.place import InterruptionError, Place
 from tiletune.engine.errors import EngineError, TemporaryError
 from tiletune.engine.operating_system import awake
 from tiletune.engine.training.events import Stop

@@ -2,12 +2,12 @@
 
 import time
 
+from tiletune.app.processes.place import Placed, Waiting
 from tiletune.app.store import claims, evaluation_rows
 from tiletune.app.store.claims import Outcome
 from tiletune.app.store.records import Activity, EvaluationRecord
 from tiletune.app.worker.attempt import Attempt, patiently
 from tiletune.app.worker.evaluation_messages import Answered, EvaluationAssignment, Surveyed
-from tiletune.app.worker.place import Placed, Waiting
 from tiletune.engine.errors import DataError
 from tiletune.engine.evaluation.scores import Report, Scorer
 from tiletune.engine.text.task import Task

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from tiletune.app.planning.survey import Survey
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Base
-from tiletune.app.store.survey import Survey
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.text.task import Task
 

@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.worker.evaluation_messages import Answered
-from tiletune.app.worker.order import Move, ShouldStop, config_files, model_files
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow, read_rows
 from tiletune.engine.data.items import Findings

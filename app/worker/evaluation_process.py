@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from tiletune.app import models
 from tiletune.app.child.channel import Channel
+from tiletune.app.child.share import host_for_work
 from tiletune.app.cluster.shipment import pack
-from tiletune.app.share import host_for_work
+from tiletune.app.models import catalog
+from tiletune.app.planning.evaluation_file import survey, training_prompts
+from tiletune.app.processes.place import Placed
 from tiletune.app.store import files, held_checkpoints, jobs
 from tiletune.app.store.records import Activity, Base, JobRecord
 from tiletune.app.worker.evaluation_messages import EvaluationAssignment, Surveyed
 from tiletune.app.worker.evaluation_order import EvaluationOrder
-from tiletune.app.worker.evaluation_survey import survey, training_prompts
-from tiletune.app.worker.place import Placed
 from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.layout import with_template
@@ -58,7 +58,7 @@ class EvaluationProcess:
             channel.send(answered)
 
     def _survey(
-        self, assignment: EvaluationAssignment, base: Base, job: JobRecord | None, opened: models.Opened
+        self, assignment: EvaluationAssignment, base: Base, job: JobRecord | None, opened: catalog.Opened
     ) -> tuple[EvaluationOrder, Tokenizer]:
         """Reads the file to its end, and reports what is in it. Returns the order to answer it, with its tokenizer."""
         database, options, weights = self._database, assignment.data, opened.weights
@@ -85,26 +85,26 @@ class EvaluationProcess:
         )
         return order, tokenizer
 
-    def _open(self, assignment: EvaluationAssignment) -> tuple[Base, JobRecord | None, models.Opened]:
+    def _open(self, assignment: EvaluationAssignment) -> tuple[Base, JobRecord | None, catalog.Opened]:
         """Opens the model. A base model is held to one revision, which every later attempt then needs too."""
         if assignment.job_id:
             with self._database.read() as db:
                 job = jobs.get(db, assignment.job_id)
             return job.base, job, self._open_tuned(job, assignment)
         assert assignment.base
-        base = models.pinned(self._database, assignment.base)
-        models.whole_folder(self._database, base, self._report_download)
-        return base, None, models.open_model(self._database, f"{base.origin}@{base.revision}")
+        base = catalog.pinned(self._database, assignment.base)
+        catalog.whole_folder(self._database, base, self._report_download)
+        return base, None, catalog.open_model(self._database, f"{base.origin}@{base.revision}")
 
-    def _open_tuned(self, job: JobRecord, assignment: EvaluationAssignment) -> models.Opened:
+    def _open_tuned(self, job: JobRecord, assignment: EvaluationAssignment) -> catalog.Opened:
         """Opens the checkpoint that is held for the evaluation, or else the job's own."""
         database = self._database
         if not (held := held_checkpoints.find(database.data, job.id, assignment.evaluation_id)):
-            return models.open_model(database, assignment.model)
-        return models.with_weights(database, job, Weights(models.folder_under(database, job), held))
+            return catalog.open_model(database, assignment.model)
+        return catalog.with_weights(database, job, Weights(catalog.folder_under(database, job), held))
 
     def _tokenizer(
-        self, opened: models.Opened, base: Base, job: JobRecord | None, options: DataOptions, task: Task
+        self, opened: catalog.Opened, base: Base, job: JobRecord | None, options: DataOptions, task: Task
     ) -> tuple[Path, Tokenizer]:
         """Returns the tokenizer that training with these options would use, and the folder that it is from.
 
@@ -115,7 +115,7 @@ class EvaluationProcess:
             return opened.folder, opened.tokenizer
         rules = TokenRules(version=opened.tokenizer.rules.version, special_tokens=options.special_tokens)
         template = RAW_TEMPLATE if options.template == "raw" else None
-        folder = models.small_folder(self._database, base)
+        folder = catalog.small_folder(self._database, base)
         tokenizer = load_tokenizer(folder, template, rules)
         thinks = chosen_thinking(opened.tokenizer.chat_template) if options.thinking is None else options.thinking
         if options.system is None:

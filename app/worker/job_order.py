@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from tiletune.app.worker.order import Move, ShouldStop, config_files, model_files
+from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files
 from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.durable import Workspace
 from tiletune.engine.models.registry import read_config

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tiletune.app import job_data, models, planning
 from tiletune.app.child.channel import Channel
+from tiletune.app.child.share import host_for_work
 from tiletune.app.cluster.shipment import pack
-from tiletune.app.share import host_for_work
+from tiletune.app.models import catalog, job_data
+from tiletune.app.planning import job_plan
+from tiletune.app.processes.place import Placed
 from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.assignment import Assignment, Validated
 from tiletune.app.worker.job_order import JobOrder
-from tiletune.app.worker.place import Placed
 from tiletune.engine import hub
 from tiletune.engine.data.dataset import Dataset, open_if_whole
 from tiletune.engine.durable import Workspace
@@ -36,7 +37,7 @@ class JobProcess:
             self._run(assignment)
         except ModelError:  # this is the model's own fault only if its files are still there, and are the same
             with _base_may_return():
-                models.small_folder(self._database, assignment.job.base)
+                catalog.small_folder(self._database, assignment.job.base)
             raise
 
     def _run(self, assignment: Assignment) -> None:
@@ -60,25 +61,25 @@ class JobProcess:
     def _check_base(self, job: JobRecord) -> None:
         """Checks the base's files again, since they may have been replaced while they were being read."""
         with _base_may_return():
-            models.base_in_use(self._database, job.base)
+            catalog.base_in_use(self._database, job.base)
 
     def _validate(self, job: JobRecord) -> RunSpec:
         """Checks the data, the memory and the disk, and only then fetches the base's weights."""
         database, host = self._database, host_for_work(self._channel.settings)
         with _base_may_return():
-            job.base = models.pinned(database, job.base)
-            folder = models.small_folder(database, job.base)
+            job.base = catalog.pinned(database, job.base)
+            folder = catalog.small_folder(database, job.base)
         job.base = job.base.model_copy(update={"licence": job.base.licence or hub.licence_of(folder)})
         dataset = job_data.dataset_for(database, job.settings, job.base, folder)
-        job.settings = planning.resolve_with_data(job.settings, dataset, folder, host)
-        spec = planning.spec_of(job.settings, dataset, folder)
+        job.settings = job_plan.resolve_with_data(job.settings, dataset, folder, host)
+        spec = job_plan.spec_of(job.settings, dataset, folder)
         merged = job_data.is_yet_to_be_merged(database, job.base)
         continues = job.settings.continue_adapter
         check_fits(spec, database.data.root, host.memory, continues_adapter=continues, merges_base=merged)
         with _base_may_return():
-            folder = models.whole_folder(database, job.base, self._report_download)
-        warnings = planning.fused_adapter_warnings(job.settings, models.parent_of(database, job.settings.model))
-        for warning in warnings + base_warnings(planning.spec_of(job.settings, dataset, folder)):
+            folder = catalog.whole_folder(database, job.base, self._report_download)
+        warnings = job_plan.fused_adapter_warnings(job.settings, catalog.parent_of(database, job.settings.model))
+        for warning in warnings + base_warnings(job_plan.spec_of(job.settings, dataset, folder)):
             self._channel.send(events.Notice(level="warn", message=warning))
         return self._report_validated(job, dataset, folder)
 
@@ -86,11 +87,11 @@ class JobProcess:
         """Finds the base and the dataset that a job began with. A damaged dataset is made again, by the same rules."""
         database, settings = self._database, job.settings
         with _base_may_return():
-            job.base = models.pinned(database, job.base)
-            folder = models.base_in_use(database, job.base, self._report_download)
+            job.base = catalog.pinned(database, job.base)
+            folder = catalog.base_in_use(database, job.base, self._report_download)
         cache = database.data.datasets_of(settings.training_file, settings.validation_file)
         dataset = open_if_whole(cache / str(job.dataset))
-        if not dataset and not models.config_folder_of(database, job.id).exists():  # it has yet to take a step
+        if not dataset and not catalog.config_folder_of(database, job.id).exists():  # it has yet to take a step
             return self._validate(job)
         dataset = dataset or job_data.dataset_again(database, job)
         decisive = {"fingerprint", "sequence_length", "train", "validation"}
@@ -103,14 +104,14 @@ class JobProcess:
                 code="data_changed",
             )
         if self._channel.settings.jobs_at_once > 1:  # the shares may have been larger when it was first validated
-            spec, share = planning.spec_of(job.settings, dataset, folder), host_for_work(self._channel.settings).memory
+            spec, share = job_plan.spec_of(job.settings, dataset, folder), host_for_work(self._channel.settings).memory
             check_memory(spec, read_config(folder), dataset, share, continues_adapter=settings.continue_adapter)
         return self._report_validated(job, dataset, folder)
 
     def _report_validated(self, job: JobRecord, dataset: Dataset, model_folder: Path) -> RunSpec:
         with _base_may_return():
-            adapter_file = models.adapter_file(self._database, job.base)
-        spec = planning.spec_of(job.settings, dataset, model_folder, adapter_file)
+            adapter_file = catalog.adapter_file(self._database, job.base)
+        spec = job_plan.spec_of(job.settings, dataset, model_folder, adapter_file)
         steps = schedule.total_steps(spec.hyperparameters, len(dataset.train))
         self._channel.send(Validated(job.settings, job.base, dataset.folder.name, dataset.summary, steps))
         return spec

@@ -7,19 +7,18 @@ import threading
 import time
 from contextlib import suppress
 
-from tiletune.app import housekeeping
+from tiletune.app.child.lifeline import when_parent_ends
 from tiletune.app.cluster.connection import ray_variables
-from tiletune.app.lifeline import when_parent_ends
+from tiletune.app.processes.place import Place, ThisMachine
+from tiletune.app.processes.watchdog import Watchdog
 from tiletune.app.settings import Settings
-from tiletune.app.store import claims, presence, queue, remains
+from tiletune.app.store import claims, housekeeping, presence, queue, remains
 from tiletune.app.store.database import Database
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.records import StopRequest
-from tiletune.app.watchdog import Watchdog
 from tiletune.app.worker.attempt import Attempt
 from tiletune.app.worker.evaluation_attempt import EvaluationAttempt
 from tiletune.app.worker.job_attempt import JobAttempt
-from tiletune.app.worker.place import Place, ThisMachine
 from tiletune.engine import hub
 from tiletune.engine.errors import EngineError, TemporaryError
 from tiletune.engine.kernels.native import choose_kernel

@@ -4,8 +4,8 @@ import time
 
 from sqlalchemy import Connection
 
-from tiletune.app import planning
-from tiletune.app.score_words import score_in_words
+from tiletune.app.figures import score_in_words
+from tiletune.app.planning import job_plan
 from tiletune.app.store import history
 from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.assignment import Validated
@@ -70,7 +70,7 @@ def _record_start(db: Connection, job: JobRecord, event: events.Started) -> None
 
 def _record_fit(db: Connection, job: JobRecord, steps: int) -> None:
     assert job.data_summary  # a job that runs has been validated
-    job.settings = planning.with_fitted_steps(job.settings, steps, job.data_summary.train.sequences)
+    job.settings = job_plan.with_fitted_steps(job.settings, steps, job.data_summary.train.sequences)
     job.total_steps = steps
     fit = "1 step fits" if steps == 1 else f"{steps:,} steps fit"
     history.add_event(db, job.number, f"At the pace measured so far, {fit} in the time.")

@@ -204,7 +204,7 @@ def test_a_download_past_the_limit_waits_until_a_stalled_one_is_cut_off(tmp_path
         path = f"{JOBS}/{service.train({'max_steps': 1}, model='local:wide')['id']}/download"
         first, *_ = [stalled.enter_context(service.http.stream("GET", path)) for _ in range(4)]
         with service.http.stream("GET", path) as fifth:
-            running = [child for child in service.server.children() if "tiletune.app.tasks.download" in child.cmdline()]
+            running = [child for child in service.server.children() if "tiletune.app.child.download" in child.cmdline()]
             assert (fifth.status_code, len(running) <= 4) == (200, True)
         with pytest.raises(httpx.RemoteProtocolError):
             first.read()

@@ -180,7 +180,7 @@ def test_stop_reaches_a_model_that_reads_a_long_prompt_and_the_reply_stays_in_si
     visit(page, service, "playground?model=local:long&max_tokens=3")
     send(page, "Wind")
     expect(page.locator(".reply")).to_contain_text("cut at")
-    model = psutil.Process(service.process("tasks.generation").pid)
+    model = psutil.Process(service.process("child.generation").pid)
     began = model.cpu_times().user
 
     field(page, "Prompt").click()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.page.driving import visit
 from tiletune.app.api.field_names import models_in
-from tiletune.app.schemas.job_request import JobRequest
+from tiletune.app.planning.job_request import JobRequest
 
 ROOT = Path(__file__).parents[2]
 # The command line has its own words, and the others write files or answer requests that the page never sends.

@@ -14,8 +14,8 @@ import pytest
 from sqlalchemy import Pool, event, insert
 
 from tiletune.app.errors import ApiError
-from tiletune.app.planning import resolve_at_once
-from tiletune.app.schemas.job_request import JobRequest
+from tiletune.app.planning.job_plan import resolve_at_once
+from tiletune.app.planning.job_request import JobRequest
 from tiletune.app.store import claims, evaluations, files, history, jobs, remains, sweeps, tables
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.records import Base, EvaluationSettings, SweepSettings

@@ -9,9 +9,9 @@ import pytest
 
 from tests.commands import run
 from tests.live import TILETUNE, Service, environment
-from tiletune.app.announcement import CHALLENGE, PROOF, Announcement, announced, running_services
 from tiletune.app.cli.client import connect
 from tiletune.app.data_dir import DataDir
+from tiletune.app.processes.announcement import CHALLENGE, PROOF, Announcement, announced, running_services
 
 
 @contextmanager

@@ -157,11 +157,11 @@ def test_a_stream_that_is_left_or_breaks_harms_no_other(service):
     with service.http.stream("POST", "/v1/completions", json=body) as response:
         next(response.iter_lines())
     with service.http.stream("POST", "/v1/completions", json=body) as response:
-        service.process("tasks.generation").kill()
+        service.process("child.generation").kill()
         last = [line for line in response.iter_lines() if line][-1]
     assert json.loads(last.removeprefix("data: "))["error"]["code"] == "task_failed"
     assert service.post("/v1/completions", body | {"max_tokens": 3, "stream": False})["usage"]["completion_tokens"] == 3
-    process = service.process("tasks.generation")
+    process = service.process("child.generation")
     assert wait_for(lambda: is_gone(process))  # once it is idle
 
 
@@ -330,7 +330,7 @@ def test_clients_that_stall_or_leave_hold_up_nobody_and_their_work_stops(service
         assert service.post(COMPLETIONS, body | {"max_tokens": 10})["usage"]["completion_tokens"] == 10
     with service.http.stream("POST", COMPLETIONS, json=stalling) as stalled:
         assert service.post(COMPLETIONS, body | {"max_tokens": 10})["usage"]["completion_tokens"] == 10
-        process = service.process("tasks.generation")
+        process = service.process("child.generation")
         assert wait_for(lambda: is_gone(process))  # which it is only once nothing is left to do
         last = [line for line in stalled.iter_lines() if line][-1]
     assert json.loads(last.removeprefix("data: "))["error"]["code"] == "client_too_slow"

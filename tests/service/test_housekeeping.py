@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from tests import tiny
-from tiletune.app import housekeeping, local_models, models
 from tiletune.app.errors import ApiError
-from tiletune.app.planning import resolve_at_once
-from tiletune.app.schemas.job_request import JobRequest
-from tiletune.app.store import files, history, jobs, work
+from tiletune.app.models import catalog, local_models
+from tiletune.app.planning.job_plan import resolve_at_once
+from tiletune.app.planning.job_request import JobRequest
+from tiletune.app.store import files, history, housekeeping, jobs, work
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.records import Base
 from tiletune.app.worker.recorder import record
@@ -87,12 +87,12 @@ def test_a_job_of_the_first_release_is_pinned_to_its_local_base_once(database, a
     add_job({"local": "away"}, status="succeeded", starts=1)
     job = add_job({"local": "mine"}, status="succeeded", starts=1)
     local_models.pin_earlier_jobs(database)
-    assert models.base_in_use(database, stored(database, job).base) == folder
+    assert catalog.base_in_use(database, stored(database, job).base) == folder
     shutil.rmtree(folder)
     tiny.write_model(folder, seed=1)
     local_models.pin_earlier_jobs(database)
     with pytest.raises(TemporaryError, match="local:mine have changed"):
-        models.base_in_use(database, stored(database, job).base)
+        catalog.base_in_use(database, stored(database, job).base)
 
 
 def test_a_base_that_changes_while_it_is_read_gets_no_revision(database, monkeypatch):
@@ -138,10 +138,10 @@ def test_pruning_keeps_the_datasets_that_unfinished_jobs_need_and_the_latest(dat
 def test_the_best_checkpoint_is_the_lowest_saved_one_that_beats_the_base(add_job):
     saved = checkpoint(1, 2.5), checkpoint(2, 2.0), checkpoint(3), checkpoint(4, 2.2)
     job = add_job(checkpoints=saved, results=Results(initial_valid_loss=3.0, best_step=5))
-    assert models.choose_checkpoint(job, "best").step == 2
+    assert catalog.choose_checkpoint(job, "best").step == 2
     job.results = Results(initial_valid_loss=1.5, best_step=0)
     with pytest.raises(ApiError, match="No saved step beat"):
-        models.choose_checkpoint(job, "best")
+        catalog.choose_checkpoint(job, "best")
 
 
 def test_an_evaluation_that_is_reported_again_is_announced_once(database, add_job):

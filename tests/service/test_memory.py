@@ -9,8 +9,8 @@ from safetensors.numpy import load
 from tests import runs, tiny
 from tests.evaluating import EVALUATIONS, until
 from tests.live import ENDLESS, JOBS, TILETUNE, refusal
-from tiletune.app import planning
-from tiletune.app.schemas.job_request import JobRequest
+from tiletune.app.planning import job_plan
+from tiletune.app.planning.job_request import JobRequest
 from tiletune.engine import machine
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.training.spec import Host
@@ -90,6 +90,6 @@ def test_a_wrong_setting_is_refused_at_once(service, fields, param):
 def test_only_auto_follows_the_machines_memory(models, tmp_path, monkeypatch, asked, memory_bytes, resolved):
     monkeypatch.setattr(machine, "total_memory_bytes", lambda: memory_bytes)
     folder, request = models["llama"], JobRequest(model="any", training_file="any", lora={}, recompute=asked)
-    settings = planning.resolve_at_once(request, read_config(folder))
+    settings = job_plan.resolve_at_once(request, read_config(folder))
     dataset = runs.dataset(tiny.SAMPLE, folder, tmp_path, 256)
-    assert planning.resolve_with_data(settings, dataset, folder, Host()).recompute is resolved
+    assert job_plan.resolve_with_data(settings, dataset, folder, Host()).recompute is resolved

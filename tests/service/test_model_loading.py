@@ -9,13 +9,13 @@ import pytest
 from tests import tiny
 from tests.live import Service, refusal, wait_for
 from tests.mock_hub import MockHub
-from tiletune.app import models
 from tiletune.app.child.channel import Channel
+from tiletune.app.child.generation import Generator
+from tiletune.app.child.generation_messages import Order, Progress, Round
 from tiletune.app.data_dir import DataDir
+from tiletune.app.models import catalog
 from tiletune.app.settings import Settings
 from tiletune.app.store.database import Database
-from tiletune.app.tasks.generation import Generator
-from tiletune.app.tasks.generation_messages import Order, Progress, Round
 from tiletune.engine import machine
 from tiletune.engine.text.chat import Message
 
@@ -101,10 +101,10 @@ def test_a_model_waits_for_the_memory_of_a_busy_one_and_is_refused_if_that_is_to
 
 
 def test_others_are_answered_while_a_model_is_read(running, monkeypatch):
-    rounds, load, began, may_load = InProcess(running[1].data_dir), models.load, threading.Event(), threading.Event()
+    rounds, load, began, may_load = InProcess(running[1].data_dir), catalog.load, threading.Event(), threading.Event()
     rounds.order(0, "local:gpt2")
     rounds.ending_of(0)
-    monkeypatch.setattr(models, "load", lambda *given: (began.set(), may_load.wait(120), load(*given))[-1])
+    monkeypatch.setattr(catalog, "load", lambda *given: (began.set(), may_load.wait(120), load(*given))[-1])
     rounds.order(1, "local:llama")
     wait_for(lambda: rounds.step() and began.is_set())
     rounds.order(2, "local:gpt2")
@@ -116,7 +116,7 @@ def test_others_are_answered_while_a_model_is_read(running, monkeypatch):
 
 def test_a_download_outlasts_its_client(running, monkeypatch):
     rounds, may_finish = InProcess(running[1].data_dir), threading.Event()
-    monkeypatch.setattr(models, "whole_folder", lambda *_: may_finish.wait(120))
+    monkeypatch.setattr(catalog, "whole_folder", lambda *_: may_finish.wait(120))
     rounds.order(0, "local:gpt2")
     assert rounds.step(left=[0]).is_fetching
     may_finish.set()

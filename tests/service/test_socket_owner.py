@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from tests.users import NOBODY, OTHER, OWNER, acting_as, connection_of, needs_root
-from tiletune.app import socket_owner
-from tiletune.app.socket_owner import peer_is_this_user
+from tiletune.app.processes import socket_owner
+from tiletune.app.processes.socket_owner import peer_is_this_user
 
 HOSTS = [("127.0.0.1", "127.0.0.1"), ("::1", "::1"), ("127.0.0.1", "::ffff:127.0.0.1")]  # to listen on, and to call
 

@@ -16,8 +16,8 @@ from tests.released.records import FOLDER
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
-from tiletune.app.planning import resolve_at_once
-from tiletune.app.schemas.job_request import JobRequest
+from tiletune.app.planning.job_plan import resolve_at_once
+from tiletune.app.planning.job_request import JobRequest
 from tiletune.app.store import claims, evaluations, files, jobs, queue, tables
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.opening import open_database

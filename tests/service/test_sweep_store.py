@@ -11,13 +11,13 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import select
 
-from tiletune.app import sweep_grid
 from tiletune.app.cli.jobs import _row
 from tiletune.app.cli.sweep import grid_of
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import ApiError, Fault
-from tiletune.app.planning import resolve_at_once
-from tiletune.app.schemas.job_request import JobRequest
+from tiletune.app.planning import sweep_grid
+from tiletune.app.planning.job_plan import resolve_at_once
+from tiletune.app.planning.job_request import JobRequest
 from tiletune.app.schemas.jobs import Job
 from tiletune.app.schemas.sweeps import Sweep
 from tiletune.app.store import claims, evaluations, files, job_search, jobs, sweep_halving, sweeps, tables, work

@@ -4,13 +4,13 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tiletune.app import models
 from tiletune.app.child.channel import Channel
+from tiletune.app.models import catalog
+from tiletune.app.models.trained_task import task_of
 from tiletune.app.schemas.jobs import DownloadQuery
 from tiletune.app.store import jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import Base, JobRecord
-from tiletune.app.trained_task import task_of
 from tiletune.engine import hub
 from tiletune.engine.export import archive
 from tiletune.engine.export.adapter import AdapterStack
@@ -42,13 +42,13 @@ def download(channel: Channel, job_id: str, query: DownloadQuery) -> None:
     database = channel.database
     source: Weights | AdapterStack
     if query.format == "adapter":
-        (job, checkpoint), adapter = models.open_with(database, job_id, query.checkpoint, _open_adapter)
+        (job, checkpoint), adapter = catalog.open_with(database, job_id, query.checkpoint, _open_adapter)
         source, first = _stack_under(database, job, adapter)
     else:
-        (job, checkpoint), source = models.open_checkpoint(database, job_id, query.checkpoint)
-        first = models.under_the_adapter(database, job)
+        (job, checkpoint), source = catalog.open_checkpoint(database, job_id, query.checkpoint)
+        first = catalog.under_the_adapter(database, job)
     card = _card(job, checkpoint, first, query)
-    config_folder, task = models.config_folder_of(database, job_id), task_of(database.data, job)
+    config_folder, task = catalog.config_folder_of(database, job_id), task_of(database.data, job)
     files = archive.contents(source, config_folder, task, query.format, card, query.dtype)
     channel.send(checkpoint.step)
     with io.BufferedWriter(_ToParent(channel), _CHUNK_BYTES) as stream:
@@ -61,14 +61,14 @@ def _open_adapter(checkpoint: Path) -> Adapter:
 
 def _stack_under(database: Database, job: JobRecord, adapter: Adapter) -> tuple[AdapterStack, JobRecord]:
     """Gathers the adapters that were fused into a job's base. Also returns the job that trained the first of them."""
-    adapters, first = [adapter], models.under_the_adapter(database, job)
+    adapters, first = [adapter], catalog.under_the_adapter(database, job)
     while parent_id := first.base.job_id:
         with database.read() as db:
             parent = jobs.get(db, parent_id)
         if not parent.settings.lora:
             break
-        adapters.insert(0, models.open_with(database, parent_id, str(first.base.step), _open_adapter)[1])
-        first = models.under_the_adapter(database, parent)
+        adapters.insert(0, catalog.open_with(database, parent_id, str(first.base.step), _open_adapter)[1])
+        first = catalog.under_the_adapter(database, parent)
     if first.base.repository:
         return AdapterStack(adapters, first.base.repository, first.base.revision), first
     return AdapterStack(adapters, _folder_of(first.base)), first

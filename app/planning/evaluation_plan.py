@@ -4,12 +4,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tiletune.app import models
 from tiletune.app.errors import cause_of
+from tiletune.app.models import catalog
+from tiletune.app.models.trained_task import task_of
 from tiletune.app.schemas.evaluations import EvaluationRequest
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import EvaluationSettings, JobRecord
-from tiletune.app.trained_task import task_of
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import SettingError
 from tiletune.engine.text.task import Columns, read_task
@@ -26,12 +26,12 @@ def resolve(database: Database, request: EvaluationRequest) -> EvaluationSetting
     if given.get("max_examples"):
         message = "An evaluation answers every row. Leave data.max_examples out, or upload fewer rows."
         raise SettingError(message, param="data.max_examples")
-    tuned = models.find_tuned(database, request.model)
+    tuned = catalog.find_tuned(database, request.model)
     base, task, trained = None, None, {}
     if tuned:
         task, trained = task_of(database.data, tuned.job), trained_options(tuned.job).model_dump(exclude=_OF_ONE_FILE)
     else:
-        base, folder = models.inspect(database, request.model)
+        base, folder = catalog.inspect(database, request.model)
         if task := read_task(folder):  # a folder that a job saved
             trained = _with_columns(DataOptions(), task.columns).model_dump(exclude=_OF_ONE_FILE)
     return EvaluationSettings(

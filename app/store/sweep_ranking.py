@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from tiletune.app.own_figures import own_figures
+from tiletune.app.figures import own_figures
 from tiletune.app.store.records import JobRecord
 from tiletune.engine.evaluation.scores import TRAINING_SCORES, ScoreName
 from tiletune.engine.training.events import merit

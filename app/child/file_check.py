@@ -1,7 +1,7 @@
 """The process that checks that files can be read as a job's settings say, before a sweep makes its jobs."""
 
-from tiletune.app import job_data
 from tiletune.app.child.channel import Channel
+from tiletune.app.models import job_data
 
 if __name__ == "__main__":
     own_channel = Channel()

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 
-from tiletune.app import housekeeping
 from tiletune.app.stopwatch import Stopwatch
-from tiletune.app.store import claims
+from tiletune.app.store import claims, housekeeping
 from tiletune.app.store.claims import Claim, Outcome
 from tiletune.app.store.database import Database
 from tiletune.app.store.presence import Silences

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from tiletune.app.child.generation_messages import Order, Progress, Reports
 from tiletune.app.child.messages import Failure
-from tiletune.app.models import Loaded
+from tiletune.app.models.catalog import Loaded
 from tiletune.app.schemas.generation import CONTINUATION_TOKENS
-from tiletune.app.tasks.generation_messages import Order, Progress, Reports
 from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.items import Findings, Where

@@ -6,12 +6,12 @@ from functools import cache
 
 import numpy as np
 
-from tiletune.app.evaluation_planning import trained_options
-from tiletune.app.prediction_files.formulas import could_run
+from tiletune.app.planning.evaluation_plan import trained_options
+from tiletune.app.planning.formulas import could_run
+from tiletune.app.planning.survey import AnyColumns, Survey
 from tiletune.app.store import files
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import JobRecord
-from tiletune.app.store.survey import AnyColumns, Survey
 from tiletune.engine.data.asking import AskedRow
 from tiletune.engine.data.items import Document, Findings, Item
 from tiletune.engine.data.reading import Source, read_items

@@ -2,11 +2,13 @@
 
 from contextlib import suppress
 
-from tiletune.app import job_data, models, planning
 from tiletune.app.child.channel import Channel
+from tiletune.app.child.share import host_for_work
+from tiletune.app.models import catalog, job_data
+from tiletune.app.planning import job_plan
+from tiletune.app.planning.job_settings import StoredSettings
 from tiletune.app.schemas.previews import Preview
-from tiletune.app.share import host_for_work
-from tiletune.app.store.records import Base, StoredSettings
+from tiletune.app.store.records import Base
 from tiletune.engine.errors import ModelError, NoDiskError
 from tiletune.engine.training.base_warnings import base_warnings
 from tiletune.engine.training.estimate import check_fits, estimate
@@ -17,12 +19,12 @@ _MOST_OF_A_SCHEDULE = 0.8
 
 def preview(channel: Channel, settings: StoredSettings, base: Base) -> Preview:
     host = host_for_work(channel.settings)
-    _, folder = models.inspect(channel.database, settings.model, with_tokenizer=True)
+    _, folder = catalog.inspect(channel.database, settings.model, with_tokenizer=True)
     dataset = job_data.dataset_for(channel.database, settings, base, folder)
-    settings = planning.resolve_with_data(settings, dataset, folder, host)
-    spec = planning.spec_of(settings, dataset, folder)
+    settings = job_plan.resolve_with_data(settings, dataset, folder, host)
+    spec = job_plan.spec_of(settings, dataset, folder)
     warnings = list(dataset.summary.warnings)
-    warnings += planning.fused_adapter_warnings(settings, models.parent_of(channel.database, settings.model))
+    warnings += job_plan.fused_adapter_warnings(settings, catalog.parent_of(channel.database, settings.model))
     continues, merges = settings.continue_adapter, job_data.is_yet_to_be_merged(channel.database, base)
     try:
         check_fits(spec, channel.database.data.root, host.memory, continues_adapter=continues, merges_base=merges)

@@ -6,13 +6,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from tiletune.app import models
 from tiletune.app.child.channel import Channel
+from tiletune.app.child.generation_messages import Order, Reports, Round, Stepped
 from tiletune.app.child.messages import Crash, Done, Failure
+from tiletune.app.child.model_lookup import Found, lack_of_memory, look_up
+from tiletune.app.child.served_model import ServedModel, asked_schema
 from tiletune.app.limits import LIMITS
-from tiletune.app.tasks.generation_messages import Order, Reports, Round, Stepped
-from tiletune.app.tasks.model_lookup import Found, lack_of_memory, look_up
-from tiletune.app.tasks.served_model import ServedModel, asked_schema
+from tiletune.app.models import catalog
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.generation.grammar import check_schema
 from tiletune.engine.training.backend_choice import choose_backend
@@ -137,7 +137,7 @@ class Generator:
         self._loading = _Loading(found.exact_name, self._threads.submit(self._load, found.exact_name, backend))
 
     def _load(self, name: str, backend: Backend) -> ServedModel:
-        return ServedModel(models.load(self._database, name, backend), backend)
+        return ServedModel(catalog.load(self._database, name, backend), backend)
 
     def _start(self, number: int, name: str) -> None:
         self._held[name] = served = self._held.pop(name)

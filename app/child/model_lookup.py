@@ -3,8 +3,8 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from tiletune.app import models
 from tiletune.app.errors import ApiError
+from tiletune.app.models import catalog
 from tiletune.app.store.database import Database
 from tiletune.engine import machine
 from tiletune.engine.errors import NoMemoryError
@@ -20,13 +20,13 @@ class Found(NamedTuple):
 
 def look_up(database: Database, name: str, held: Container[str]) -> Found:
     """Finds a model. Unless it is `held`, downloads what it lacks, if the machine could hold it at all."""
-    if tuned := models.find_tuned(database, name):
+    if tuned := catalog.find_tuned(database, name):
         job, lora = tuned.job, tuned.job.settings.lora
         exact_name = f"{job.model_name}:ckpt-step-{tuned.checkpoint.step}"
-        folder, base = models.config_folder_of(database, job.id), models.under_the_adapter(database, job).base
+        folder, base = catalog.config_folder_of(database, job.id), catalog.under_the_adapter(database, job).base
     else:
-        base, folder = models.inspect(database, name)
-        base, lora = models.pinned(database, base), None
+        base, folder = catalog.inspect(database, name)
+        base, lora = catalog.pinned(database, base), None
         exact_name = f"{base.repository or base.origin}@{base.revision}"
     found = Found(exact_name, evaluation_bytes(folder, lora.quantization if lora else None))
     is_new = exact_name not in held
@@ -34,9 +34,9 @@ def look_up(database: Database, name: str, held: Container[str]) -> Found:
         raise NoMemoryError(f"{_needs(found)}, and the machine has {total / 1e9:.2f} GB. Choose a smaller model.")
     # A local base is always checked, so that the answer does not depend on what is still in memory.
     if lora and (is_new or base.local):
-        models.base_in_use(database, base)
+        catalog.base_in_use(database, base)
     elif is_new and not tuned:
-        models.whole_folder(database, base)
+        catalog.whole_folder(database, base)
     return found
 
 

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from tiletune.app import models
 from tiletune.app.data_dir import BORROWED_ROWS
-from tiletune.app.evaluation_planning import trained_options
+from tiletune.app.models import catalog
+from tiletune.app.models.trained_task import task_of
+from tiletune.app.planning.evaluation_plan import trained_options
+from tiletune.app.planning.job_settings import JobSettings
 from tiletune.app.store import files, jobs
 from tiletune.app.store.database import Database
-from tiletune.app.store.records import Base, JobRecord, JobSettings
-from tiletune.app.trained_task import task_of
+from tiletune.app.store.records import Base, JobRecord
 from tiletune.engine.data import earlier_rules, prepare
 from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.data.parent import Parent
@@ -28,7 +29,7 @@ def dataset_for(database: Database, settings: JobSettings, base: Base, model_fol
 
 def dataset_again(database: Database, job: JobRecord) -> Dataset:
     """Makes the dataset of a job that has begun again, with the template and the rules that its run recorded."""
-    folder = models.config_folder_of(database, job.id)
+    folder = catalog.config_folder_of(database, job.id)
     inputs, tokenizer = (
         _inputs(database, job.settings, job.base, folder),
         load_tokenizer(folder, rules=trained_rules(folder)),

@@ -7,8 +7,9 @@ from typing import Any
 
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
-from tiletune.app.schemas.job_request import JobRequest
-from tiletune.app.store.records import EarlyStopping, StoredSettings
+from tiletune.app.planning.job_request import JobRequest
+from tiletune.app.planning.job_settings import StoredSettings
+from tiletune.app.store.records import EarlyStopping
 from tiletune.engine.errors import SettingError
 
 Json = dict[str, Any]

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tiletune.app import local_models
 from tiletune.app.errors import ApiError, conflict
+from tiletune.app.models import local_models
+from tiletune.app.models.trained_task import task_of
 from tiletune.app.store import jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import ENDED, Base, JobRecord
-from tiletune.app.trained_task import task_of
 from tiletune.engine import hub
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import EngineError, ModelError

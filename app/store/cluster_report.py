@@ -2,11 +2,29 @@
 
 from contextlib import suppress
 
+from pydantic import Field
+
 from tiletune.app.data_dir import DataDir
-from tiletune.app.schemas.common import Node
 from tiletune.app.store.presence import live_workers, report_file
 from tiletune.engine import durable
+from tiletune.engine.energy.report import EnergySource
 from tiletune.engine.record import Record
+
+
+class Node(Record):
+    """A node is a machine of the Ray cluster. A node with no cores, or with a `refusal`, is given no work."""
+
+    id: str = Field(description="This is Ray's id, which is new each time that the node starts.")
+    name: str = Field(description="A job's or an evaluation's `node` is this name.")
+    address: str
+    cores: int = Field(description="The node offers Ray this many.")
+    memory_bytes: int = Field(description="The node offers Ray this much.")
+    version: str | None = Field(default=None, description="This is its tiletune's, once the node has been checked.")
+    cpu: str | None = None
+    kernel: str | None = None
+    energy_source: EnergySource | None = None
+    refusal: str | None = Field(default=None, description="This says why the node cannot be used, and the cure.")
+    running: tuple[str, ...] = Field(default=(), description="These are the ids of its jobs and evaluations.")
 
 
 class ClusterReport(Record):

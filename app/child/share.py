@@ -2,9 +2,9 @@
 
 import sys
 
-from tiletune.app.cluster import report
 from tiletune.app.data_dir import DataDir
 from tiletune.app.settings import Settings
+from tiletune.app.store import cluster_report
 from tiletune.engine import machine
 from tiletune.engine.training.spec import Host, MemoryShare
 
@@ -27,7 +27,7 @@ def host_for_work(settings: Settings) -> Host:
 
 def _largest_node(data: DataDir) -> MemoryShare:
     """Returns the most memory that a node offers. While there is no node, nothing can be said to be too large."""
-    nodes = [node for node in report.read(data).nodes if node.cores and not node.refusal]
+    nodes = [node for node in cluster_report.read(data).nodes if node.cores and not node.refusal]
     largest = max(nodes, key=lambda node: node.memory_bytes, default=None)
     return MemoryShare(
         bytes=largest.memory_bytes if largest else sys.maxsize,

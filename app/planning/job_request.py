@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
-from tiletune.app.store.records import Auto
+from tiletune.app.planning.job_settings import Auto
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.errors import SettingError
 from tiletune.engine.npu.options import NpuOptions
