@@ -1,6 +1,6 @@
 """What the service refuses for its size."""
 
-from tiletune.engine.data import archive, json_records
+from tiletune.engine.data.formats import archive, json_records
 from tiletune.engine.record import Record
 
 

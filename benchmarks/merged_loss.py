@@ -10,7 +10,7 @@ from tests import runs
 from tests.tiny import SUPPORT
 from tiletune.engine import hub
 from tiletune.engine.backends.blocks import block_kind
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.kernels.quantized import Quantization, quantize
 from tiletune.engine.models.weights import MODEL_FILE, Weights
 from tiletune.engine.training import events

@@ -1,6 +1,6 @@
 """Short ways to a download's files, without a service."""
 
-from tiletune.engine.data.prompting import as_trained
+from tiletune.engine.data.rows.prompting import as_trained
 from tiletune.engine.export.archive import contents
 from tiletune.engine.export.card import ModelCard
 from tiletune.engine.text.chat import Message

@@ -5,12 +5,12 @@ import json
 import numpy as np
 
 from tests import tiny
-from tiletune.engine.data.dataset import Example
 from tiletune.engine.data.earlier_rules import prepare_again
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.prepare import prepare
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.text.rules import FIRST_RULES
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import load_tokenizer

@@ -16,7 +16,7 @@ from tiletune.app.schemas.generation import Model
 from tiletune.app.store import jobs, tables
 from tiletune.app.store.database import AnyRow, Database, page
 from tiletune.engine import hub
-from tiletune.engine.data.prompting import input_columns
+from tiletune.engine.data.rows.prompting import input_columns
 from tiletune.engine.errors import EngineError
 from tiletune.engine.text.task import Task, read_task
 

@@ -11,8 +11,8 @@ from tiletune.app.schemas.generation import CONTINUATION_TOKENS
 from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.items import Findings, Where
-from tiletune.engine.data.prompting import as_trained
-from tiletune.engine.data.trimming import Trimmer
+from tiletune.engine.data.rows.prompting import as_trained
+from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError, EngineError, SettingError
 from tiletune.engine.generation.cache import CachedModel, token_bytes
 from tiletune.engine.generation.decoder import Decoder, Request

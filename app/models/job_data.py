@@ -11,10 +11,10 @@ from tiletune.app.store import files, jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import Base, JobRecord
 from tiletune.engine.data import earlier_rules, prepare
-from tiletune.engine.data.dataset import Dataset
-from tiletune.engine.data.parent import Parent
 from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.data.tokens.parent import Parent
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.text.task import read_task
 from tiletune.engine.text.tokenizer import load_tokenizer

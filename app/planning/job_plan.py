@@ -7,7 +7,7 @@ from tiletune.app.planning import overruled
 from tiletune.app.planning.job_request import MAX_PROMPT_CHARS, JobRequest
 from tiletune.app.planning.job_settings import JobHyperparameters, JobSettings, LeftOpen, StoredSettings
 from tiletune.app.store.records import JobRecord
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import SettingError
 from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.models.config import Config

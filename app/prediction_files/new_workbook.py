@@ -15,7 +15,7 @@ from tiletune.app.prediction_files.formats import unfit
 from tiletune.app.prediction_files.sheet_xml import Write, cell_xml, copy_workbook
 from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.values import Moment, exact_number, text_of
-from tiletune.engine.data.workbook_parts import worksheets
+from tiletune.engine.data.formats.workbook_parts import worksheets
 
 _TITLE = "Predictions"
 _LAYOUTS = {

@@ -19,8 +19,8 @@ from openpyxl.xml.constants import MAX_COLUMN
 from tiletune.app.prediction_files.formats import unfit
 from tiletune.app.prediction_files.sheet_xml import Write, cell_xml, copy_workbook, escaped
 from tiletune.app.prediction_files.table import Table
-from tiletune.engine.data.workbook import column_of, row_of
-from tiletune.engine.data.workbook_parts import MAIN, table_parts, worksheets
+from tiletune.engine.data.formats.workbook import column_of, row_of
+from tiletune.engine.data.formats.workbook_parts import MAIN, table_parts, worksheets
 
 Attributes = dict[str, str]
 Addition = tuple[int, Sequence[str | float | None]]  # a row's number, and its new cells

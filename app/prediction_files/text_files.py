@@ -10,8 +10,8 @@ from typing import IO
 from tiletune.app.planning.formulas import could_run
 from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.values import text_of
-from tiletune.engine.data.json_shape import read_reply
-from tiletune.engine.data.values import Number
+from tiletune.engine.data.detection.json_shape import read_reply
+from tiletune.engine.data.formats.values import Number
 
 
 def write_delimited(table: Table, file: IO[bytes], delimiter: str, *, byte_order_mark: bool) -> None:

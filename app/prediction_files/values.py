@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
-from tiletune.engine.data.values import Number, as_text, encodable
+from tiletune.engine.data.formats.values import Number, as_text, encodable
 
 Moment = datetime.date | datetime.time | datetime.timedelta
 

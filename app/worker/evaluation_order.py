@@ -12,10 +12,10 @@ from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.worker.evaluation_messages import Answered
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow, read_rows
+from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.values import encodable
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor

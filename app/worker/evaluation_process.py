@@ -20,9 +20,9 @@ from tiletune.app.worker.evaluation_messages import EvaluationAssignment, Survey
 from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
-from tiletune.engine.data.layout import with_template
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.tokens.layout import with_template
 from tiletune.engine.errors import DataError
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.text.chat import RAW_TEMPLATE

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.durable import Workspace
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.training import run

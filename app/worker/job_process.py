@@ -17,7 +17,7 @@ from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.assignment import Assignment, Validated
 from tiletune.app.worker.job_order import JobOrder
 from tiletune.engine import hub
-from tiletune.engine.data.dataset import Dataset, open_if_whole
+from tiletune.engine.data.tokens.dataset import Dataset, open_if_whole
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import DataError, ModelError, TemporaryError
 from tiletune.engine.models.registry import read_config

@@ -4,24 +4,24 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from tiletune.engine.data.answers import untrained
-from tiletune.engine.data.encoder import Encoder
-from tiletune.engine.data.examples import Fields
-from tiletune.engine.data.fields import reading_of
+from tiletune.engine.data.detection.answers import untrained
+from tiletune.engine.data.detection.json_shape import read_reply, written
+from tiletune.engine.data.detection.matching import matched, without_columns
+from tiletune.engine.data.detection.profile import profile_of
+from tiletune.engine.data.detection.survey import survey
+from tiletune.engine.data.formats.values import UntrainableError, as_text, encodable, is_blank
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Conversation, Document, Entry, Findings, Item, Where
-from tiletune.engine.data.json_shape import read_reply, written
-from tiletune.engine.data.labels import Spellings, is_placeholder
-from tiletune.engine.data.matching import matched, without_columns
-from tiletune.engine.data.names import among, folded
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.profile import profile_of
-from tiletune.engine.data.question import Question
 from tiletune.engine.data.reading import Source, read_entries
-from tiletune.engine.data.records import with_messages_named
-from tiletune.engine.data.survey import survey
-from tiletune.engine.data.tables import Unreadable
-from tiletune.engine.data.trimming import Trimmer
-from tiletune.engine.data.values import UntrainableError, as_text, encodable, is_blank
+from tiletune.engine.data.rows.examples import Fields
+from tiletune.engine.data.rows.fields import reading_of
+from tiletune.engine.data.rows.labels import Spellings, is_placeholder
+from tiletune.engine.data.rows.names import among, folded
+from tiletune.engine.data.rows.records import with_messages_named
+from tiletune.engine.data.rows.tables import Unreadable
+from tiletune.engine.data.tokens.question import Question
+from tiletune.engine.data.tokens.tokenizing import Tokenizing
+from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
@@ -170,7 +170,7 @@ class _Asker:
     ) -> None:
         self._task, self._tokenizer, self._context_length, self._findings = task, tokenizer, context_length, findings
         self._trimmer = Trimmer(tokenizer, context_length, findings, task.name, task.labels)
-        self._encoder = Encoder(tokenizer, self._trimmer, Findings())  # whose warnings are about training
+        self._tokenizing = Tokenizing(tokenizer, self._trimmer, Findings())  # whose warnings are about training
         self._spellings, self._only_label = Spellings(task.labels), only_label
         self._answer_tokens = self._trimmer.longest_label or min(_REPLY_TOKENS, context_length // 4)
 
@@ -179,9 +179,9 @@ class _Asker:
         if isinstance(item, Document):
             text = "".join(item.chunks)
             if self._task.name == "text":
-                return text, Question(prompt=(), answer=self._encoder.document_tokens(Document(item.where, [text])))
+                return text, Question(prompt=(), answer=self._tokenizing.document_tokens(Document(item.where, [text])))
             item = Conversation(item.where, [Message("user", text), Message("assistant", "")])
-        *earlier, reply = (self._encoder.unmarked(message, item.where) for message in item.messages)
+        *earlier, reply = (self._tokenizing.unmarked(message, item.where) for message in item.messages)
         if not earlier or self._task.name == "text":
             self._findings.skipped.add(item.where, "it is not a document" if earlier else "it has no prompt")
             return "", _NOTHING

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from tiletune.engine.data import holdout
-from tiletune.engine.data.corpus import Corpus
-from tiletune.engine.data.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
 from tiletune.engine.data.items import Findings, Where
-from tiletune.engine.data.labels import warn_of_labels, warn_of_unknown_labels
 from tiletune.engine.data.options import FileReading
-from tiletune.engine.data.parent import warn_of_labels_without_rows
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.row_split import RowSplit
-from tiletune.engine.data.sampling import sampled
-from tiletune.engine.data.splitting import Splitter, SplitWriter
+from tiletune.engine.data.rows.labels import warn_of_labels, warn_of_unknown_labels
 from tiletune.engine.data.summary import DataSummary, LabelCount
+from tiletune.engine.data.tokens import holdout
+from tiletune.engine.data.tokens.corpus import Corpus
+from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
+from tiletune.engine.data.tokens.parent import warn_of_labels_without_rows
+from tiletune.engine.data.tokens.row_split import RowSplit
+from tiletune.engine.data.tokens.sampling import sampled
+from tiletune.engine.data.tokens.splitting import Splitter, SplitWriter
 from tiletune.engine.data.validation_file import (
     blaming_the_validation_file,
     for_the_validation_file,
@@ -64,7 +64,7 @@ class _Builder:
         self._task, self._findings, self._file = plan.survey.task, plan.survey.findings, Where(inputs.training.name)
         length = inputs.sequence_length or min(inputs.context_length, _LONGEST_SEQUENCE)
         self._trimmer = plan.trimmer(plan.tokenizer, length, self._findings, self._task, plan.survey.labels)
-        self._encoder = plan.encoder(plan.tokenizer, self._trimmer, self._findings)
+        self._tokenizing = plan.tokenizing(plan.tokenizer, self._trimmer, self._findings)
         self._splits_by_rows = inputs.options.split_by == "rows" and not inputs.validation
         self._share = holdout.nothing(corpus)
         self._validation_reading: FileReading | None = None
@@ -72,16 +72,16 @@ class _Builder:
     def read_training_file(self) -> None:
         options, read = self._inputs.options, self._plan.read
         if self._splits_by_rows:
-            rows = RowSplit(read, options, self._encoder.likeness, by_label=self._task == "label")
-            self._encoder.add_all(rows.validation(), self._apart)
+            rows = RowSplit(read, options, self._tokenizing.likeness, by_label=self._task == "label")
+            self._tokenizing.add_all(rows.validation(), self._apart)
             read = rows.training
-        self._encoder.add_all(sampled(read, options.max_examples, self._inputs.seed, self._findings), self._corpus)
+        self._tokenizing.add_all(sampled(read, options.max_examples, self._inputs.seed, self._findings), self._corpus)
         self._findings.detect(prompt_template=self._plan.survey.options.prompt_template)
         if not len(self._corpus):
             raise nothing_left(self._inputs.training, self._findings)
         share = self._choose_share()
         if self._plan.borrowed:
-            self._encoder.add_all(self._plan.borrowed(self._findings), self._corpus)
+            self._tokenizing.add_all(self._plan.borrowed(self._findings), self._corpus)
         self._share = share._replace(examples=np.pad(share.examples, (0, len(self._corpus) - len(share.examples))))
 
     def check_training_file(self) -> None:
@@ -122,7 +122,7 @@ class _Builder:
         found, file, training = self._plan.survey, Where(source.name), self._findings
         own = Findings(skipped=training.skipped)
         options = validation_options(source, self._inputs, found, own)
-        self._encoder.add_all(examples_of(source, options, found, own, held_out=True), self._apart)
+        self._tokenizing.add_all(examples_of(source, options, found, own, held_out=True), self._apart)
         if not len(self._apart):
             raise nothing_left(source, training)
         if shared := int(np.isin(self._apart.prompt_hashes, self._corpus.prompt_hashes).sum()):

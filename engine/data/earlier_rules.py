@@ -12,18 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
-from tiletune.engine.data.corpus import Corpus, Hashes, Marked
-from tiletune.engine.data.dataset import Dataset, token_ids
-from tiletune.engine.data.encoder import Encoder
+from tiletune.engine.data.detection.survey import Survey, survey
+from tiletune.engine.data.formats.values import truth
 from tiletune.engine.data.items import Document, Entry, Findings, Item, Where
-from tiletune.engine.data.likeness import Likeness
-from tiletune.engine.data.names import MARKS, among, folded
 from tiletune.engine.data.plan import Inputs, Plan, examples_of, plan_reading
 from tiletune.engine.data.prepare import cached
 from tiletune.engine.data.reading import Source, read_entries
-from tiletune.engine.data.survey import Survey, survey
-from tiletune.engine.data.trimming import Trimmer
-from tiletune.engine.data.values import truth
+from tiletune.engine.data.rows.names import MARKS, among, folded
+from tiletune.engine.data.tokens.corpus import Corpus, Hashes, Marked
+from tiletune.engine.data.tokens.dataset import Dataset, token_ids
+from tiletune.engine.data.tokens.likeness import Likeness
+from tiletune.engine.data.tokens.tokenizing import Tokenizing
+from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -38,7 +38,7 @@ def _plan(task: Task, inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     if tokenizer.rules.version == 1:
         found = Survey(None, inputs.options)
         read = partial(examples_of, inputs.training, inputs.options, found, held_out=True)
-        return Plan(found, read, tokenizer, task.system, encoder=_FirstEncoder, trimmer=_FirstTrimmer)
+        return Plan(found, read, tokenizer, task.system, tokenizing=_FirstTokenizing, trimmer=_FirstTrimmer)
     inputs = inputs._replace(task=task.name)
     if tokenizer.rules.version > 2:
         return plan_reading(inputs, tokenizer)._replace(system=task.system)
@@ -47,7 +47,8 @@ def _plan(task: Task, inputs: Inputs, tokenizer: Tokenizer) -> Plan:
         inputs = inputs._replace(options=inputs.options.model_copy(update=columns))
     found = survey(inputs.training, inputs.options, inputs.task, held_out=True)
     found = replace(found, json_schema=task.json_schema)
-    return Plan(found, partial(_second_rows, inputs.training, found), tokenizer, task.system, encoder=_SecondEncoder)
+    read = partial(_second_rows, inputs.training, found)
+    return Plan(found, read, tokenizer, task.system, tokenizing=_SecondTokenizing)
 
 
 def _second_rows(source: Source, found: Survey, findings: Findings) -> Iterator[Item]:
@@ -68,7 +69,7 @@ class _Exact(Likeness):
         self._digest.update(text.encode(errors="replace"))
 
 
-class _SecondEncoder(Encoder):
+class _SecondTokenizing(Tokenizing):
     likeness = _Exact
 
     def _examples(self, messages: list[Message], where: Where) -> Iterator[list[Message]]:
@@ -83,7 +84,7 @@ class _SecondEncoder(Encoder):
         corpus.add_document(where, [tokens], lambda: Hashes(_hash(tokens), _hash(tokens)))
 
 
-class _FirstEncoder(_SecondEncoder):
+class _FirstTokenizing(_SecondTokenizing):
     def unmarked(self, message: Message, where: Where) -> Message:
         return message
 

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tiletune.engine.data import layout
-from tiletune.engine.data.answers import with_objects, with_one_answer
-from tiletune.engine.data.encoder import Encoder
+from tiletune.engine.data.detection.answers import with_objects, with_one_answer
+from tiletune.engine.data.detection.survey import Survey, survey
 from tiletune.engine.data.items import Findings, Item, Read, Where
-from tiletune.engine.data.labels import Spellings
 from tiletune.engine.data.options import DataOptions, FileOptions
-from tiletune.engine.data.parent import Parent, parent_rows
 from tiletune.engine.data.reading import Source, read_items
-from tiletune.engine.data.survey import Survey, survey
-from tiletune.engine.data.trimming import Trimmer
+from tiletune.engine.data.rows.labels import Spellings
+from tiletune.engine.data.tokens import layout
+from tiletune.engine.data.tokens.parent import Parent, parent_rows
+from tiletune.engine.data.tokens.tokenizing import Tokenizing
+from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     system: str | None = None  # the message that this template gives to a conversation that has none
     kept_labels: tuple[str, ...] = ()  # which the model has even if no row does
     borrowed: Read | None = None  # yields rows that the model has seen before, which are therefore never held out
-    encoder: type[Encoder] = Encoder
+    tokenizing: type[Tokenizing] = Tokenizing
     trimmer: type[Trimmer] = Trimmer
 
 

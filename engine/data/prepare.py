@@ -8,12 +8,12 @@ from typing import Literal
 
 from tiletune.engine import durable
 from tiletune.engine.data.building import build
-from tiletune.engine.data.dataset import Dataset, open_if_whole
+from tiletune.engine.data.detection.survey import survey
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left, plan_for
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.survey import survey
+from tiletune.engine.data.tokens.dataset import Dataset, open_if_whole
 from tiletune.engine.data.validation_file import blaming_the_validation_file, validation_options
 from tiletune.engine.text.chat import LABEL_TEMPLATE, RAW_TEMPLATE
 from tiletune.engine.text.rules import TokenRules

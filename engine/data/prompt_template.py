@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from tiletune.engine.data.names import without_braces
+from tiletune.engine.data.rows.names import without_braces
 
 _CURE = "Put only a column's name in braces, as in {subject}, and write any other brace twice"
 # `str.format` cannot replace this: it gives a meaning to the : and ! that a form's questions have.

@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal, NamedTuple
 
-from tiletune.engine.data import archive
-from tiletune.engine.data.decoding import (
+from tiletune.engine.data.formats import archive
+from tiletune.engine.data.formats.decoding import (
     HEAD_BYTES,
     Opener,
     check_encoding,
@@ -25,6 +25,8 @@ from tiletune.engine.data.decoding import (
     open_text,
     refuse_binary,
 )
+from tiletune.engine.data.formats.json_records import read_json
+from tiletune.engine.data.formats.plain_text import read_text
 from tiletune.engine.data.items import (
     Document,
     Entry,
@@ -35,11 +37,16 @@ from tiletune.engine.data.items import (
     Where,
     raise_if_the_machine_failed,
 )
-from tiletune.engine.data.json_records import read_json
 from tiletune.engine.data.options import DataOptions, Format
-from tiletune.engine.data.plain_text import read_text
-from tiletune.engine.data.set_aside import IN_TEST_FILE, SetAside, held_out_members, warn_of_marks
-from tiletune.engine.data.tables import Row, delimited_rows, find_delimiter, is_plainly_a_table, is_spaced, read_table
+from tiletune.engine.data.rows.set_aside import IN_TEST_FILE, SetAside, held_out_members, warn_of_marks
+from tiletune.engine.data.rows.tables import (
+    Row,
+    delimited_rows,
+    find_delimiter,
+    is_plainly_a_table,
+    is_spaced,
+    read_table,
+)
 from tiletune.engine.errors import DataError
 
 # The readers of xlsx, docx, PDF, Parquet and HTML are imported when a file needs them, as each loads a large library.
@@ -150,12 +157,12 @@ class _Reader:
         elif _PDF_START.match(head):
             if self._wanted == "rows":
                 return
-            from tiletune.engine.data.pdf import read_pdf
+            from tiletune.engine.data.formats.pdf import read_pdf
 
             with self._seekable(opener, read_through=True) as file:
                 yield from read_pdf(file, where, self._findings)
         elif head.startswith(b"PAR1") and b"\0" in head:
-            from tiletune.engine.data.parquet import read_parquet
+            from tiletune.engine.data.formats.parquet import read_parquet
 
             with self._seekable(opener, read_through=True) as file:
                 yield from read_parquet(file, self._options, self._allowance, where, self._findings)
@@ -188,11 +195,11 @@ class _Reader:
         """Yields the items of a zip, which may be a workbook or a Word file."""
         with self._allowance.open(file, where) as zipped:
             if "xl/workbook.xml" in zipped.namelist():
-                from tiletune.engine.data.workbook import read_workbook
+                from tiletune.engine.data.formats.workbook import read_workbook
 
                 yield from read_workbook(file, self._options, where, self._findings)
             elif any(re.fullmatch(r"word/document\d?\.xml", name) for name in zipped.namelist()):
-                from tiletune.engine.data.word import read_word
+                from tiletune.engine.data.formats.word import read_word
 
                 if self._wanted != "rows":
                     yield from read_word(file, where, self._findings)
@@ -282,7 +289,7 @@ class _Reader:
                 findings.detect(format=kind)
                 yield from read_text(text, where)
             elif kind == "html":
-                from tiletune.engine.data.web_page import read_web_page
+                from tiletune.engine.data.formats.web_page import read_web_page
 
                 yield from read_web_page(text, where, findings)
             elif kind in ("json", "jsonl"):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from tiletune.engine.data.detection.matching import matched
+from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.items import Findings
-from tiletune.engine.data.matching import matched
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.plan import Inputs, blaming, examples_of, nothing_left
 from tiletune.engine.data.prompt_template import rename_columns, template_names
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.survey import Survey
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.task import Columns, Task
 

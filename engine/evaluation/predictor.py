@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.dataset import Example
-from tiletune.engine.data.question import Question
+from tiletune.engine.data.tokens.dataset import Example
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
 from tiletune.engine.evaluation.scores import Prediction, is_right
 from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from tiletune.engine.data.prompting import as_trained, input_columns
+from tiletune.engine.data.rows.prompting import as_trained, input_columns
 from tiletune.engine.export.options import ExportRecord
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.record import Record

@@ -1,11 +1,11 @@
 """Has another program's chat template put a user's text into a `prompt_template` of one column.
 
-Both languages follow `data/prompting.py`. Only a user's message that ends the conversation is put in, and not if it
-has the form already: if it has the template's own words, from the first to the last, whatever its white space.
+Both languages follow `data/rows/prompting.py`. Only a user's message that ends the conversation is put in, and not
+if it has the form already: if it has the template's own words, from the first to the last, whatever its white space.
 """
 
+from tiletune.engine.data.formats.values import unix_lines
 from tiletune.engine.data.prompt_template import template_names, template_texts
-from tiletune.engine.data.values import unix_lines
 from tiletune.engine.text.jinja import literal
 
 _SPACES = " \t\n\r"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.objectives.next_token import NextToken
 
 

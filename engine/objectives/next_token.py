@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.layers import Embedding

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.model import Model
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from tiletune.engine import machine
 from tiletune.engine.backends.weight import Weight
-from tiletune.engine.data.dataset import Dataset
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prepare import prepare
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.energy.meter import Meter
 from tiletune.engine.energy.report import EnergySource
 from tiletune.engine.models.weights import Weights

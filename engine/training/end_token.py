@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels.quantized import row_pieces
 from tiletune.engine.models.weights import Weights

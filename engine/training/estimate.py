@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from tiletune.engine.data.dataset import Dataset, Example
+from tiletune.engine.data.tokens.dataset import Dataset, Example
 from tiletune.engine.energy.meter import estimate_joules
 from tiletune.engine.errors import NoDiskError
 from tiletune.engine.evaluation.scores import TRAINING_SCORES

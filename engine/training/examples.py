@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Protocol
 
-from tiletune.engine.data.dataset import Dataset, Example, Split
+from tiletune.engine.data.tokens.dataset import Dataset, Example, Split
 from tiletune.engine.generation.labels import LabelTree
 from tiletune.engine.objectives.label import LabelLoss
 from tiletune.engine.objectives.next_token import NextToken

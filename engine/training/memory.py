@@ -10,7 +10,7 @@ import numpy as np
 
 from tiletune.engine import machine
 from tiletune.engine.backends.blocks import block_kind
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import NoMemoryError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, cached_tokens
 from tiletune.engine.evaluation.scores import TRAINING_SCORES

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.generation.cache import Cache, CachedModel
 from tiletune.engine.generation.decode import FinishReason, generate, or_start

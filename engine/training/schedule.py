@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.training.examples import Examples
 from tiletune.engine.training.spec import Hyperparameters
 

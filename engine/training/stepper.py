@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.prefixes import PrefixTree

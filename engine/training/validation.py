@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiletune.engine.data.dataset import Dataset, Example
-from tiletune.engine.data.question import Question
+from tiletune.engine.data.tokens.dataset import Dataset, Example
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
 from tiletune.engine.evaluation.paired import part_losses
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor

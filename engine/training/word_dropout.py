@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from tiletune.engine.data.dataset import Dataset, Example
+from tiletune.engine.data.tokens.dataset import Dataset, Example
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.tokenizer import Tokenizer
 

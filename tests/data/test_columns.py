@@ -6,12 +6,12 @@ import pytest
 
 from tests.files import table, zipped
 from tests.runs import jsonl
+from tiletune.engine.data.detection.matching import matched
+from tiletune.engine.data.detection.survey import survey
 from tiletune.engine.data.items import Findings
-from tiletune.engine.data.matching import matched
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prompt_template import template_texts
 from tiletune.engine.data.reading import Source, read_items
-from tiletune.engine.data.survey import survey
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.task import Columns, Task
 

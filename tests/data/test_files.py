@@ -25,10 +25,11 @@ from tests.files import (
     workbook,
     zipped,
 )
-from tiletune.engine.data import archive, tables
-from tiletune.engine.data import parquet as parquet_reader
+from tiletune.engine.data.formats import archive
+from tiletune.engine.data.formats import parquet as parquet_reader
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Where
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.rows import tables
 from tiletune.engine.errors import DataError
 
 
@@ -306,25 +307,40 @@ CURES = {
     "probably a scan. Run OCR": ("a.pdf", pdf(""), pdf(TEXT), None),
     "encrypted. Save a copy without a password": ("a.pdf", pdf(TEXT, trailer=LOCK), pdf(TEXT), None),
     "PDF is damaged or cut short. Export it again": ("a.pdf", pdf(TEXT)[:60], pdf(TEXT), None),
-    "over 1 pages. Split it": ("a", pdf(TEXT, TEXT), zipped({"a": pdf(TEXT), "b": pdf(TEXT)}), ("pdf.MAX_PAGES", 1)),
-    "PDF holds over 50 characters. Split it": ("a", pdf(TEXT, TEXT), pdf(TEXT), ("pdf.MAX_RECORD_CHARS", 50)),
+    "over 1 pages. Split it": (
+        "a",
+        pdf(TEXT, TEXT),
+        zipped({"a": pdf(TEXT), "b": pdf(TEXT)}),
+        ("formats.pdf.MAX_PAGES", 1),
+    ),
+    "PDF holds over 50 characters. Split it": ("a", pdf(TEXT, TEXT), pdf(TEXT), ("formats.pdf.MAX_RECORD_CHARS", 50)),
     "Parquet file is damaged or cut short. Export": ("a", parquet(text=[TEXT])[:-9], parquet(text=[TEXT]), None),
     "no text in its body. Move the text": ("a.docx", word(" "), word(TEXT), None),
     "Save it again as docx": ("a.docx", word_xml("<w:p>"), word(TEXT), None),
     "Save it as a Word Document": ("a.docx", edited(word(TEXT), "_rels/.rels", MAIN, STRICT), word(TEXT), None),
-    "over 99 bytes. Split it, or save it as plain text": ("a", word(TEXT), TEXT, ("word.MAX_UNPACKED_BYTES", 99)),
-    "over 99 bytes of XML. Split it, or save it as plain": ("a", word(TEXT), TEXT, ("word.MAX_XML_BYTES", 99)),
-    "over 99 XML elements and attributes. Split it, or": ("a", word(TEXT), TEXT, ("word.MAX_XML_NODES", 99)),
+    "over 99 bytes. Split it, or save it as plain text": (
+        "a",
+        word(TEXT),
+        TEXT,
+        ("formats.word.MAX_UNPACKED_BYTES", 99),
+    ),
+    "over 99 bytes of XML. Split it, or save it as plain": ("a", word(TEXT), TEXT, ("formats.word.MAX_XML_BYTES", 99)),
+    "over 99 XML elements and attributes. Split it, or": ("a", word(TEXT), TEXT, ("formats.word.MAX_XML_NODES", 99)),
     "no text outside its scripts and menus. Copy": ("a", "<html><script>show()</script>", TEXT, None),
     "over 250 elements inside one another. Split it, or": ("a", "<html>" + "<div>" * 300 + TEXT, TEXT, None),
-    "over 4 elements. Split it": ("a.html", html(*[TEXT] * 3), html(TEXT), ("web_page.MAX_ELEMENTS", 4)),
-    "page has over 60 characters. Split it": ("a.html", html(TEXT, TEXT), html(TEXT), ("web_page.MAX_CHARS", 60)),
+    "over 4 elements. Split it": ("a.html", html(*[TEXT] * 3), html(TEXT), ("formats.web_page.MAX_ELEMENTS", 4)),
+    "page has over 60 characters. Split it": (
+        "a.html",
+        html(TEXT, TEXT),
+        html(TEXT),
+        ("formats.web_page.MAX_CHARS", 60),
+    ),
     "Strict Open XML workbook. Save it as an Excel": ("a", edited(BOOK, "xl/workbook.xml", MAIN, STRICT), BOOK, None),
     "workbook is damaged .* Save it again": ("a", sheet_xml("<row>"), BOOK, None),
     "no worksheet. Put the data on one": ("a", edited(BOOK, "xl/_rels/workbook.xml.rels", "sheet1", "x"), BOOK, None),
     "16,384 cells. Remove the columns": ("a", sheet_xml("<row>" + "<c/>" * 16_385 + "</row>"), BOOK, None),
-    "blank. Delete them": ("a.csv", f'text\n\n\n"{TEXT}"', f'text\n"{TEXT}"', ("tables.MAX_BLANK_ROWS", 1)),
-    "Delete their rows": ("a.csv", f'text\n,,,\n"{TEXT}"', f'text\n"{TEXT}"', ("tables.MAX_BLANK_CELLS", 3)),
+    "blank. Delete them": ("a.csv", f'text\n\n\n"{TEXT}"', f'text\n"{TEXT}"', ("rows.tables.MAX_BLANK_ROWS", 1)),
+    "Delete their rows": ("a.csv", f'text\n,,,\n"{TEXT}"', f'text\n"{TEXT}"', ("rows.tables.MAX_BLANK_CELLS", 3)),
     "Save it as docx or xlsx": ("a", b"\xd0\xcf\x11\xe0", word(TEXT), None),
     "PowerPoint file. Save it as plain text, docx, PDF": ("a", zipped({"ppt/presentation.xml": ""}), pdf(TEXT), None),
     "an image. Type its text": ("a", b"\x89PNG", TEXT, None),

@@ -16,8 +16,8 @@ from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from tests import runs
 from tests.files import Reader, edited, html, parquet, pdf, saved, sheet_xml, table, word, workbook, zipped
 from tests.runs import jsonl
-from tiletune.engine.data import archive, plain_text
-from tiletune.engine.data import workbook as workbook_reader
+from tiletune.engine.data.formats import archive, plain_text
+from tiletune.engine.data.formats import workbook as workbook_reader
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import DataError

@@ -8,7 +8,7 @@ import pytest
 from tests import runs, tiny
 from tests.files import table
 from tests.runs import jsonl
-from tiletune.engine.data import json_shape
+from tiletune.engine.data.detection import json_shape
 from tiletune.engine.generation.grammar import JsonGuide
 from tiletune.engine.text.tokenizer import load_tokenizer
 

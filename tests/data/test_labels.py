@@ -7,12 +7,12 @@ import pytest
 from tests import runs, tiny
 from tests.files import parquet, table, workbook, zipped
 from tests.runs import jsonl
-from tiletune.engine.data.answers import with_one_answer
+from tiletune.engine.data.detection.answers import with_one_answer
+from tiletune.engine.data.detection.survey import survey
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.summary import DataSummary
-from tiletune.engine.data.survey import survey
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import reply_tokens

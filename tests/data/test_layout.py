@@ -3,7 +3,7 @@
 import pytest
 
 from tests import runs, templates, tiny
-from tiletune.engine.data.dataset import token_ids
+from tiletune.engine.data.tokens.dataset import token_ids
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import load_tokenizer

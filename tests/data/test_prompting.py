@@ -5,8 +5,8 @@ import pytest
 from tiletune.engine.data.asking import read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.prompting import as_trained, input_columns
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.rows.prompting import as_trained, input_columns
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Columns, Task

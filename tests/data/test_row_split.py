@@ -3,10 +3,10 @@ import json
 import pytest
 
 from tests import tiny
-from tiletune.engine.data.dataset import token_ids
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prepare import prepare
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.tokens.dataset import token_ids
 from tiletune.engine.text.tokenizer import load_tokenizer
 
 TICKETS = tiny.ROOT / "examples/tickets.csv"

@@ -4,10 +4,10 @@ import pytest
 
 from tests.files import table, zipped
 from tests.runs import jsonl
+from tiletune.engine.data.detection.survey import survey
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries, read_items
-from tiletune.engine.data.survey import survey
 from tiletune.engine.errors import DataError
 
 

@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from tests import runs
 from tests.runs import jsonl
-from tiletune.engine.data import json_records
+from tiletune.engine.data.formats import json_records
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Document, Entry, Findings, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_items
-from tiletune.engine.data.records import read_records
+from tiletune.engine.data.rows.records import read_records
 from tiletune.engine.errors import DataError
 
 

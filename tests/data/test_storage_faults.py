@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from tests import runs, tiny
-from tiletune.engine.data.dataset import CHECKSUMS_FILE, open_if_whole
+from tiletune.engine.data.tokens.dataset import CHECKSUMS_FILE, open_if_whole
 from tiletune.engine.errors import StorageError
 
 

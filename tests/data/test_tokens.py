@@ -6,13 +6,13 @@ import pytest
 
 from tests import runs, templates, tiny
 from tests.runs import first_rules_dataset, jsonl
-from tiletune.engine.data.corpus import Corpus
-from tiletune.engine.data.encoder import Encoder
 from tiletune.engine.data.items import Conversation, Findings, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prepare import prepare
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.trimming import Trimmer
+from tiletune.engine.data.tokens.corpus import Corpus
+from tiletune.engine.data.tokens.tokenizing import Tokenizing
+from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.tokenizer import load_tokenizer
@@ -131,8 +131,8 @@ def test_reasoning_is_trained_or_gets_a_warning(models, tmp_path, template, drop
     tokenizer, findings = load_tokenizer(models["llama"], template), Findings()
     messages = [Message("user", "Half of 18?"), Message("assistant", "9", reasoning="Eighteen over two.")]
     with Corpus(tmp_path) as corpus:
-        encoder = Encoder(tokenizer, Trimmer(tokenizer, 256, findings, "reply"), findings)
-        encoder.add_all([Conversation(Where("a.jsonl"), messages)], corpus)
+        tokenizing = Tokenizing(tokenizer, Trimmer(tokenizer, 256, findings, "reply"), findings)
+        tokenizing.add_all([Conversation(Where("a.jsonl"), messages)], corpus)
         (marked,) = corpus.read(0, corpus.bounds[1])
     assert ("Eighteen over two." in tokenizer.decode(marked[marked >= 0])) != dropped
     assert ["leaves reasoning out" in warning for warning in findings.warnings] == [True] * dropped

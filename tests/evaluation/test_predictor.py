@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 
 from tests import tiny
-from tiletune.engine.data.question import Question
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.evaluation import predictor
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.text.chat import LABEL_TEMPLATE

@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.golden import cases
-from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.kernels.native import kernel_names
 from tiletune.engine.models.weights import Weights, load_model

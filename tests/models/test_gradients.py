@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests import runs
-from tiletune.engine.data.dataset import Example
+from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.models.gradients import gram_is_cheaper
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.training.backend_choice import choose_backend

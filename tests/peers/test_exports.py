@@ -14,7 +14,7 @@ from tests import runs, templates, tiny, vocabularies
 from tests.exporting import FORMS, asked_in_a_form, export
 from tests.files import table
 from tests.peers.programs import Answer, llama_server, ollama_server
-from tiletune.engine.data.prompting import as_trained
+from tiletune.engine.data.rows.prompting import as_trained
 from tiletune.engine.export.adapter import AdapterStack
 from tiletune.engine.export.folder import write_model
 from tiletune.engine.generation.cache import CachedModel

@@ -10,7 +10,7 @@ import pytest
 from tests import tiny
 from tests.live import ENDLESS, JOBS, TILETUNE, is_gone, refusal, wait_for
 from tests.runs import jsonl
-from tiletune.engine.data.question import Question
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.evaluation.predictor import Predictor
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.text.chat import Message

@@ -9,7 +9,7 @@ from tests import runs, tiny
 from tests.checkpoint_edits import edit_state, flip_a_bit
 from tests.files import table
 from tests.runs import final_weights, of, rows, run
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.evaluation.scores import Report, wilson_interval
 from tiletune.engine.training import choice, events
 from tiletune.engine.training.checkpoints import Checkpoints

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from tests import runs, tiny
 from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.engine import machine
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import NoDiskError, NoMemoryError
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import ADAPTER_FILE

@@ -2,7 +2,7 @@ import pytest
 
 from tests import runs, tiny
 from tests.runs import final_weights, of, rows, run
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import DivergedError
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.training import events, samples, saver, schedule

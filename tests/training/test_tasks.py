@@ -4,7 +4,7 @@ import pytest
 
 from tests import runs
 from tests.files import table
-from tiletune.engine.data.dataset import Dataset
+from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.evaluation.scores import Report
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import events, fitting

@@ -1,0 +1,1 @@
+"""Finds which task a file serves, with which columns and in which shape."""

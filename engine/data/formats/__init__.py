@@ -1,0 +1,1 @@
+"""Turns a file's bytes into records, rows of cells or documents."""

@@ -1,0 +1,103 @@
+"""Reads a Parquet file a few rows at a time, and hands each row on as a record."""
+
+import datetime
+import math
+from collections.abc import Iterator
+from typing import IO, Any
+
+import arro3.io
+import numpy as np
+from arro3.core import Array, DataType
+
+from tiletune.engine.data.formats.archive import Allowance
+from tiletune.engine.data.formats.typed_text import TypedText
+from tiletune.engine.data.items import MAX_RECORD_CHARS, Findings, Found, Where, raise_if_the_machine_failed
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.rows.messages import holds_messages
+from tiletune.engine.data.rows.records import read_records
+
+MAX_BLANK_ROWS = 100_000  # one after another. A few bytes can stand for any number of them.
+_BATCH_ROWS = 4  # few, since a small file can repeat one value of the largest size in every row
+
+
+def read_parquet(
+    file: IO[bytes], options: DataOptions, allowance: Allowance, where: Where, findings: Findings
+) -> Iterator[Found]:
+    """Yields an entry for each row."""
+    findings.detect(format="parquet")
+    return read_records(_records(file, allowance, where), options, findings)
+
+
+def _records(file: IO[bytes], allowance: Allowance, where: Where) -> Iterator[tuple[Where, object]]:
+    """Yields each row with its place, and holds the rows to the limits."""
+    blank_rows = 0
+    for number, row in enumerate(_rows(file, where), 1):
+        at = where.at("row", number)
+        chars, stored_bytes = _size(row)
+        if chars > MAX_RECORD_CHARS:
+            raise at.too_long()
+        allowance.spend(chars + stored_bytes + len(row), where)
+        blank_rows = 0 if chars else blank_rows + 1
+        if blank_rows > MAX_BLANK_ROWS:
+            raise at.error(f"over {MAX_BLANK_ROWS:,} consecutive rows are blank. Delete them.")
+        yield at, row
+
+
+def _rows(file: IO[bytes], where: Where) -> Iterator[dict[str, object]]:
+    """Yields the rows as plain values, without the column in which pandas keeps an unnamed index."""
+    try:
+        batches = arro3.io.read_parquet(file, batch_size=_BATCH_ROWS)
+        columns = {name: at for at, name in enumerate(batches.schema.names) if not name.startswith("__index_level_")}
+        for batch in batches:
+            for values in zip(*(_values(batch.column(at)) for at in columns.values()), strict=True):
+                yield dict(zip(columns, values, strict=True))
+    except BaseException as error:
+        # arro3 reports a damaged footer as a Rust panic, which is no Exception and whose class cannot be imported.
+        if isinstance(error, Exception):
+            raise_if_the_machine_failed(error)
+        elif type(error).__name__ != "PanicException":
+            raise
+        raise where.error(
+            "the Parquet file is damaged or cut short. Export it again, or export it as JSONL."
+        ) from error
+
+
+def _values(column: Array) -> list[object]:
+    """Returns a column's values. A float32 gets its shortest spelling, so that 0.1 is not 0.10000000149011612."""
+    values: list[Any] = list(column.to_pylist())
+    if DataType.is_float32(column.type):
+        values = [value and float(str(np.float32(value))) for value in values]
+    return [_plain(value) for value in values]
+
+
+def _plain(value: Any, *, in_messages: bool = False) -> object:
+    """Returns a value as JSON would hold it, with dates and decimals as text. Bytes stay bytes.
+
+    A struct has a null for each key that only other rows have, so its nulls are left out. A message keeps them, since
+    one with a null text is blank, and one without a text is malformed.
+    """
+    if value is None or isinstance(value, str | int | bytes):
+        return value
+    if isinstance(value, float):
+        return None if math.isnan(value) else value
+    if isinstance(value, dict):
+        members = ((key, each) for key, each in value.items() if in_messages or each is not None)
+        return {key: _plain(each, in_messages=in_messages) for key, each in members}
+    if isinstance(value, list):
+        if value and isinstance(value[0], tuple):  # the entries of a map
+            return {str(key): _plain(each) for key, each in value}
+        in_messages = in_messages or holds_messages(value)
+        return [_plain(each, in_messages=in_messages) for each in value]
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time() and not value.tzinfo:
+        return TypedText.of(value, value.date().isoformat())  # as a workbook's date is written
+    return TypedText.of(value, str(value))
+
+
+def _size(value: object) -> tuple[int, int]:
+    """Returns the characters that a value holds, and the bytes of binary data such as images."""
+    if isinstance(value, dict | list):
+        sizes = [_size(each) for each in (value.values() if isinstance(value, dict) else value)]
+        return sum(size[0] for size in sizes), sum(size[1] for size in sizes)
+    if isinstance(value, bytes):
+        return 0, len(value)
+    return (0 if value is None else len(str(value))), 0

@@ -1,0 +1,1 @@
+"""Turns records and rows of cells into examples."""

@@ -1,0 +1,129 @@
+"""Checks that a file's labels are a closed set, and warns of what in them will cost accuracy."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tiletune.engine.data.formats.values import comparable, truth
+from tiletune.engine.data.items import Findings, Where
+from tiletune.engine.data.rows.names import listed
+from tiletune.engine.data.tokens.corpus import Corpus
+
+MAX_LABELS = 1000
+MAX_LABEL_CHARS = 200
+# What a program writes in a cell whose value it could not work out.
+ERROR_VALUES = frozenset(("NaN", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"))
+NO_LABELS = "no row has both a text and a label"
+
+_RARE_ROWS = 5  # a label with fewer is rare
+_ROWS_TO_JUDGE = 10  # fewer rows may well each have a label of their own
+_MOST_DISTINCT = 0.8  # labels for each row
+_MOST_STRAYS = 0.1  # of the rows
+_EXAMPLES_LISTED = 5
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.(?!000$)0+")  # 1.000 may be a thousand
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # ASCII as East Asian keyboards type it
+_PLACEHOLDER = re.compile(r"-(1|9+|100)|[\W_]+|n/?a|nan|null|none|unknown|unlabell?ed|tbd|todo")
+
+
+def label_form(label: str) -> str:
+    """Returns what the spellings of one label share. Programs write 1 as 1.0 and True as TRUE; people add spaces."""
+    label = unicodedata.normalize("NFC", label.strip()).translate(_FULL_WIDTH)
+    if whole := _WHOLE_NUMBER.fullmatch(label):
+        return whole[1]
+    return label.lower() if label.lower() in ("true", "false") else label
+
+
+def merged(counts: Mapping[str, int]) -> Counter[str]:
+    """Adds up the counts of each label's spellings, under the shortest of them and, among those, the commonest."""
+    spellings: dict[str, str] = {}
+    totals: Counter[str] = Counter()
+    for label in sorted(commonest_first(counts), key=len):
+        totals[spellings.setdefault(label_form(label), label)] += counts[label]
+    return totals
+
+
+def is_placeholder(label: str) -> bool:
+    """Tells whether a label is one that stands for a missing one, such as -1 or N/A."""
+    return label in ERROR_VALUES or _PLACEHOLDER.fullmatch(label_form(label).casefold()) is not None
+
+
+class Spellings:
+    """Finds which of a model's labels a file means, however it spells it."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._exact = set(labels)
+        self._by_form = {label_form(label): label for label in reversed(labels)}
+        alike = Counter(map(comparable, labels))
+        self._by_letters = {comparable(label): label for label in labels if alike[comparable(label)] == 1}
+        truths = {truth(label): label for label in labels}
+        self._by_truth = truths if truths.keys() == {True, False} else {}
+
+    def find(self, text: str) -> str | None:
+        """Returns the label that a text means, or None. Letter case counts only where it tells two labels apart."""
+        if text in self._exact:
+            return text
+        label = self._by_form.get(label_form(text)) or self._by_letters.get(comparable(text))
+        return label or self._by_truth.get(truth(text))
+
+
+def commonest_first(counts: Mapping[str, int]) -> tuple[str, ...]:
+    """Returns labels by their falling counts, and equals in alphabetical order."""
+    return tuple(sorted(counts, key=lambda label: (-counts[label], label)))
+
+
+def are_strays(odd_rows: int, rows: int) -> bool:
+    """Tells whether the rows whose value cannot be a label are few enough to be slips, in a column of labels."""
+    return odd_rows <= max(1, _MOST_STRAYS * rows)
+
+
+def why_not_closed(counts: Counter[str]) -> str | None:
+    """Says why these values cannot be a model's labels, or returns None if they can."""
+    if len(counts) > MAX_LABELS:
+        return f"there are over {MAX_LABELS:,} different ones"
+    if any(len(label) > MAX_LABEL_CHARS for label in counts):
+        return f"one is over {MAX_LABEL_CHARS} characters long"
+    if len(counts) < 2:
+        return f"there is only one, {listed(list(counts))}" if counts else NO_LABELS
+    if counts.total() >= _ROWS_TO_JUDGE and len(counts) > _MOST_DISTINCT * counts.total():
+        return f"nearly every row has its own ({len(counts):,} in {counts.total():,} rows)"
+    return None
+
+
+def warn_of_labels(corpus: Corpus, file: Where, findings: Findings) -> None:
+    """Warns of rare labels, of labels that are spelled in several ways, and of texts that have two labels."""
+    counts = corpus.label_counts()
+    if rare := [label for label, count in counts.items() if count < _RARE_ROWS]:
+        cure = "Add rows for each, or merge it into another label."
+        findings.warn(file, f"rare labels, with under {_RARE_ROWS} rows, are hard to learn: {listed(rare)}. {cure}")
+    spellings = defaultdict(list)
+    for label in counts:
+        spellings[re.sub(r"\s+|\.\s*$", "", unicodedata.normalize("NFKC", label)).casefold()].append(label)
+    if alike := [" and ".join(map(repr, each[:_EXAMPLES_LISTED])) for each in spellings.values() if len(each) > 1]:
+        examples = "; ".join(alike[:_EXAMPLES_LISTED])
+        lost = f"labels that differ only in case or spaces, or look alike, count as different: {examples}."
+        findings.warn(file, f"{lost} If they mean the same, spell them alike.")
+    _warn_of_conflicts(corpus, file, findings)
+
+
+def warn_of_unknown_labels(validation: Corpus, training: Corpus, file: Where, findings: Findings) -> None:
+    """Warns of the labels in a validation file that the model will never give."""
+    unknown = {label: count for label, count in validation.label_counts().items() if label not in training.labels}
+    if unknown:
+        lost = f"the training data lacks {listed(list(unknown))}, so {sum(unknown.values()):,} of these rows cannot be"
+        findings.warn(file, f"{lost} predicted rightly. Train on rows with those labels, or spell them as it does.")
+
+
+def _warn_of_conflicts(corpus: Corpus, file: Where, findings: Findings) -> None:
+    prompts, labels = np.array(corpus.prompt_hashes, np.uint64), np.array(corpus.label_numbers)
+    _, firsts, texts = np.unique(prompts, return_index=True, return_inverse=True)
+    differing = np.flatnonzero(labels != labels[firsts[texts]])  # from the first row that has the same text
+    if not len(differing):
+        return
+    spelled, rows = list(corpus.labels), (int(firsts[texts[differing[0]]]), int(differing[0]))
+    example = " and ".join(f"{spelled[labels[row]]!r} in {corpus.where(row)}" for row in rows)
+    count = len(np.unique(texts[differing]))
+    lost = f"{'one text has' if count == 1 else f'{count:,} texts have'} two labels or more, such as {example}."
+    findings.warn(file, f"{lost} The model can give only one, so keep the right one.")

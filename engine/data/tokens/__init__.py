@@ -1,0 +1,1 @@
+"""Turns examples into a stored dataset of tokens."""
