@@ -20,7 +20,7 @@ GgufSettings = dict[str, int | float | str]
 
 
 class LearningRates(NamedTuple):
-    """A family's default learning rates. docs/training.md has the sweep behind them."""
+    """A family's default learning rates. docs/training.md says how they were chosen."""
 
     full: float
     lora: float
