@@ -1,6 +1,6 @@
 """What the service refuses for its size."""
 
-from tiletune.engine.data.formats import archive, json_records
+from tiletune.engine.data.formats import archive, json_stream
 from tiletune.engine.record import Record
 
 
@@ -11,7 +11,7 @@ class Limits(Record):
     unpacked_bytes: int = archive.MAX_UNPACKED_BYTES
     archive_members: int = archive.MAX_MEMBERS
     json_body_bytes: int = 1 << 20
-    json_depth: int = json_records.MAX_DEPTH
+    json_depth: int = json_stream.MAX_DEPTH
     waiting_jobs: int = 1000
     sweep_jobs: int = 100  # the combinations of one grid
     waiting_evaluations: int = 1000

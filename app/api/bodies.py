@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tiletune.app.api.faults import error_response
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
-from tiletune.engine.data.formats.json_records import depth_of
+from tiletune.engine.data.formats.json_stream import depth_of
 
 
 class JsonBodies:

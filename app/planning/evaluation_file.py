@@ -13,10 +13,10 @@ from tiletune.app.store import files
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import JobRecord
 from tiletune.engine.data.asking import AskedRow
+from tiletune.engine.data.formats.grid import MAX_COLUMNS
 from tiletune.engine.data.formats.values import comparable, encodable
 from tiletune.engine.data.items import Document, Findings, Item
 from tiletune.engine.data.reading import Source, read_items
-from tiletune.engine.data.rows.tables import MAX_COLUMNS
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.counts import counted
 

@@ -9,11 +9,10 @@ from tiletune.app.data_dir import DataDir
 from tiletune.app.prediction_files.request import FileRequest
 from tiletune.app.store import evaluation_rows
 from tiletune.app.store.evaluation_rows import AnsweredRow
-from tiletune.engine.data.formats.typed_text import TypedText
-from tiletune.engine.data.formats.values import UntrainableError, as_text, encodable, unix_lines
+from tiletune.engine.data.formats.grid import Unreadable
+from tiletune.engine.data.formats.values import TypedText, UntrainableError, as_text, encodable, unix_lines
 from tiletune.engine.data.items import Document, Entry, Findings
 from tiletune.engine.data.reading import Source, read_entries
-from tiletune.engine.data.rows.tables import Unreadable
 from tiletune.engine.errors import DataError
 
 _CONFIDENCE_DIGITS = 6

@@ -9,6 +9,7 @@ from tiletune.engine.data.detection.json_shape import read_reply, written
 from tiletune.engine.data.detection.matching import matched, without_columns
 from tiletune.engine.data.detection.profile import profile_of
 from tiletune.engine.data.detection.survey import survey
+from tiletune.engine.data.formats.grid import Unreadable
 from tiletune.engine.data.formats.values import UntrainableError, as_text, encodable, is_blank
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Conversation, Document, Entry, Findings, Item, Where
 from tiletune.engine.data.options import DataOptions
@@ -18,7 +19,6 @@ from tiletune.engine.data.rows.fields import reading_of
 from tiletune.engine.data.rows.labels import Spellings, is_placeholder
 from tiletune.engine.data.rows.names import among, folded
 from tiletune.engine.data.rows.records import with_messages_named
-from tiletune.engine.data.rows.tables import Unreadable
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer

@@ -12,11 +12,11 @@ from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.options import FileReading
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.rows.labels import warn_of_labels, warn_of_unknown_labels
 from tiletune.engine.data.summary import DataSummary, LabelCount
 from tiletune.engine.data.tokens import holdout
 from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
+from tiletune.engine.data.tokens.label_warnings import warn_of_labels, warn_of_unknown_labels
 from tiletune.engine.data.tokens.parent import warn_of_labels_without_rows
 from tiletune.engine.data.tokens.row_split import RowSplit
 from tiletune.engine.data.tokens.sampling import sampled

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from tiletune.engine.data.rows.names import without_braces
-
 _CURE = "Put only a column's name in braces, as in {subject}, and write any other brace twice"
 # `str.format` cannot replace this: it gives a meaning to the : and ! that a form's questions have.
 _PIECE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
@@ -53,3 +51,8 @@ def joining(columns: Iterable[str]) -> str:
 def rename_columns(template: str, column: str) -> str:
     """Returns the template with one column's name in every pair of braces."""
     return _PIECE.sub(lambda piece: joining([column]) if piece[1] else piece[0], template)
+
+
+def without_braces(name: str) -> str:
+    """Returns a name as a template can hold it. It compares equal to the name itself."""
+    return name.replace("{", "(").replace("}", ")")

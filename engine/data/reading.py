@@ -1,18 +1,13 @@
 """Finds a file's format, by its content and its name, and hands the file to that format's reader."""
 
-import copy
-import json
-import lzma
 import re
 import tempfile
-import zipfile
-import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal, NamedTuple
+from typing import IO, NamedTuple
 
 from tiletune.engine.data.formats import archive
 from tiletune.engine.data.formats.decoding import (
@@ -25,51 +20,22 @@ from tiletune.engine.data.formats.decoding import (
     open_text,
     refuse_binary,
 )
-from tiletune.engine.data.formats.json_records import read_json
+from tiletune.engine.data.formats.delimited import delimited_rows, follows_quoting, is_spaced
 from tiletune.engine.data.formats.plain_text import read_text
-from tiletune.engine.data.items import (
-    Document,
-    Entry,
-    Findings,
-    Found,
-    Header,
-    Item,
-    Where,
-    raise_if_the_machine_failed,
-)
-from tiletune.engine.data.options import DataOptions, Format
-from tiletune.engine.data.rows.set_aside import IN_TEST_FILE, SetAside, held_out_members, warn_of_marks
-from tiletune.engine.data.rows.tables import (
-    Row,
-    delimited_rows,
-    find_delimiter,
-    is_plainly_a_table,
-    is_spaced,
-    read_table,
-)
-from tiletune.engine.errors import DataError
+from tiletune.engine.data.items import Document, Entry, Findings, Found, Header, Item, Where
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.rows.json_records import read_json
+from tiletune.engine.data.rows.members import Reader, Wanted, blaming_the_zip
+from tiletune.engine.data.rows.messages import holds_messages
+from tiletune.engine.data.rows.records import read_records
+from tiletune.engine.data.rows.set_aside import SetAside, warn_of_marks
+from tiletune.engine.data.rows.tables import read_table
+from tiletune.engine.data.rows.text_format import BINARY_FORMATS, text_format
 
 # The readers of xlsx, docx, PDF, Parquet and HTML are imported when a file needs them, as each loads a large library.
 
-_BINARY_FORMATS = ("zip", "xlsx", "docx", "pdf", "parquet")
 _SPOOL_BYTES = 16 << 20  # a member's copy that is larger than this goes to disk
-_SUFFIXES: dict[str, Format] = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".htm": "html",
-    ".html": "html",
-    ".xhtml": "html",
-    ".json": "json",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-}
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, OSError, ValueError)
-_HTML_START = re.compile(r"(?is)\s*(<\?xml[^>]*>\s*)?(?><!--.*?-->\s*)*+<(!doctype\s+html|html)[\s>]")
 _PDF_START = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF-\d")
-_JSON_START = re.compile(r'\s*(\[\s*){0,2}\{\s*"([^"\\\n]|\\.)*"\s*:')
-
-_Wanted = Literal["items", "entries", "rows"]  # the last are entries, without the files that hold only documents
 
 
 class Source(NamedTuple):
@@ -100,13 +66,13 @@ def read_entries(
 
 
 def _read(
-    source: Source, options: DataOptions, findings: Findings, wanted: _Wanted, held_out: bool
+    source: Source, options: DataOptions, findings: Findings, wanted: Wanted, held_out: bool
 ) -> Iterator[Item | Entry]:
     if options.encoding:
         check_encoding(options.encoding)
     read_all = partial(read_entries, source, options, Findings(), documents=False)
     aside = None if held_out else SetAside(options, findings, read_all)
-    reader, is_empty = _Reader(options, findings, archive.Allowance(), wanted, aside, in_zip=False), True
+    reader, is_empty = _Reader(options, findings, archive.Allowance(), wanted, aside), True
     for found in reader.file(lambda: source.path.open("rb"), Where(source.name)):
         is_empty = False
         yield found
@@ -115,62 +81,50 @@ def _read(
     warn_of_marks(Where(source.name), findings)
 
 
-class _Reader:
-    """Reads an upload or a member of it. `allowance` and `aside` are shared by all that is unpacked from one upload."""
-
-    def __init__(
-        self,
-        options: DataOptions,
-        findings: Findings,
-        allowance: archive.Allowance,
-        wanted: _Wanted,
-        aside: SetAside | None,
-        *,
-        in_zip: bool,
-    ) -> None:
-        self._wanted, self._aside = wanted, aside
-        self._options, self._findings, self._allowance, self._in_zip = options, findings, allowance, in_zip
+class _Reader(Reader):
+    """Hands each file to the reader of its format."""
 
     def file(self, opener: Opener, where: Where) -> Iterator[Item | Entry]:
-        """Yields a file's items or its entries, whatever its format."""
         for found in self._found(opener, where):
             if isinstance(found, Header):
-                if self._wanted == "items":
+                if self.wanted == "items":
                     found.check()
-            elif isinstance(found, Entry) and self._aside and self._aside.takes(found):
+            elif isinstance(found, Entry) and self.aside and self.aside.takes(found):
                 continue
-            elif not isinstance(found, Entry) or self._wanted != "items":
+            elif not isinstance(found, Entry) or self.wanted != "items":
                 yield found
             elif found.fault:
-                self._findings.skipped.add(found.where, found.fault)
+                self.findings.skipped.add(found.where, found.fault)
             elif item := found.build():
                 yield item
 
     def _found(self, opener: Opener, where: Where) -> Iterator[Found | Item]:
         with opener() as file:
             head = file.read(HEAD_BYTES)
-        if self._in_zip and is_image(head):
-            self._findings.skipped.add(where, "it is an image")
+        if self.in_zip and is_image(head):
+            self.findings.skipped.add(where, "it is an image")
         elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            with self._seekable(opener) as file, _blaming_the_zip(where):
+            with self._seekable(opener) as file, blaming_the_zip(where):
                 yield from self._zip(file, where)
         elif _PDF_START.match(head):
-            if self._wanted == "rows":
+            if self.wanted == "rows":
                 return
             from tiletune.engine.data.formats.pdf import read_pdf
 
             with self._seekable(opener, read_through=True) as file:
-                yield from read_pdf(file, where, self._findings)
+                yield from read_pdf(file, where, self.findings)
         elif head.startswith(b"PAR1") and b"\0" in head:
             from tiletune.engine.data.formats.parquet import read_parquet
 
             with self._seekable(opener, read_through=True) as file:
-                yield from read_parquet(file, self._options, self._allowance, where, self._findings)
+                self.findings.detect(format="parquet")
+                records = read_parquet(file, self.allowance, where, holds_messages)
+                yield from read_records(records, self.options, self.findings)
         else:
             refuse_binary(head, where)
-            if self._options.format in _BINARY_FORMATS and not self._in_zip:
-                raise where.error(f"this is not a {self._options.format} file. Leave data.format out.", "data.format")
-            encoding = find_encoding(opener, head, self._options.encoding, where, self._findings)
+            if self.options.format in BINARY_FORMATS and not self.in_zip:
+                raise where.error(f"this is not a {self.options.format} file. Leave data.format out.", "data.format")
+            encoding = find_encoding(opener, head, self.options.encoding, where, self.findings)
             yield from self._text(opener, encoding, where)
 
     @contextmanager
@@ -179,7 +133,7 @@ class _Reader:
 
         `read_through` brings out a fault of the disk beforehand, for a library that would blame it on the file.
         """
-        if self._in_zip:
+        if self.in_zip:
             with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as unpacked:
                 for chunk in chunks_of(opener):
                     unpacked.write(chunk)
@@ -193,95 +147,30 @@ class _Reader:
 
     def _zip(self, file: IO[bytes], where: Where) -> Iterator[Found | Item]:
         """Yields the items of a zip, which may be a workbook or a Word file."""
-        with self._allowance.open(file, where) as zipped:
+        with self.allowance.open(file, where) as zipped:
             if "xl/workbook.xml" in zipped.namelist():
-                from tiletune.engine.data.formats.workbook import read_workbook
+                from tiletune.engine.data.rows.sheets import read_workbook
 
-                yield from read_workbook(file, self._options, where, self._findings)
+                yield from read_workbook(file, self.options, where, self.findings)
             elif any(re.fullmatch(r"word/document\d?\.xml", name) for name in zipped.namelist()):
                 from tiletune.engine.data.formats.word import read_word
 
-                if self._wanted != "rows":
-                    yield from read_word(file, where, self._findings)
-            elif self._in_zip:
+                if self.wanted != "rows":
+                    yield from read_word(file, where, self.findings)
+            elif self.in_zip:
                 raise where.error("this is a zip inside a zip. Unpack it, and zip everything once.")
             else:
-                yield from self._members(zipped, where)
-
-    def _members(self, zipped: zipfile.ZipFile, where: Where) -> Iterator[Item | Entry]:
-        """Yields the items of the members that can be read to their ends, and warns of the others.
-
-        If that leaves nothing, the first member's error is raised, since it names the option or the cure.
-        """
-        findings = self._findings
-        findings.detect(format="zip")
-        reader = _Reader(self._options, findings, self._allowance, self._wanted, self._aside, in_zip=True)
-        first_error, has_conversations = None, False
-        read: dict[str, Where] = {}  # the members that gave something, by their names
-        members = archive.members(zipped)
-        tests = held_out_members([name for name, member in members if not archive.reason_to_skip(name, member)])
-        for name, member in members:
-            at = Where(f"{where.file}/{name}")
-            if reason := archive.reason_to_skip(name, member):
-                findings.skipped.add(at, reason)
-            elif self._aside and name in tests:
-                for place in self._places_in(zipped, member, at) if self._wanted == "items" else ():
-                    self._aside.add(place, IN_TEST_FILE)
-            elif error := self._fault_of(zipped, member, at):
-                first_error = first_error or error
-                cause = error.message.removeprefix(at.file).lstrip(",: ")
-                findings.skipped.add(at, cause.removesuffix("."))
-                findings.warn(at, f"the whole file is skipped: {cause}")
-            else:
-                for item in reader.file(partial(zipped.open, member), at):
-                    read[name] = at
-                    has_conversations = has_conversations or not isinstance(item, Document)
-                    yield item
-        if first_error and not read:
-            raise first_error
-        if self._wanted == "items" and has_conversations and not self._options.label_column:  # which skips documents
-            _warn_of_strays(read, findings)
-
-    def _places_in(self, zipped: zipfile.ZipFile, member: zipfile.ZipInfo, where: Where) -> Iterator[Where]:
-        """Yields the place of each row of a member that is not trained. What cannot be read counts as one row."""
-        reader = _Reader(self._options, Findings(), self._allowance, "entries", None, in_zip=True)
-        try:
-            if error := _encrypted(member, where):
-                raise error
-            with _blaming_the_zip(where):
-                yield from (found.where for found in reader.file(partial(zipped.open, member), where))
-        except archive.UploadLimitError:
-            raise
-        except DataError:
-            yield where
-
-    def _fault_of(self, zipped: zipfile.ZipFile, member: zipfile.ZipInfo, where: Where) -> DataError | None:
-        """Reads a member to its end on trial, and returns its error if it has one, so that none is half trained."""
-        if encrypted := _encrypted(member, where):
-            return encrypted
-        allowance = copy.copy(self._allowance)
-        trial = _Reader(self._options, Findings(), allowance, self._wanted, None, in_zip=True)
-        try:
-            with _blaming_the_zip(where):
-                for item in trial.file(partial(zipped.open, member), where):
-                    if isinstance(item, Document):
-                        deque(item.chunks, maxlen=0)
-        except archive.UploadLimitError:
-            raise
-        except DataError as error:
-            vars(self._allowance).update(vars(allowance))  # what it unpacked counts, though it is not read again
-            return error
-        return None
+                yield from self.members(zipped, where)
 
     def _text(self, opener: Opener, encoding: str, where: Where) -> Iterator[Found]:
-        options, findings = self._options, self._findings
+        options, findings = self.options, self.findings
         with open_text(opener, encoding) as text:
             head = text.read(HEAD_BYTES)
         if not head.strip() and len(head) < HEAD_BYTES:
             findings.skipped.add(where, "it is empty")
             return
-        kind, delimiter = self._format(head, PurePosixPath(where.file).suffix.casefold())
-        if self._wanted == "rows" and kind in ("text", "html"):
+        kind, delimiter = text_format(head, PurePosixPath(where.file).suffix.casefold(), options)
+        if self.wanted == "rows" and kind in ("text", "html"):
             return
         findings.detect(encoding=encoding)
         with open_text(opener, encoding, keep_line_ends=kind in ("csv", "tsv")) as text:
@@ -296,73 +185,6 @@ class _Reader:
                 yield from read_json(text, options, where, findings)
             else:
                 findings.detect(format="tsv" if delimiter == "\t" else "csv", delimiter=delimiter)
-                quoted = delimiter != "\t" or _follows_quoting(opener, encoding, where)
+                quoted = delimiter != "\t" or follows_quoting(opener, encoding, where)
                 rows = delimited_rows(text, delimiter, where, quoted=quoted, spaced=is_spaced(head, delimiter))
                 yield from read_table(rows, options, where, findings, delimited=True)
-
-    def _format(self, head: str, suffix: str) -> tuple[Format, str]:
-        """Returns a text file's format, and the delimiter to use if it is a table."""
-        asked = None if self._options.format in _BINARY_FORMATS else self._options.format
-        kind = asked or _SUFFIXES.get(suffix)
-        if asked in ("text", "json", "jsonl", "html") or (not asked and suffix in (".md", ".markdown")):
-            return asked or "text", ""
-        if kind == "html" or (not asked and _HTML_START.match(head)):
-            return "html", ""
-        if not asked and _JSON_START.match(head) and (kind or _starts_as_json(head)):
-            return "json", ""
-        delimiter = find_delimiter(head, self._options, "\t" if kind == "tsv" else ",")
-        if is_plainly_a_table(head, delimiter, self._options) or (self._options.delimiter and not kind):
-            return "csv", delimiter
-        return kind or "text", delimiter
-
-
-def _encrypted(member: zipfile.ZipInfo, where: Where) -> DataError | None:
-    return where.error("it is encrypted. Zip the files without a password.") if member.flag_bits & 1 else None
-
-
-def _warn_of_strays(read: Mapping[str, Where], findings: Findings) -> None:
-    """Warns of the members that come with a published data set, but are not meant to be trained."""
-    for name, where in read.items():
-        if PurePosixPath(name).stem.casefold() in ("readme", "license", "licence"):
-            findings.warn(where, "this is read as data too. If it only describes the data, leave it out of the upload.")
-
-
-@contextmanager
-def _blaming_the_zip(where: Where) -> Iterator[None]:
-    """Turns the errors of a damaged zip into one that names a cure."""
-    try:
-        yield
-    except _ZIP_ERRORS as error:
-        raise_if_the_machine_failed(error)
-        raise where.error(f"the zip cannot be read ({error}). Zip the files again.") from error
-
-
-def _starts_as_json(head: str) -> bool:
-    """Tells whether the text is JSON, rather than prose that opens with an example of JSON."""
-    head = head.lstrip()
-    try:
-        rest = head[json.JSONDecoder().raw_decode(head)[1] :].lstrip()
-    except (ValueError, RecursionError):
-        return True  # cut off, or damaged, which the reader will say
-    return not rest or rest[0] in "{["
-
-
-def _follows_quoting(opener: Opener, encoding: str, where: Where) -> bool:
-    """Tells whether the quotes in a TSV file enclose cells, as they do in CSV.
-
-    Spreadsheets quote cells in that way. Other programs do not, and their quotes are plain text.
-    """
-
-    def rows(*, quoted: bool) -> Iterator[Row]:
-        with open_text(opener, encoding) as text:
-            yield from delimited_rows(text, "\t", where, quoted=quoted)
-
-    try:
-        multiline_cells = sum("\n" in cell for row in rows(quoted=True) for cell in row.cells.values())
-        if not multiline_cells:
-            return True
-        widths = {row.width for row in rows(quoted=False)}
-    except DataError:
-        return False
-    # Quotes that join lines which are each a whole row are stray ones.
-    return not (len(widths) == 1 and min(widths) > 1)

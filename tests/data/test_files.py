@@ -11,25 +11,14 @@ import pytest
 from arro3.core import Array, DataType, Field, list_array, struct_array
 
 from tests import runs
-from tests.files import (
-    Reader,
-    edited,
-    html,
-    parquet,
-    pdf,
-    saved,
-    sheet_xml,
-    table,
-    word,
-    word_xml,
-    workbook,
-    zipped,
-)
-from tiletune.engine.data.formats import archive
+from tests.files import Reader, edited, html, parquet, pdf, saved, sheet_xml, table, word, word_xml, workbook, zipped
+from tiletune.engine.data.formats import archive, delimited
 from tiletune.engine.data.formats import parquet as parquet_reader
+from tiletune.engine.data.formats.grid import Row
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Where
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.rows import tables
+from tiletune.engine.data.rows.header import find_header
+from tiletune.engine.data.rows.text_format import find_delimiter
 from tiletune.engine.errors import DataError
 
 
@@ -249,14 +238,14 @@ def test_the_limit_on_columns_is_exact_and_ignores_quoted_commas(read):
 def test_a_row_that_is_too_wide_is_refused_before_it_is_built():
     text = io.StringIO('"\n",a,b,' * 100_000)
     with pytest.raises(DataError, match="over 16,384 cells"):
-        list(tables.delimited_rows(text, ",", Where("a"), quoted=True))
+        list(delimited.delimited_rows(text, ",", Where("a"), quoted=True))
     assert text.read()
 
 
 @pytest.mark.parametrize(
     ("module", "name", "write"),
     [
-        (tables, "a.csv", lambda blanks: "text,id\n" + ",\n" * blanks + "x,1\n\n"),
+        (delimited, "a.csv", lambda blanks: "text,id\n" + ",\n" * blanks + "x,1\n\n"),
         (parquet_reader, "a", lambda blanks: parquet(text=[*[None] * blanks, "x", None])),
     ],
 )
@@ -280,8 +269,8 @@ def test_a_run_of_blank_rows_has_a_limit(read, monkeypatch, module, name, write)
     ],
 )
 def test_the_header_is_the_first_row_to_rank_highest(lines, expected):
-    rows = [tables.Row.of(number, line.split(",")) for number, line in enumerate(lines) if line]
-    assert tables.find_header(rows, DataOptions())[0] == expected
+    rows = [Row.of(number, line.split(",")) for number, line in enumerate(lines) if line]
+    assert find_header(rows, DataOptions())[0] == expected
 
 
 @pytest.mark.parametrize(
@@ -295,7 +284,7 @@ def test_the_header_is_the_first_row_to_rank_highest(lines, expected):
     ],
 )
 def test_the_delimiter_is_the_one_that_scores_best(head, expected):
-    assert tables.find_delimiter(head, DataOptions()) == expected
+    assert find_delimiter(head, DataOptions()) == expected
 
 
 TEXT = "The boiler is fixed, and the bill is paid."
@@ -307,40 +296,25 @@ CURES = {
     "probably a scan. Run OCR": ("a.pdf", pdf(""), pdf(TEXT), None),
     "encrypted. Save a copy without a password": ("a.pdf", pdf(TEXT, trailer=LOCK), pdf(TEXT), None),
     "PDF is damaged or cut short. Export it again": ("a.pdf", pdf(TEXT)[:60], pdf(TEXT), None),
-    "over 1 pages. Split it": (
-        "a",
-        pdf(TEXT, TEXT),
-        zipped({"a": pdf(TEXT), "b": pdf(TEXT)}),
-        ("formats.pdf.MAX_PAGES", 1),
-    ),
-    "PDF holds over 50 characters. Split it": ("a", pdf(TEXT, TEXT), pdf(TEXT), ("formats.pdf.MAX_RECORD_CHARS", 50)),
+    "over 1 pages. Split it": ("a", pdf(TEXT, TEXT), zipped({"a": pdf(TEXT), "b": pdf(TEXT)}), ("pdf.MAX_PAGES", 1)),
+    "PDF holds over 50 characters. Split it": ("a", pdf(TEXT, TEXT), pdf(TEXT), ("pdf.MAX_RECORD_CHARS", 50)),
     "Parquet file is damaged or cut short. Export": ("a", parquet(text=[TEXT])[:-9], parquet(text=[TEXT]), None),
     "no text in its body. Move the text": ("a.docx", word(" "), word(TEXT), None),
     "Save it again as docx": ("a.docx", word_xml("<w:p>"), word(TEXT), None),
     "Save it as a Word Document": ("a.docx", edited(word(TEXT), "_rels/.rels", MAIN, STRICT), word(TEXT), None),
-    "over 99 bytes. Split it, or save it as plain text": (
-        "a",
-        word(TEXT),
-        TEXT,
-        ("formats.word.MAX_UNPACKED_BYTES", 99),
-    ),
-    "over 99 bytes of XML. Split it, or save it as plain": ("a", word(TEXT), TEXT, ("formats.word.MAX_XML_BYTES", 99)),
-    "over 99 XML elements and attributes. Split it, or": ("a", word(TEXT), TEXT, ("formats.word.MAX_XML_NODES", 99)),
+    "over 99 bytes. Split it, or save it as plain text": ("a", word(TEXT), TEXT, ("word.MAX_UNPACKED_BYTES", 99)),
+    "over 99 bytes of XML. Split it, or save it as plain": ("a", word(TEXT), TEXT, ("word.MAX_XML_BYTES", 99)),
+    "over 99 XML elements and attributes. Split it, or": ("a", word(TEXT), TEXT, ("word.MAX_XML_NODES", 99)),
     "no text outside its scripts and menus. Copy": ("a", "<html><script>show()</script>", TEXT, None),
     "over 250 elements inside one another. Split it, or": ("a", "<html>" + "<div>" * 300 + TEXT, TEXT, None),
-    "over 4 elements. Split it": ("a.html", html(*[TEXT] * 3), html(TEXT), ("formats.web_page.MAX_ELEMENTS", 4)),
-    "page has over 60 characters. Split it": (
-        "a.html",
-        html(TEXT, TEXT),
-        html(TEXT),
-        ("formats.web_page.MAX_CHARS", 60),
-    ),
+    "over 4 elements. Split it": ("a.html", html(*[TEXT] * 3), html(TEXT), ("web_page.MAX_ELEMENTS", 4)),
+    "page has over 60 characters. Split it": ("a.html", html(TEXT, TEXT), html(TEXT), ("web_page.MAX_CHARS", 60)),
     "Strict Open XML workbook. Save it as an Excel": ("a", edited(BOOK, "xl/workbook.xml", MAIN, STRICT), BOOK, None),
     "workbook is damaged .* Save it again": ("a", sheet_xml("<row>"), BOOK, None),
     "no worksheet. Put the data on one": ("a", edited(BOOK, "xl/_rels/workbook.xml.rels", "sheet1", "x"), BOOK, None),
     "16,384 cells. Remove the columns": ("a", sheet_xml("<row>" + "<c/>" * 16_385 + "</row>"), BOOK, None),
-    "blank. Delete them": ("a.csv", f'text\n\n\n"{TEXT}"', f'text\n"{TEXT}"', ("rows.tables.MAX_BLANK_ROWS", 1)),
-    "Delete their rows": ("a.csv", f'text\n,,,\n"{TEXT}"', f'text\n"{TEXT}"', ("rows.tables.MAX_BLANK_CELLS", 3)),
+    "blank. Delete them": ("a.csv", f'text\n\n\n"{TEXT}"', f'text\n"{TEXT}"', ("delimited.MAX_BLANK_ROWS", 1)),
+    "Delete their rows": ("a.csv", f'text\n,,,\n"{TEXT}"', f'text\n"{TEXT}"', ("delimited.MAX_BLANK_CELLS", 3)),
     "Save it as docx or xlsx": ("a", b"\xd0\xcf\x11\xe0", word(TEXT), None),
     "PowerPoint file. Save it as plain text, docx, PDF": ("a", zipped({"ppt/presentation.xml": ""}), pdf(TEXT), None),
     "an image. Type its text": ("a", b"\x89PNG", TEXT, None),
@@ -352,7 +326,7 @@ CURES = {
 def test_each_cure_leads_to_a_dataset(tmp_path, models, monkeypatch, refusal):
     name, refused, cured, limit = CURES[refusal]
     if limit:
-        monkeypatch.setattr(f"tiletune.engine.data.{limit[0]}", limit[1])
+        monkeypatch.setattr(f"tiletune.engine.data.formats.{limit[0]}", limit[1])
 
     def prepare(content):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)

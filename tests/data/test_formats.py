@@ -17,9 +17,9 @@ from tests import runs
 from tests.files import Reader, edited, html, parquet, pdf, saved, sheet_xml, table, word, workbook, zipped
 from tests.runs import jsonl
 from tiletune.engine.data.formats import archive, plain_text
-from tiletune.engine.data.formats import workbook as workbook_reader
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.rows import sheets
 from tiletune.engine.errors import DataError
 
 PAIRS = [("Café, or tea?", "007"), ("null", 'Two\nlines; "quoted"'), ("NA", "None"), ("“Price”?", "5 € – cheap")]
@@ -182,8 +182,8 @@ def test_a_date_in_a_japanese_format_is_a_date(read):
 
 def test_a_sheets_reader_marks_its_hidden_rows(monkeypatch):
     content = sheet_xml('<row hidden="1"><c><v>1</v></c></row><row hidden="0"><c><v>2</v></c></row>')
-    monkeypatch.setattr(workbook_reader, "read_table", lambda rows, *_, **__: rows)
-    rows = workbook_reader.read_workbook(io.BytesIO(content), DataOptions(), Where("a"), Findings())
+    monkeypatch.setattr(sheets, "read_table", lambda rows, *_, **__: rows)
+    rows = sheets.read_workbook(io.BytesIO(content), DataOptions(), Where("a"), Findings())
     assert [(row.number, row.hidden) for row in rows] == [(1, False), (2, True), (3, False)]
 
 

@@ -10,10 +10,11 @@ from pydantic import ValidationError
 
 from tests import runs
 from tests.runs import jsonl
-from tiletune.engine.data.formats import json_records
+from tiletune.engine.data.formats import json_stream
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Document, Entry, Findings, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_items
+from tiletune.engine.data.rows import json_records
 from tiletune.engine.data.rows.records import read_records
 from tiletune.engine.errors import DataError
 
@@ -469,8 +470,10 @@ def test_the_limit_on_a_records_size_is_exact(read, layout):
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    for name, chars in {"_CHUNK_CHARS": 7, "_LARGE_CHARS": 200, "MAX_RECORD_CHARS": 2000}.items():
-        monkeypatch.setattr(json_records, name, chars)
+    monkeypatch.setattr(json_stream, "_CHUNK_CHARS", 7)
+    monkeypatch.setattr(json_records, "_LARGE_CHARS", 200)
+    for module in (json_stream, json_records):
+        monkeypatch.setattr(module, "MAX_RECORD_CHARS", 2000)
 
 
 @pytest.mark.parametrize("key", ["data", "faq"])

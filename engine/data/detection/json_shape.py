@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
-from tiletune.engine.data.formats.json_records import MAX_DEPTH, depth_of
+from tiletune.engine.data.formats.json_stream import MAX_DEPTH, depth_of
 from tiletune.engine.data.formats.values import DECODER, Number, as_text, encodable, parsed
 
 MAX_SCHEMA_DEPTH = 8  # a list or an object that lies deeper may hold anything

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tiletune.engine.data.formats.grid import MAX_COLUMNS
 from tiletune.engine.data.formats.values import as_text, is_blank
 from tiletune.engine.data.items import Entry, Findings, Where
 from tiletune.engine.data.options import DataOptions
@@ -16,7 +17,6 @@ from tiletune.engine.data.rows.labels import MAX_LABEL_CHARS, MAX_LABELS, Spelli
 from tiletune.engine.data.rows.names import among, folded, is_metadata, label_names
 from tiletune.engine.data.rows.records import with_messages_named
 from tiletune.engine.data.rows.set_aside import are_splits
-from tiletune.engine.data.rows.tables import MAX_COLUMNS
 from tiletune.engine.errors import DataError
 
 _COLUMNS_COUNTED = 200  # later ones are known by their names and sizes, but not by their values

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import arro3.io
@@ -10,28 +10,20 @@ import numpy as np
 from arro3.core import Array, DataType
 
 from tiletune.engine.data.formats.archive import Allowance
-from tiletune.engine.data.formats.typed_text import TypedText
-from tiletune.engine.data.items import MAX_RECORD_CHARS, Findings, Found, Where, raise_if_the_machine_failed
-from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.rows.messages import holds_messages
-from tiletune.engine.data.rows.records import read_records
+from tiletune.engine.data.formats.values import TypedText
+from tiletune.engine.data.items import MAX_RECORD_CHARS, Where, raise_if_the_machine_failed
 
 MAX_BLANK_ROWS = 100_000  # one after another. A few bytes can stand for any number of them.
 _BATCH_ROWS = 4  # few, since a small file can repeat one value of the largest size in every row
+_IsChat = Callable[[object], bool]  # tells whether a list is one of messages
 
 
 def read_parquet(
-    file: IO[bytes], options: DataOptions, allowance: Allowance, where: Where, findings: Findings
-) -> Iterator[Found]:
-    """Yields an entry for each row."""
-    findings.detect(format="parquet")
-    return read_records(_records(file, allowance, where), options, findings)
-
-
-def _records(file: IO[bytes], allowance: Allowance, where: Where) -> Iterator[tuple[Where, object]]:
+    file: IO[bytes], allowance: Allowance, where: Where, is_chat: _IsChat
+) -> Iterator[tuple[Where, object]]:
     """Yields each row with its place, and holds the rows to the limits."""
     blank_rows = 0
-    for number, row in enumerate(_rows(file, where), 1):
+    for number, row in enumerate(_rows(file, where, is_chat), 1):
         at = where.at("row", number)
         chars, stored_bytes = _size(row)
         if chars > MAX_RECORD_CHARS:
@@ -43,13 +35,13 @@ def _records(file: IO[bytes], allowance: Allowance, where: Where) -> Iterator[tu
         yield at, row
 
 
-def _rows(file: IO[bytes], where: Where) -> Iterator[dict[str, object]]:
+def _rows(file: IO[bytes], where: Where, is_chat: _IsChat) -> Iterator[dict[str, object]]:
     """Yields the rows as plain values, without the column in which pandas keeps an unnamed index."""
     try:
         batches = arro3.io.read_parquet(file, batch_size=_BATCH_ROWS)
         columns = {name: at for at, name in enumerate(batches.schema.names) if not name.startswith("__index_level_")}
         for batch in batches:
-            for values in zip(*(_values(batch.column(at)) for at in columns.values()), strict=True):
+            for values in zip(*(_values(batch.column(at), is_chat) for at in columns.values()), strict=True):
                 yield dict(zip(columns, values, strict=True))
     except BaseException as error:
         # arro3 reports a damaged footer as a Rust panic, which is no Exception and whose class cannot be imported.
@@ -62,15 +54,15 @@ def _rows(file: IO[bytes], where: Where) -> Iterator[dict[str, object]]:
         ) from error
 
 
-def _values(column: Array) -> list[object]:
+def _values(column: Array, is_chat: _IsChat) -> list[object]:
     """Returns a column's values. A float32 gets its shortest spelling, so that 0.1 is not 0.10000000149011612."""
     values: list[Any] = list(column.to_pylist())
     if DataType.is_float32(column.type):
         values = [value and float(str(np.float32(value))) for value in values]
-    return [_plain(value) for value in values]
+    return [_plain(value, is_chat) for value in values]
 
 
-def _plain(value: Any, *, in_messages: bool = False) -> object:
+def _plain(value: Any, is_chat: _IsChat, *, in_messages: bool = False) -> object:
     """Returns a value as JSON would hold it, with dates and decimals as text. Bytes stay bytes.
 
     A struct has a null for each key that only other rows have, so its nulls are left out. A message keeps them, since
@@ -82,12 +74,12 @@ def _plain(value: Any, *, in_messages: bool = False) -> object:
         return None if math.isnan(value) else value
     if isinstance(value, dict):
         members = ((key, each) for key, each in value.items() if in_messages or each is not None)
-        return {key: _plain(each, in_messages=in_messages) for key, each in members}
+        return {key: _plain(each, is_chat, in_messages=in_messages) for key, each in members}
     if isinstance(value, list):
         if value and isinstance(value[0], tuple):  # the entries of a map
-            return {str(key): _plain(each) for key, each in value}
-        in_messages = in_messages or holds_messages(value)
-        return [_plain(each, in_messages=in_messages) for each in value]
+            return {str(key): _plain(each, is_chat) for key, each in value}
+        in_messages = in_messages or is_chat(value)
+        return [_plain(each, is_chat, in_messages=in_messages) for each in value]
     if isinstance(value, datetime.datetime) and value.time() == datetime.time() and not value.tzinfo:
         return TypedText.of(value, value.date().isoformat())  # as a workbook's date is written
     return TypedText.of(value, str(value))

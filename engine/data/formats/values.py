@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from typing import Self
 
 _LONGEST_LITERAL_CHARS = 1 << 20  # Python's parser needs hundreds of bytes for each character
 _ZERO_DECIMALS = re.compile(r"(?<=\A[01])\.0+\Z")
@@ -112,3 +113,16 @@ def _as_json(value: object) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(_as_json, value)) + "]"
     return "null" if is_null(value) else json.dumps(value, ensure_ascii=False, default=as_text)
+
+
+class TypedText(str):
+    """Holds the text that a model reads for a number, a date or a truth value."""
+
+    __slots__ = ("value",)
+    value: object
+
+    @classmethod
+    def of(cls, value: object, text: str) -> Self:
+        typed = cls(text)
+        typed.value = value
+        return typed

@@ -2,12 +2,10 @@
 
 import datetime
 import re
-import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from decimal import ROUND_HALF_UP, Decimal, localcontext
-from itertools import islice
 from typing import IO
 from xml.etree.ElementTree import Element, fromstring, iterparse
 from xml.parsers import expat
@@ -16,20 +14,10 @@ from openpyxl.utils import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 
 from tiletune.engine.data.formats import workbook_parts
-from tiletune.engine.data.formats.typed_text import TypedText
+from tiletune.engine.data.formats.grid import MAX_COLUMNS, Row, Unreadable, too_wide
+from tiletune.engine.data.formats.values import TypedText
 from tiletune.engine.data.formats.workbook_parts import MAIN, TRUE, Layout, string_of, unescaped
-from tiletune.engine.data.items import MAX_RECORD_CHARS, Findings, Found, Where, raise_if_the_machine_failed
-from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.rows.tables import (
-    HEADER_ROWS,
-    MAX_COLUMNS,
-    Row,
-    Unreadable,
-    find_header,
-    read_table,
-    too_wide,
-)
-from tiletune.engine.errors import DataError
+from tiletune.engine.data.items import MAX_RECORD_CHARS, Findings, Where
 
 _STRICT_NAMESPACE = "{http://purl.oclc.org/ooxml/"
 _DATA, _ROW, _CELL, _FORMULA, _VALUE, _STRING = (MAIN + tag for tag in ("sheetData", "row", "c", "f", "v", "is"))
@@ -39,28 +27,10 @@ _NEVER_CALCULATED = Unreadable(
 )
 
 
-def read_workbook(file: IO[bytes], options: DataOptions, where: Where, findings: Findings) -> Iterator[Found]:
-    """Chooses a worksheet, and yields its header and its rows."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            book = _Workbook(zipfile.ZipFile(file), where)
-            name = _choose_sheet(book, options, where)
-            findings.detect(format="xlsx", sheet=name, sheets=tuple(book.sheets))
-            if others := [other for other in book.sheets if other != name]:
-                findings.note(where, f"the sheet {name!r} is read, and not {', '.join(map(repr, others))}.")
-            rows = book.rows(name, book.survey(name, findings))
-            yield from read_table(rows, options, where, findings, delimited=False)
-        except DataError:
-            raise
-        except Exception as error:  # a damaged part can raise nearly any
-            raise_if_the_machine_failed(error)
-            raise where.error(f"the workbook is damaged ({error}). Save it again, or export it as CSV.") from error
-
-
 # python-calamine gives no number formats, and returns errors and uncalculated formulas as blank cells. openpyxl's
 # `iter_rows` makes up every missing row and cell, and shows a formula or its result but never both. So the cells are
 # read here, and openpyxl says what their formats and their dates mean.
-class _Workbook:
+class Workbook:
     """Reads the rows of a workbook's sheets, at a cost that follows the cells that are in the file."""
 
     def __init__(self, parts: zipfile.ZipFile, where: Where) -> None:
@@ -177,27 +147,6 @@ def row_of(reference: str | None, previous: int) -> int:
 def column_of(reference: str | None, previous: int) -> int:
     """Returns a cell's column, from 1. One that does not state it follows the previous one."""
     return coordinate_to_tuple(reference)[1] if reference else previous + 1
-
-
-def _choose_sheet(book: _Workbook, options: DataOptions, where: Where) -> str:
-    """Returns the name of the sheet that was asked for, or else of the visible one with the most known column names."""
-    names = list(book.sheets)
-    if options.sheet:
-        found = [name for name in names if name.strip().casefold() == options.sheet.strip().casefold()]
-        cause = f"there is no sheet {options.sheet!r}"
-    else:
-        strengths = {}
-        for name, sheet in book.sheets.items():
-            rows = (row for row in book.rows(name, merged_until={}) if row.filled)
-            if sheet.is_visible and (head := list(islice(rows, HEADER_ROWS))):
-                _, strengths[name] = find_header(head, options)
-        found = [name for name in strengths if strengths[name] == max(strengths.values())] or names[:1]
-        cause = "several sheets hold a table"
-    if len(found) != 1:
-        error = where.error(f"{cause}. Set data.sheet to one of {', '.join(map(repr, names))}.", "data.sheet")
-        error.code, error.choices = "unclear_sheet", names
-        raise error
-    return found[0]
 
 
 def _error(code: str) -> Unreadable:

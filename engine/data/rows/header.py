@@ -1,14 +1,21 @@
-"""Judges whether a table's top row is a header or data, by comparing each of its cells with those below it."""
+"""Finds a table's header, by its names or by comparing each of its cells with those below it."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from statistics import median_high
 
+from tiletune.engine.data.formats.grid import Row
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.rows.cells import is_date_or_id, word_count
-from tiletune.engine.data.rows.fields import header_strength
-from tiletune.engine.data.rows.names import label_names
+from tiletune.engine.data.rows.fields import header_strength, is_surely_header
+from tiletune.engine.data.rows.names import is_numbered, label_names
 
+HEADER_ROWS = 30  # which show how wide a table is
+_PREAMBLE_ROWS = 8  # which may be as wide as the table, and yet stand above its header
+_COMPARED_ROWS, _COMPARED_CHARS = 300, 1 << 18  # at most, which show whether the row above them is a header
+_TITLE_ROWS = 2  # at most, above a table that has no header
 _COLUMNS_COMPARED = 40
 _ROWS_TO_KNOW_VALUES = 8  # fewer do not show that a column keeps to a few values
 _ROWS_TO_KNOW_LENGTHS = 20  # nor that it has no text as short as a name
@@ -95,3 +102,89 @@ def _is_sentence(top: str, cells: Sequence[str], *, is_alone: bool) -> bool:
     if words > 4 or (top.endswith(_SENTENCE_ENDS) and (words > 1 or ends_alike)):
         return True
     return words > 2 and words + 1 >= min(map(word_count, cells), default=0)
+
+
+def find_header(rows: Sequence[Row], options: DataOptions) -> tuple[int, int]:
+    """Returns the header's index among rows that are not blank, and how many of its names are known.
+
+    The header is the first row to rank highest, where names that leave no doubt outrank one known name at the top of
+    a block of rows, then comes a name for labels there, and last merely being as full as most rows. A lone cell above
+    fuller rows is a title.
+    """
+    usual = median_high(row.filled for row in rows)
+    first_full = next(at for at, row in enumerate(rows) if row.filled >= usual)
+    if first_full and _heads_an_index(rows[first_full - 1], rows[first_full]):
+        first_full -= 1
+
+    def rank(at: int) -> tuple[bool, ...]:
+        row, names = rows[at], list(rows[at].cells.values())
+        if at < first_full and row.is_lone_cell:
+            return False, False, False, False
+        tops_a_block = at <= first_full or row.number > rows[at - 1].number + 1
+        sure = is_surely_header(names, options)
+        is_known = sure or (tops_a_block and header_strength(names, options) > 0)
+        return sure, is_known, tops_a_block and not is_known and bool(label_names(names)), at == first_full
+
+    place = max(range(min(first_full + _PREAMBLE_ROWS, len(rows))), key=rank)
+    return place, header_strength(rows[place].cells.values(), options)
+
+
+def _heads_an_index(row: Row, below: Row) -> bool:
+    """Tells whether a row lacks only the first cell of the one below it, as the header does over pandas' index."""
+    return row.number + 1 == below.number and 0 not in row.cells and {0, *row.cells} >= below.cells.keys() >= {0, 1}
+
+
+def first_rows(rows: Iterator[Row]) -> list[Row]:
+    """Takes the first rows: enough to find the header, and more while they are small."""
+    head, chars = [], 0
+    for row in rows:
+        head.append(row)
+        chars += sum(map(len, row.cells.values()))
+        if len(head) >= (HEADER_ROWS if chars > _COMPARED_CHARS else _COMPARED_ROWS):
+            break
+    return head
+
+
+def place_of_header(rows: Sequence[Row], place: int, known: int, options: DataOptions) -> int | None:
+    """Returns the header's index, or None if there is none. `place` is that of the row which ranks highest.
+
+    `data.header` decides it, or else the columns that the options name, or else the look of the rows. If that row is
+    data, the header may be a row just above it that leaves a column unnamed. It may also lie below a few rows of
+    remarks and a blank one.
+    """
+    if options.header is False or (options.header is None and not known and any(map(is_numbered, options.columns))):
+        return None
+    if known and options.columns:
+        return place
+
+    def heads(at: int, *, needs_proof: bool = False) -> bool:
+        header = {column: name for column, name in enumerate(rows[at].names) if name}
+        below = [row.cells for row in rows[at + 1 :] if not repeats_header(row, header)]
+        return is_header(rows[at].names, below, needs_proof=needs_proof)
+
+    gaps = [at for at in range(place + 1, len(rows)) if rows[at].number > rows[at - 1].number + 1]
+    tops = [at for at in gaps if at < place + _PREAMBLE_ROWS and rows[at].filled >= rows[place].filled]
+    if not known and tops and rows[tops[-1]].names != rows[place].names and heads(tops[-1], needs_proof=True):
+        return tops[-1]
+    has_row_above = place and rows[place - 1].number + 1 == rows[place].number and not rows[place - 1].is_lone_cell
+    places = [place, place - 1] if has_row_above else [place]
+    for at in filter(heads, places):
+        return at
+    return places[-1] if options.header else None
+
+
+def title_rows(rows: Sequence[Row]) -> int:
+    """Counts the rows of a title above a table that has no header.
+
+    A title is a lone cell. So is a text whose label is blank, and it is taken for that if others like it follow.
+    """
+    count = sum(1 for _ in takewhile(lambda row: row.is_lone_cell, rows))
+    if count > _TITLE_ROWS or count == len(rows):
+        return 0
+    return 0 if any(row.is_lone_cell for row in rows[count:]) else count
+
+
+def repeats_header(row: Row, header: Mapping[int, str]) -> bool:
+    """Tells whether a row is the header again, as in files that were joined end to end."""
+    same = all(row.cells.get(column, "").strip(' \ufeff"') == name for column, name in header.items())
+    return same and sum(1 for cell in row.cells.values() if cell.strip(' \ufeff"')) == len(header)

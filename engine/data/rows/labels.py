@@ -1,16 +1,12 @@
-"""Checks that a file's labels are a closed set, and warns of what in them will cost accuracy."""
+"""Tells which spellings are one label, and checks that a file's labels are a closed set."""
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from tiletune.engine.data.formats.values import comparable, truth
-from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.rows.names import listed
-from tiletune.engine.data.tokens.corpus import Corpus
 
 MAX_LABELS = 1000
 MAX_LABEL_CHARS = 200
@@ -18,11 +14,9 @@ MAX_LABEL_CHARS = 200
 ERROR_VALUES = frozenset(("NaN", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"))
 NO_LABELS = "no row has both a text and a label"
 
-_RARE_ROWS = 5  # a label with fewer is rare
 _ROWS_TO_JUDGE = 10  # fewer rows may well each have a label of their own
 _MOST_DISTINCT = 0.8  # labels for each row
 _MOST_STRAYS = 0.1  # of the rows
-_EXAMPLES_LISTED = 5
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.(?!000$)0+")  # 1.000 may be a thousand
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # ASCII as East Asian keyboards type it
 _PLACEHOLDER = re.compile(r"-(1|9+|100)|[\W_]+|n/?a|nan|null|none|unknown|unlabell?ed|tbd|todo")
@@ -90,40 +84,3 @@ def why_not_closed(counts: Counter[str]) -> str | None:
     if counts.total() >= _ROWS_TO_JUDGE and len(counts) > _MOST_DISTINCT * counts.total():
         return f"nearly every row has its own ({len(counts):,} in {counts.total():,} rows)"
     return None
-
-
-def warn_of_labels(corpus: Corpus, file: Where, findings: Findings) -> None:
-    """Warns of rare labels, of labels that are spelled in several ways, and of texts that have two labels."""
-    counts = corpus.label_counts()
-    if rare := [label for label, count in counts.items() if count < _RARE_ROWS]:
-        cure = "Add rows for each, or merge it into another label."
-        findings.warn(file, f"rare labels, with under {_RARE_ROWS} rows, are hard to learn: {listed(rare)}. {cure}")
-    spellings = defaultdict(list)
-    for label in counts:
-        spellings[re.sub(r"\s+|\.\s*$", "", unicodedata.normalize("NFKC", label)).casefold()].append(label)
-    if alike := [" and ".join(map(repr, each[:_EXAMPLES_LISTED])) for each in spellings.values() if len(each) > 1]:
-        examples = "; ".join(alike[:_EXAMPLES_LISTED])
-        lost = f"labels that differ only in case or spaces, or look alike, count as different: {examples}."
-        findings.warn(file, f"{lost} If they mean the same, spell them alike.")
-    _warn_of_conflicts(corpus, file, findings)
-
-
-def warn_of_unknown_labels(validation: Corpus, training: Corpus, file: Where, findings: Findings) -> None:
-    """Warns of the labels in a validation file that the model will never give."""
-    unknown = {label: count for label, count in validation.label_counts().items() if label not in training.labels}
-    if unknown:
-        lost = f"the training data lacks {listed(list(unknown))}, so {sum(unknown.values()):,} of these rows cannot be"
-        findings.warn(file, f"{lost} predicted rightly. Train on rows with those labels, or spell them as it does.")
-
-
-def _warn_of_conflicts(corpus: Corpus, file: Where, findings: Findings) -> None:
-    prompts, labels = np.array(corpus.prompt_hashes, np.uint64), np.array(corpus.label_numbers)
-    _, firsts, texts = np.unique(prompts, return_index=True, return_inverse=True)
-    differing = np.flatnonzero(labels != labels[firsts[texts]])  # from the first row that has the same text
-    if not len(differing):
-        return
-    spelled, rows = list(corpus.labels), (int(firsts[texts[differing[0]]]), int(differing[0]))
-    example = " and ".join(f"{spelled[labels[row]]!r} in {corpus.where(row)}" for row in rows)
-    count = len(np.unique(texts[differing]))
-    lost = f"{'one text has' if count == 1 else f'{count:,} texts have'} two labels or more, such as {example}."
-    findings.warn(file, f"{lost} The model can give only one, so keep the right one.")

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Literal
 
+from tiletune.engine.data.prompt_template import without_braces
+
 TEXT = ("text", "content", "body", "document", "note", "notes", "message", "article", "story", "sentence")
 PROMPT = ("prompt", "instruction", "question", "input", "query", "user", "human", "request", "q")
 COMPLETION = ("completion", "output", "response", "answer", "reply", "assistant", "target", "a")
@@ -101,11 +103,6 @@ _METADATA = re.compile(
 @lru_cache(maxsize=1024)
 def _folded(name: str) -> str:
     return re.sub(r"[\s-]+", "_", without_braces(name).strip().casefold())
-
-
-def without_braces(name: str) -> str:
-    """Returns a name as a template can hold it. It compares equal to the name itself."""
-    return name.replace("{", "(").replace("}", ")")
 
 
 def folded(name: str) -> str:
