@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import int16
 from tiletune.engine.errors import SettingError
-from tiletune.engine.kernels import int16
 from tiletune.engine.kernels.arrays import AdamWStep, Factor, Sequences
 from tiletune.engine.kernels.bfloat16 import BFLOAT16, rounded, to_bfloat16, to_float32
 from tiletune.engine.kernels.native import NativeOps, choose_kernel, kernel_names

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests import int16
 from tiletune.engine.backends.weight import Weight
-from tiletune.engine.kernels import int16
 from tiletune.engine.kernels.bfloat16 import rounded
 from tiletune.engine.kernels.native import kernel_names
 from tiletune.engine.npu.arithmetic import to_bfp16, xdna1_multiply_add

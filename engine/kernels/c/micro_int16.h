@@ -3,8 +3,8 @@
  * The factors are rounded to bfloat16 first. Then the BLOCK_DEPTH values of each row or column are multiplied by one
  * power of two, and rounded to integers. It is the largest that keeps every value under 2^15 and their Euclidean norm
  * under MAX_NORM, though never more than 2^114. Rounding adds at most 8 to that norm, so by Cauchy–Schwarz no sum of
- * products reaches 2^31. A value that comes to 128 or more loses nothing, since bfloat16 has 8 digits. int16.py is the
- * twin of this rounding. */
+ * products reaches 2^31. A value that comes to 128 or more loses nothing, since bfloat16 has 8 digits. The twin of this
+ * rounding is tests/int16.py. */
 #define WORD_DEPTH 2
 #include "micro.h"
 

@@ -1,14 +1,12 @@
-"""The rounding that the 16-bit integer kernels add to bfloat16's: the twin of c/micro_int16.h, which explains it."""
+"""The rounding that the 16-bit integer kernels add to bfloat16's: the twin of micro_int16.h, which explains it."""
 
 import numpy as np
-
-from tiletune.engine.kernels.arrays import Floats
 
 KERNELS = ("avx512_vnni", "avx_vnni", "avx2_int16")
 BLOCK_DEPTH, MAX_NORM = 256, 46_000
 
 
-def rounded(rows: Floats) -> Floats:
+def rounded(rows):
     """Returns the values that such a kernel multiplies, given finite ones in bfloat16 with k along each row."""
     blocks = np.hsplit(rows.astype(np.float64), range(BLOCK_DEPTH, rows.shape[1], BLOCK_DEPTH))
     rounded_blocks = []
