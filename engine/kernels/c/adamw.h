@@ -1,4 +1,4 @@
-/* The optimiser's update. matmul.h applies it to a block of a gradient that is still in the cache. */
+/* The optimiser's update. block.h applies it to a block of a gradient that is still in the cache. */
 
 INLINE void adamw_vector(const AdamW *o, Floats gradient, Floats *weight, Floats *mean, Floats *variance) {
     Floats g = gradient * o->gradient_scale;

@@ -1,11 +1,15 @@
 /* A few rows times a weight in bfloat16 or in blocks, as in decoding. Memory is the limit, and packing would add to it.
  *
  * Each result is a dot product summed in float32, with k across the lanes, even where the micro-kernel has integers. It is
- * summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. matmul.h
- * includes this file, and finishes its blocks. */
+ * summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. */
 
 enum { DOT_ROWS = 4, DOT_TILE = 4, DOT_COLUMNS = 32, DOT_STRIPS = DOT_COLUMNS / LANES };
 enum { DOT_BATCH_TILE = LANES >= 16 ? DOT_TILE : 2 }; /* the columns whose sums fit in registers for DOT_ROWS rows */
+
+typedef struct {
+    const Product *product;
+    Words *rounded; /* the left factor, as dot_row_task leaves it */
+} DotJob;
 
 /* Makes x86 load a vector once. Left alone, gcc loads it again for each product, and the loads then set the pace. */
 INLINE Floats in_register(Floats x) {
@@ -16,11 +20,11 @@ INLINE Floats in_register(Floats x) {
 }
 
 /* Leaves the products of some rows and some columns, from column `first` of the block, as sums across the lanes. */
-INLINE void dot_tile(int rows, int columns, Index block_bytes, const MatmulJob *job, Block at, Index first,
+INLINE void dot_tile(int rows, int columns, Index block_bytes, const DotJob *job, Block at, Index first,
                      Floats products[][LANES]) {
     const Matrix *b = &job->product->terms[0].b.stored;
     Index vectors = b->columns / LANES;
-    const Floats *a = (const Floats *)job->memory + at.row * vectors;
+    const Floats *a = (const Floats *)job->rounded + at.row * vectors;
     const char *weights[DOT_TILE];
     Floats sums[DOT_ROWS][DOT_TILE];
     UNROLL for (int c = 0; c < columns; c++) {
@@ -69,7 +73,7 @@ INLINE void dot_tile(int rows, int columns, Index block_bytes, const MatmulJob *
     }
 }
 
-INLINE void dot_rows(int rows, int tile_columns, const MatmulJob *job, Block at) {
+INLINE void dot_rows(int rows, int tile_columns, const DotJob *job, Block at) {
     Floats sums[DOT_ROWS][DOT_STRIPS], products[DOT_ROWS][LANES];
     Index block_bytes = job->product->terms[0].b.block_bytes;
     for (Index strip = 0; strip * LANES < at.columns; strip++) {
@@ -88,8 +92,9 @@ INLINE void dot_rows(int rows, int tile_columns, const MatmulJob *job, Block at)
 /* The task's weights come from memory for its first rows, and from the cache for the rest. */
 static void dot_task(const void *argument, Index task, int thread) {
     (void)thread;
-    const MatmulJob *job = argument;
-    Block at = block_of(job, task);
+    const DotJob *job = argument;
+    Index column = task * DOT_COLUMNS;
+    Block at = {0, job->product->m, column, smaller(DOT_COLUMNS, job->product->n - column)};
     for (; at.row + DOT_ROWS <= at.rows; at.row += DOT_ROWS) dot_rows(DOT_ROWS, DOT_BATCH_TILE, job, at);
     for (; at.row + 2 <= at.rows; at.row += 2) dot_rows(2, DOT_TILE, job, at);
     if (at.row < at.rows) dot_rows(1, DOT_TILE, job, at);
@@ -99,13 +104,13 @@ static void dot_task(const void *argument, Index task, int thread) {
  * those, it sorts each two vectors into even k and odd k. */
 static void dot_row_task(const void *argument, Index row, int thread) {
     (void)thread;
-    const MatmulJob *job = argument;
+    const DotJob *job = argument;
     const Term *t = job->product->terms;
     for (Index k = 0; k < inner_size(&t->a); k += 2 * LANES) {
         Words low = read_edge(&t->a, row, k) & 0xffff0000, high = read_edge(&t->a, row, k + LANES) & 0xffff0000;
 #ifdef HAS_BFLOAT16_PAIRS
         if (!t->b.block_bytes) {
-            job->memory[(row * inner_size(&t->a) + k / 2) / LANES] = upper_halves(low, high);
+            job->rounded[(row * inner_size(&t->a) + k / 2) / LANES] = upper_halves(low, high);
             continue;
         }
 #endif
@@ -114,15 +119,14 @@ static void dot_row_task(const void *argument, Index row, int thread) {
             Words zipped = SHUFFLE(low, high, ZIP_LOW);
             high = SHUFFLE(low, high, ZIP_HIGH), low = zipped;
         }
-        Words *to = job->memory + (row * inner_size(&t->a) + k) / LANES;
+        Words *to = job->rounded + (row * inner_size(&t->a) + k) / LANES;
         to[0] = low, to[1] = high;
     }
 }
 
 static bool dot(const Product *p) {
-    MatmulJob job = {p, .block_rows = p->m, .block_columns = DOT_COLUMNS, .row_blocks = 1,
-                     .memory = workspace(p->m * inner_size(&p->terms[0].a) * sizeof(float))};
-    if (!job.memory) return false;
+    DotJob job = {p, workspace(p->m * inner_size(&p->terms[0].a) * sizeof(float))};
+    if (!job.rounded) return false;
     run_tasks(dot_row_task, &job, p->m);
     run_tasks(dot_task, &job, divide_up(p->n, DOT_COLUMNS));
     return true;

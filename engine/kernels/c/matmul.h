@@ -24,7 +24,7 @@
  *     for each term (a weight, and perhaps its adapter), and each block of k
  *       for each panel of TILE_COLUMNS columns: pack it                   multiply_block
  *         for each TILE_ROWS rows: add one register tile to the sums      tile, the micro-kernel (micro.h)
- *     add the bias and the residual and store, or update the weight       finish_block
+ *     add the bias and the residual and store, or update the weight       finish_block (block.h)
  *
  * Each sum runs through k in order within one task, so its bits do not depend on the number of threads. */
 
@@ -70,10 +70,6 @@ static void pack_task(const void *argument, Index task, int thread) {
          depth_at(p->source, k));
 }
 
-typedef struct {
-    Index row, rows, column, columns;
-} Block;
-
 INLINE Block block_of(const MatmulJob *job, Index task) {
     Index row = task % job->row_blocks * job->block_rows, column = task / job->row_blocks * job->block_columns;
     return (Block){row, smaller(job->block_rows, job->product->m - row), column,
@@ -101,28 +97,6 @@ INLINE void plan_prefetch(Prefetch *ahead, const MatmulJob *job, Index task, Ind
     } else if (last) {
         if (p->add.data != p->out.data) prefetch_add(ahead, &p->add, at.row, at.rows, at.column, at.columns);
         prefetch_add(ahead, &p->out, at.row, at.rows, at.column, at.columns);
-    }
-}
-
-static void finish_block(const Product *p, const Floats *sums, Index stride, Block at) {
-    if (p->update) {
-        Matrix gradient = {(char *)sums, at.rows, at.columns, stride * (Index)sizeof(Floats), false};
-        adamw_block(p->update, &gradient, at.row, at.column);
-        return;
-    }
-    const Matrix out = p->out, bias = p->bias, add = p->add;
-    const bool is_gram = p->is_gram;
-    for (Index r = 0; r < at.rows; r++) {
-        for (Index c = 0; c < at.columns; c += LANES) {
-            Floats value = sums[r * stride + c / LANES];
-            if (bias.data) value += load(&bias, 0, at.column + c);
-            if (add.data) value += load(&add, at.row + r, at.column + c);
-            if (is_gram) {
-                value = choose((Words)(lane_numbers() + (uint32_t)(at.column + c) < (uint32_t)(at.row + r)), splat(0),
-                               value);
-            }
-            store(&out, at.row + r, at.column + c, value);
-        }
     }
 }
 
@@ -183,8 +157,6 @@ static void block_task(const void *argument, Index task, int thread) {
     finish_block(p, (Floats *)own + panel_vectors() + left_vectors(job->block_rows), divide_up(at.columns, LANES) | 1,
                  at);
 }
-
-#include "dot.h"
 
 /* Takes the blocks with which the busiest thread has least to do. A block costs its area, and its edges for
  * reading the operands. Rows too deep for L2 are read anew for each block, more slowly than 512-bit vectors use them.

@@ -1,6 +1,8 @@
 /* Every kernel, compiled for the instruction set and the micro-kernel of the file that includes this. */
 #include "adamw.h"
 #include "attention.h"
+#include "block.h"
+#include "dot.h"
 #include "elementwise.h"
 #include "matmul.h"
 
