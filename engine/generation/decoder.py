@@ -81,10 +81,6 @@ class Decoder:
         self._waiting: dict[Request, list[_Text]] = {}
         self._running: list[_Text] = []  # the oldest first
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._waiting or self._running)
-
     def add(self, request: Request) -> None:
         """Queues a request, or refuses all of it."""
         answer_tokens = max(request.labels.telling_tokens.values()) if request.labels else 1

@@ -54,7 +54,6 @@ class Budget(Record):
 class RunSpec(Record):
     """Holds all that decides a run's weights. The same spec on the same kernel gives the same bits."""
 
-    format_version: Literal[1] = 1
     model_folder: Path
     dataset_folder: Path
     hyperparameters: Hyperparameters

@@ -48,12 +48,14 @@ def request(prompts, tokens, choices=1, **options):
     return Request(prompts, Sampling(max_tokens=tokens, logit_bias={2: -100}, **options), choices)
 
 
-def finish(decoder):
-    """Returns each step's outcomes."""
+def finish(decoder, model):
+    """Returns each step's outcomes, up to the first step that neither computes nor returns anything."""
     steps = []
-    while decoder.is_busy:
-        steps.append(decoder.step())
-    return steps
+    while True:
+        passes, outcomes = len(model.passes), decoder.step()
+        if not outcomes and len(model.passes) == passes:
+            return steps
+        steps.append(outcomes)
 
 
 def pieces_of(steps, asked):
@@ -68,7 +70,7 @@ def test_a_request_joins_a_running_batch_and_gets_what_it_would_alone(model, tok
     decoder.add(first)
     steps = [decoder.step(), decoder.step()]
     decoder.add(second)
-    steps += finish(decoder)
+    steps += finish(decoder, model)
     assert [len(outcomes) for outcomes in steps] == [1] * 4 + [2] * 4 + [1] * 4  # the first never waits for the prompt
     assert model.passes.count(2) == 1 + 3  # the first prompt, and the steps that the two shared
     for asked in (first, second):
@@ -79,7 +81,7 @@ def test_choices_share_their_prompt_and_differ_under_one_seed(model, tokenizer):
     asked, decoder = request([[40] * 30], 6, choices=3, seed=1), Decoder(model, tokenizer)
     decoder.add(asked)
     tokens = defaultdict(tuple)
-    for piece in pieces_of(finish(decoder), asked):
+    for piece in pieces_of(finish(decoder, model), asked):
         tokens[piece.choice] += (piece.token,)
     assert model.passes == [30, 3, 3, 3, 3, 3]
     assert len(set(tokens.values())) == 3
@@ -91,7 +93,7 @@ def test_a_long_start_that_prompts_share_is_read_once(model, tokenizer):
     decoder = Decoder(model, tokenizer)
     for last in range(50, 58):
         decoder.add(request([[40] * 512 + [last]], 1))
-    finish(decoder)
+    finish(decoder, model)
     assert sum(model.passes) == 512 + 8
 
 
@@ -101,7 +103,7 @@ def test_texts_past_the_bounds_wait_and_one_request_leaves_room_for_another(mode
     decoder.add(many)
     steps = [decoder.step()]
     decoder.add(few)
-    steps += finish(decoder)
+    steps += finish(decoder, model)
     counts = [(len(outcomes.get(many, [])), len(outcomes.get(few, []))) for outcomes in steps]
     assert counts == [(3, 0), (3, 1), (2, 2), (3, 1), (1, 0)]
 
@@ -112,7 +114,7 @@ def test_the_cache_keeps_its_bound_and_every_text_ends(model, tokenizer, bound):
     asked = request([[40], [41], [42], [43]], 300)
     decoder, held, most = Decoder(model, tokenizer, Bounds(**bound)), {}, 0
     decoder.add(asked)
-    pieces = pieces_of(finish(decoder), asked)
+    pieces = pieces_of(finish(decoder, model), asked)
     for piece in pieces:
         held[piece.prompt] = 0 if piece.finish_reason else 1 + piece.tokens
         most = max(most, sum(sorted(held.values())[:-1]))
@@ -135,7 +137,7 @@ def test_a_request_that_leaves_in_its_prompt_is_read_no_further(model, tokenizer
     decoder.add(asked)
     assert decoder.step() == {}
     decoder.remove(asked)
-    assert (finish(decoder), model.passes) == ([], [256])
+    assert (finish(decoder, model), model.passes) == ([], [256])
 
 
 def test_a_request_that_fails_leaves_the_others_running(model, tokenizer):
@@ -143,7 +145,7 @@ def test_a_request_that_fails_leaves_the_others_running(model, tokenizer):
     good, bad, decoder = request([[40]], 3), request([[41]], 3, 2, json_schema=impossible), Decoder(model, tokenizer)
     decoder.add(bad)
     decoder.add(good)
-    steps = finish(decoder)
+    steps = finish(decoder, model)
     assert [type(outcomes[bad]) for outcomes in steps if bad in outcomes] == [SettingError]
     assert len(pieces_of(steps, good)) == 3
 
@@ -153,7 +155,7 @@ def test_labels_of_requests_that_wait_together_are_found_together(model, tokeniz
     decoder = Decoder(model, tokenizer)
     for prompt in prompts:
         decoder.add(Request([prompt], Sampling(max_tokens=1), labels=tree))
-    (outcomes,) = finish(decoder)
+    (outcomes,) = finish(decoder, model)
     assert model.passes == [5]
     found = [pieces[0].label_probabilities for pieces in outcomes.values()]
     assert found == label_probabilities(model, tree, model.read(prompts))
