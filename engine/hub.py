@@ -117,9 +117,11 @@ def remove_cut_downloads() -> None:
 
 def licence_of(folder: Path) -> str | None:
     """Reads the licence from the front matter of the model's card."""
-    card = (folder / _CARD).read_text("utf-8", "replace") if (folder / _CARD).is_file() else ""
-    found = re.match(r"---\n(?:(?!---).*\n)*?license: *[\"']?([\w.+-]+)", card)
-    return found[1] if found else None
+    if (folder / _CARD).is_file():
+        with suppress(Exception):  # a card that cannot be parsed names none, and is no reason to refuse the model
+            licence = (huggingface_hub.metadata_load(folder / _CARD) or {}).get("license")
+            return licence if isinstance(licence, str) else None
+    return None
 
 
 def _snapshot(repository: str, revision: str | None, names: Sequence[str]) -> _Snapshot:
