@@ -16,6 +16,8 @@ from tiletune.app.api.files import BINARY
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.api.streaming import ClosingStream
 from tiletune.app.errors import conflict
+from tiletune.app.models import catalog
+from tiletune.app.models.trained_task import task_of, trained_options
 from tiletune.app.planning import evaluation_plan
 from tiletune.app.prediction_files.formats import MEDIA_TYPES, download_name
 from tiletune.app.prediction_files.request import FileRequest
@@ -30,11 +32,33 @@ from tiletune.app.schemas.evaluations import (
 )
 from tiletune.app.store import evaluation_rows, evaluations, files, tables, work
 from tiletune.app.store.database import Database, page, unknown_cursor
-from tiletune.app.store.records import ENDED, EvaluationRecord
+from tiletune.app.store.records import ENDED, EvaluationRecord, EvaluationSettings
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.text.task import Task, read_task
 
 router = APIRouter(prefix="/v1/evaluations", tags=["evaluations"])
 
 _PAGE_CHARS = 4 << 20  # a page of long rows ends early
+
+
+def _resolve(database: Database, request: EvaluationRequest) -> EvaluationSettings:
+    """Checks what can be checked without reading the file or downloading the model."""
+    given, base = evaluation_plan.given_options(request.data), None
+    if tuned := catalog.find_tuned(database, request.model):
+        task: Task | None = task_of(database.data, tuned.job)
+        trained: DataOptions | None = trained_options(tuned.job)
+    else:
+        base, folder = catalog.inspect(database, request.model)
+        task = read_task(folder)  # a folder that a job saved has one
+        trained = evaluation_plan.with_columns(DataOptions(), task.columns) if task else None
+    return EvaluationSettings(
+        model=request.model,
+        job_id=tuned.job.id if tuned else None,
+        base=base,
+        file_id=request.file,
+        data=evaluation_plan.options_of(trained, given),
+        task=task.name if task else None,
+    )
 
 
 @router.post("")
@@ -48,7 +72,7 @@ def create_evaluation(
             if evaluation := work.repeated(db, EvaluationRecord, idempotency_key, request_hash):
                 return Evaluation.of(evaluation)
             files.get(db, body.file, "file")
-        settings = evaluation_plan.resolve(database, body)
+        settings = _resolve(database, body)
         return Evaluation.of(evaluations.create(database, settings, idempotency_key or None, request_hash))
 
 

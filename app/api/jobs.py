@@ -42,8 +42,8 @@ def resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
     _check_files(body, service)
     with named_by_the_body():
         base, folder = catalog.inspect(service.database, body.model)
-        parent = catalog.parent_of(service.database, body.model)
-    settings = job_plan.resolve_at_once(body, read_config(folder), parent)
+        adapter = catalog.adapter_of(service.database, body.model)
+    settings = job_plan.resolve_at_once(body, read_config(folder), adapter)
     return settings, base.model_copy(update={"adapter_apart": settings.continue_adapter})
 
 

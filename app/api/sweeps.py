@@ -94,7 +94,7 @@ def _plan(sweep: SweepSettings, service: Service) -> list[sweeps.PlannedJob]:
             overruled.check_fields(request, combination)
             settings, base = resolve(request, service)
             if sweep.early_stopping:
-                settings = sweep_grid.with_rungs(settings, sweep.early_stopping)
+                settings = sweep_grid.with_rungs(settings, sweep.early_stopping.parts)
         planned.append(sweeps.PlannedJob(combination, settings, base))
     return planned
 

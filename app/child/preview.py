@@ -24,7 +24,7 @@ def preview(channel: Channel, settings: StoredSettings, base: Base) -> Preview:
     settings = job_plan.resolve_with_data(settings, dataset, folder, host)
     spec = job_plan.spec_of(settings, dataset, folder)
     warnings = list(dataset.summary.warnings)
-    warnings += job_plan.fused_adapter_warnings(settings, catalog.parent_of(channel.database, settings.model))
+    warnings += job_plan.fused_adapter_warnings(settings, catalog.adapter_of(channel.database, settings.model))
     continues, merges = settings.continue_adapter, job_data.is_yet_to_be_merged(channel.database, base)
     try:
         check_fits(spec, channel.database.data.root, host.memory, continues_adapter=continues, merges_base=merges)

@@ -15,6 +15,7 @@ from tiletune.engine import hub
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import EngineError, ModelError
 from tiletune.engine.export.folder import write_model
+from tiletune.engine.models.lora import Lora
 from tiletune.engine.models.model import Model
 from tiletune.engine.models.weights import ADAPTER_FILE, Weights, load_model
 from tiletune.engine.text.task import Task, read_task
@@ -113,9 +114,9 @@ def inspect(database: Database, name: str, *, with_tokenizer: bool = False) -> t
     return base.model_copy(update={"licence": hub.licence_of(folder)}), folder
 
 
-def parent_of(database: Database, name: str) -> JobRecord | None:
-    """Returns the job that made a model, or None for a base model."""
-    return tuned.job if (tuned := find_tuned(database, name)) else None
+def adapter_of(database: Database, name: str) -> Lora | None:
+    """Returns the settings of a model's adapter, or None unless a LoRA job made the model."""
+    return tuned.job.settings.lora if (tuned := find_tuned(database, name)) else None
 
 
 def pinned(database: Database, base: Base) -> Base:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tiletune.app.data_dir import BORROWED_ROWS
 from tiletune.app.models import catalog
-from tiletune.app.models.trained_task import task_of
-from tiletune.app.planning.evaluation_plan import trained_options
+from tiletune.app.models.trained_task import task_of, trained_options
+from tiletune.app.planning.job_plan import inputs_of
 from tiletune.app.planning.job_settings import JobSettings
 from tiletune.app.store import files, jobs
 from tiletune.app.store.database import Database
@@ -15,7 +15,6 @@ from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.data.tokens.parent import Parent
-from tiletune.engine.models.registry import read_config
 from tiletune.engine.text.task import read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.config_folder import trained_rules
@@ -57,18 +56,7 @@ def _inputs(database: Database, settings: JobSettings, base: Base, model_folder:
             field: Source(database.data.files / file_id, files.get(db, file_id, field).filename)
             for field, file_id in settings.file_ids.items()
         }
-    length = settings.hyperparameters.sequence_length
-    return Inputs(
-        training=sources["training_file"],
-        validation=sources.get("validation_file"),
-        options=settings.data,
-        sequence_length=None if length == "auto" else length,
-        context_length=read_config(model_folder).context_length if model_folder else 1,
-        task=None if settings.task == "auto" else settings.task,
-        seed=settings.seed,
-        validation_options=settings.validation_data,
-        parent=_parent(database, base),
-    )
+    return inputs_of(settings, sources, model_folder, _parent(database, base))
 
 
 def _parent(database: Database, base: Base) -> Parent | None:

@@ -1,27 +1,35 @@
 """Reads an evaluation's file once before any row is answered, so that its size and its faults are known at once."""
 
 import codecs
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from tiletune.app.planning.evaluation_plan import trained_options
 from tiletune.app.planning.formulas import could_run
 from tiletune.app.planning.survey import AnyColumns, Survey
-from tiletune.app.store import files
-from tiletune.app.store.database import Database
-from tiletune.app.store.records import JobRecord
 from tiletune.engine.data.asking import AskedRow
 from tiletune.engine.data.formats.grid import MAX_COLUMNS
 from tiletune.engine.data.formats.values import comparable, encodable
 from tiletune.engine.data.items import Document, Findings, Item
+from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_items
+from tiletune.engine.data.tokens.layout import with_template
 from tiletune.engine.errors import DataError
+from tiletune.engine.text.chat import RAW_TEMPLATE
 from tiletune.engine.text.counts import counted
+from tiletune.engine.text.rules import TokenRules
+from tiletune.engine.text.task import Task
+from tiletune.engine.text.thinking import chosen_thinking
+from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
+
+TrainingFile = tuple[Source, DataOptions]
+
+_LAYOUT_OPTIONS = {"template", "system", "thinking", "special_tokens"}  # which a tuned model's tokenizer has in it
 
 
-class Prompts:
+class _Prompts:
     """Remembers prompts by their hashes, in 8 bytes each. Case and spacing do not count."""
 
     def __init__(self, prompts: Iterable[str]) -> None:
@@ -32,11 +40,24 @@ class Prompts:
         return bool(self._hashes.searchsorted(wanted, "left") < self._hashes.searchsorted(wanted, "right"))
 
 
-def survey(
-    source: Source, rows: Iterable[AskedRow], findings: Findings, training_prompts: Callable[[], Prompts | None]
-) -> Survey:
+def has_same_layout(options: DataOptions, trained: DataOptions) -> bool:
+    """Tells whether a tuned model's own tokenizer is the one that training with these options would use."""
+    return options.model_dump(include=_LAYOUT_OPTIONS) == trained.model_dump(include=_LAYOUT_OPTIONS)
+
+
+def tokenizer_for(options: DataOptions, task: Task, own: Tokenizer, base_folder: Path) -> Tokenizer:
+    """Returns the tokenizer that training with these options would use, in place of a model's own."""
+    rules = TokenRules(version=own.rules.version, special_tokens=options.special_tokens)
+    tokenizer = load_tokenizer(base_folder, RAW_TEMPLATE if options.template == "raw" else None, rules)
+    thinks = chosen_thinking(own.chat_template) if options.thinking is None else options.thinking
+    if options.system is None:
+        options = options.model_copy(update={"system": task.system})
+    return with_template(tokenizer, options, task.name, bool(thinks) and task.name == "reply")
+
+
+def survey(source: Source, rows: Iterable[AskedRow], findings: Findings, training: TrainingFile | None) -> Survey:
     """Counts a file's rows, and lists its columns. `findings` are those that reading the rows fills."""
-    trained = cache(training_prompts)  # only a file with answers needs them
+    trained = cache(lambda: _training_prompts(training))  # only a file with answers needs them
     columns: dict[str, str] = {}  # each with its heading
     total = asked = with_answers = shared = guarded = 0
     first: AskedRow | None = None
@@ -82,18 +103,10 @@ def survey(
     )
 
 
-def training_prompts(database: Database, job: JobRecord | None) -> Prompts | None:
-    """Returns the prompts of a job's training file, or None if there is no such file that can be read.
-
-    The file is read again, since the job's dataset is only a cache, which may have been pruned.
-    """
-    with database.read() as db:
-        file = job and files.find(db, job.settings.training_file)
-    if not job or not file:
-        return None
-    items = read_items(Source(database.data.files / file.id, file.filename), trained_options(job), Findings())
+def _training_prompts(training: TrainingFile | None) -> _Prompts | None:
+    """Reads the prompts of a training file again, since its dataset may be gone. Returns None if that fails."""
     try:
-        return Prompts(map(_prompt_of, items))
+        return _Prompts(map(_prompt_of, read_items(*training, Findings()))) if training else None
     except (DataError, FileNotFoundError):  # an earlier release read it otherwise, or it has just been deleted
         return None
 

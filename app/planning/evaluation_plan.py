@@ -1,18 +1,13 @@
-"""Turns a request for an evaluation into its settings, with the defaults that the model's training gives."""
+"""Chooses the options by which an evaluation reads its file, from its request and the model's training."""
 
 from typing import Any
 
 from pydantic import ValidationError
 
 from tiletune.app.errors import cause_of
-from tiletune.app.models import catalog
-from tiletune.app.models.trained_task import task_of
-from tiletune.app.schemas.evaluations import EvaluationRequest
-from tiletune.app.store.database import Database
-from tiletune.app.store.records import EvaluationSettings, JobRecord
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import SettingError
-from tiletune.engine.text.task import Columns, read_task
+from tiletune.engine.text.task import Columns
 
 _OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header", "max_examples"}
 # Each of these says where a row's question is, or where its answer is.
@@ -20,36 +15,17 @@ _QUESTION_FIELDS = {"text_column", "prompt_column", "prompt_template"}
 _ANSWER_FIELDS = {"label_column", "completion_column"}
 
 
-def resolve(database: Database, request: EvaluationRequest) -> EvaluationSettings:
-    """Checks what can be checked without reading the file or downloading the model."""
-    given = request.data.model_dump(exclude_unset=True) if request.data else {}
+def given_options(asked: DataOptions | None) -> dict[str, Any]:
+    """Checks the options that a request gives, and returns them by name."""
+    given = asked.model_dump(exclude_unset=True) if asked else {}
     if given.get("max_examples"):
         message = "An evaluation answers every row. Leave data.max_examples out, or upload fewer rows."
         raise SettingError(message, param="data.max_examples")
-    tuned = catalog.find_tuned(database, request.model)
-    base, task, trained = None, None, {}
-    if tuned:
-        task, trained = task_of(database.data, tuned.job), trained_options(tuned.job).model_dump(exclude=_OF_ONE_FILE)
-    else:
-        base, folder = catalog.inspect(database, request.model)
-        if task := read_task(folder):  # a folder that a job saved
-            trained = _with_columns(DataOptions(), task.columns).model_dump(exclude=_OF_ONE_FILE)
-    return EvaluationSettings(
-        model=request.model,
-        job_id=tuned.job.id if tuned else None,
-        base=base,
-        file_id=request.file,
-        data=_overridden(trained, given),
-        task=task.name if task else None,
-    )
+    return given
 
 
-def trained_options(job: JobRecord) -> DataOptions:
-    """Returns the options by which a job read its training file, with the columns that it found there."""
-    return _with_columns(job.settings.data, job.data_summary.used_columns) if job.data_summary else job.settings.data
-
-
-def _with_columns(options: DataOptions, columns: Columns) -> DataOptions:
+def with_columns(options: DataOptions, columns: Columns) -> DataOptions:
+    """Returns the options with the columns that a training found."""
     template = options.prompt_template or columns.prompt_template
     found = columns.model_dump(include=_ANSWER_FIELDS | _QUESTION_FIELDS, exclude_none=True)
     if template:
@@ -60,8 +36,9 @@ def _with_columns(options: DataOptions, columns: Columns) -> DataOptions:
         return options
 
 
-def _overridden(trained: dict[str, Any], given: dict[str, Any]) -> DataOptions:
+def options_of(training: DataOptions | None, given: dict[str, Any]) -> DataOptions:
     """Returns the trained options under the given ones. A given column replaces any that has the same role."""
+    trained = training.model_dump(exclude=_OF_ONE_FILE) if training else {}
     for role in (_QUESTION_FIELDS, _ANSWER_FIELDS):
         if role & given.keys():
             trained = {name: None if name in role else value for name, value in trained.items()}

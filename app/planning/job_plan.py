@@ -6,8 +6,10 @@ from typing import Any
 from tiletune.app.planning import overruled
 from tiletune.app.planning.job_request import MAX_PROMPT_CHARS, JobRequest
 from tiletune.app.planning.job_settings import JobHyperparameters, JobSettings, LeftOpen, StoredSettings
-from tiletune.app.store.records import JobRecord
+from tiletune.engine.data.plan import Inputs
+from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.data.tokens.parent import Parent
 from tiletune.engine.errors import SettingError
 from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.models.config import Config
@@ -18,8 +20,8 @@ from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
 
 
-def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | None = None) -> StoredSettings:
-    """Checks a request, and adds the defaults that do not depend on the data. A `parent` job made its model."""
+def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = None) -> StoredSettings:
+    """Checks a request, and adds the defaults that do not depend on the data. `adapter` is its model's own."""
     fixed_design(request.npu)
     overruled.check_job(request)
     if request.npu.exact and request.backend != "npu":
@@ -27,7 +29,7 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
     if request.budget.patience and not (request.validation_file or request.data.validation_fraction):
         message = "budget.patience needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="budget.patience")
-    lora = _continued_lora(request, parent) if request.continue_adapter else request.lora
+    lora = _continued_lora(request, adapter) if request.continue_adapter else request.lora
     if lora and lora.layers and lora.layers > (depth := len(config.build().blocks)):
         message = f"lora.layers is {lora.layers}, but the model has {depth} blocks. Lower it, or leave it out for all."
         raise SettingError(message, param="lora.layers")
@@ -45,9 +47,8 @@ def resolve_at_once(request: JobRequest, config: Config, parent: JobRecord | Non
     return StoredSettings.model_validate(fields)
 
 
-def _continued_lora(request: JobRequest, parent: JobRecord | None) -> Lora:
+def _continued_lora(request: JobRequest, lora: Lora | None) -> Lora:
     """Returns the adapter that a request goes on with. Only the way in which its base is held may change."""
-    lora = parent.settings.lora if parent else None
     if not lora:
         message = "continue_adapter needs a LoRA job's model, and this model has no adapter. Leave it out."
         raise SettingError(message, param="continue_adapter")
@@ -57,6 +58,24 @@ def _continued_lora(request: JobRequest, parent: JobRecord | None) -> Lora:
         message = f"The adapter has rank {lora.rank} and alpha {lora.alpha:g}{blocks}, which cannot change."
         raise SettingError(f"{message} Leave lora out.", param="lora")
     return asked
+
+
+def inputs_of(
+    settings: JobSettings, sources: dict[str, Source], model_folder: Path | None, parent: Parent | None = None
+) -> Inputs:
+    """Returns all that decides a job's dataset. `sources` holds its files, by the fields that name them."""
+    length = settings.hyperparameters.sequence_length
+    return Inputs(
+        training=sources["training_file"],
+        validation=sources.get("validation_file"),
+        options=settings.data,
+        sequence_length=None if length == "auto" else length,
+        context_length=read_config(model_folder).context_length if model_folder else 1,
+        task=None if settings.task == "auto" else settings.task,
+        seed=settings.seed,
+        validation_options=settings.validation_data,
+        parent=parent,
+    )
 
 
 def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: Path, host: Host) -> StoredSettings:
@@ -120,9 +139,9 @@ def spec_of(settings: JobSettings, dataset: Dataset, model_folder: Path, adapter
     return RunSpec.model_validate(fields | places | {"shuffle": settings.data.shuffle})
 
 
-def fused_adapter_warnings(settings: JobSettings, parent: JobRecord | None) -> list[str]:
+def fused_adapter_warnings(settings: JobSettings, adapter: Lora | None) -> list[str]:
     """Warns of a job that trains every weight of a LoRA job's model, which its user may not expect."""
-    if not parent or not parent.settings.lora or settings.lora:
+    if not adapter or settings.lora:
         return []
     return [
         "The model was trained with LoRA, but this job fuses its adapter in and trains every weight, which takes about "

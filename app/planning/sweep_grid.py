@@ -9,7 +9,6 @@ from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
 from tiletune.app.planning.job_request import JobRequest
 from tiletune.app.planning.job_settings import StoredSettings
-from tiletune.app.store.records import EarlyStopping
 from tiletune.engine.errors import SettingError
 
 Json = dict[str, Any]
@@ -85,11 +84,11 @@ def reading_of(settings: StoredSettings) -> tuple[str | None, ...]:
     return settings.training_file, settings.validation_file, settings.task, options, of_validation
 
 
-def with_rungs(settings: StoredSettings, early_stopping: EarlyStopping) -> StoredSettings:
-    """Returns a job's settings with an evaluation at each rung, unless they give an `eval_every`."""
+def with_rungs(settings: StoredSettings, parts: int) -> StoredSettings:
+    """Returns a job's settings with an evaluation after each of so many `parts`, unless they give an `eval_every`."""
     if not (settings.validation_file or settings.data.validation_fraction):
         message = "early_stopping needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="data.validation_fraction")
     assert settings.left_open  # the files have not been read yet
-    left_open = settings.left_open.model_copy(update={"evaluations": early_stopping.parts})
+    left_open = settings.left_open.model_copy(update={"evaluations": parts})
     return settings.model_copy(update={"left_open": left_open})

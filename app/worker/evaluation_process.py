@@ -5,14 +5,13 @@ It writes nothing: its worker stores what it sends.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
 
 from tiletune.app.child.channel import Channel
 from tiletune.app.child.share import host_for_work
 from tiletune.app.cluster.shipment import pack
 from tiletune.app.models import catalog
-from tiletune.app.planning.evaluation_file import survey, training_prompts
+from tiletune.app.models.trained_task import trained_options
+from tiletune.app.planning import evaluation_file
 from tiletune.app.processes.place import Placed
 from tiletune.app.store import files, held_checkpoints, jobs
 from tiletune.app.store.records import Activity, Base, JobRecord
@@ -22,17 +21,10 @@ from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.tokens.layout import with_template
 from tiletune.engine.errors import DataError
 from tiletune.engine.models.weights import Weights, load_model
-from tiletune.engine.text.chat import RAW_TEMPLATE
-from tiletune.engine.text.rules import TokenRules
-from tiletune.engine.text.task import Task
-from tiletune.engine.text.thinking import chosen_thinking
-from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
+from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
-
-_LAYOUT_OPTIONS = {"template", "system", "thinking", "special_tokens"}  # which a tuned model's tokenizer has in it
 
 
 class EvaluationProcess:
@@ -65,11 +57,18 @@ class EvaluationProcess:
         self._channel.send(Activity(kind="preparing"))
         with database.read() as db:
             source = Source(database.data.files / assignment.file_id, files.get(db, assignment.file_id).filename)
+            file = files.find(db, job.settings.training_file) if job else None
+        training = (
+            (Source(database.data.files / file.id, file.filename), trained_options(job)) if job and file else None
+        )
         task = opened.task or find_task(source, options)
-        tokenizer_folder, tokenizer = self._tokenizer(opened, base, job, options, task)
+        tokenizer_folder, tokenizer = opened.folder, opened.tokenizer
+        if not (opened.task and evaluation_file.has_same_layout(options, job.settings.data if job else DataOptions())):
+            tokenizer_folder = catalog.small_folder(database, base)
+            tokenizer = evaluation_file.tokenizer_for(options, task, tokenizer, tokenizer_folder)
         findings = Findings()
         rows = read_rows(source, options, opened.task, tokenizer, weights.config.context_length, findings)
-        found = survey(source, rows, findings, partial(training_prompts, database, job))
+        found = evaluation_file.survey(source, rows, findings, training)
         self._channel.send(Surveyed(None if job else base, task, found))
         order = EvaluationOrder(
             model_folder=weights.folder,
@@ -102,25 +101,6 @@ class EvaluationProcess:
         if not (held := held_checkpoints.find(database.data, job.id, assignment.evaluation_id)):
             return catalog.open_model(database, assignment.model)
         return catalog.with_weights(database, job, Weights(catalog.folder_under(database, job), held))
-
-    def _tokenizer(
-        self, opened: catalog.Opened, base: Base, job: JobRecord | None, options: DataOptions, task: Task
-    ) -> tuple[Path, Tokenizer]:
-        """Returns the tokenizer that training with these options would use, and the folder that it is from.
-
-        For its own options, a tuned model has that tokenizer.
-        """
-        trained = job.settings.data if job else DataOptions()
-        if opened.task and options.model_dump(include=_LAYOUT_OPTIONS) == trained.model_dump(include=_LAYOUT_OPTIONS):
-            return opened.folder, opened.tokenizer
-        rules = TokenRules(version=opened.tokenizer.rules.version, special_tokens=options.special_tokens)
-        template = RAW_TEMPLATE if options.template == "raw" else None
-        folder = catalog.small_folder(self._database, base)
-        tokenizer = load_tokenizer(folder, template, rules)
-        thinks = chosen_thinking(opened.tokenizer.chat_template) if options.thinking is None else options.thinking
-        if options.system is None:
-            options = options.model_copy(update={"system": task.system})
-        return folder, with_template(tokenizer, options, task.name, bool(thinks) and task.name == "reply")
 
     def _report_download(self, done: int, total: int) -> None:
         self._channel.send(Activity(kind="downloading", bytes=done, total_bytes=total))

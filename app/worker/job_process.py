@@ -78,7 +78,7 @@ class JobProcess:
         check_fits(spec, database.data.root, host.memory, continues_adapter=continues, merges_base=merged)
         with _base_may_return():
             folder = catalog.whole_folder(database, job.base, self._report_download)
-        warnings = job_plan.fused_adapter_warnings(job.settings, catalog.parent_of(database, job.settings.model))
+        warnings = job_plan.fused_adapter_warnings(job.settings, catalog.adapter_of(database, job.settings.model))
         for warning in warnings + base_warnings(job_plan.spec_of(job.settings, dataset, folder)):
             self._channel.send(events.Notice(level="warn", message=warning))
         return self._report_validated(job, dataset, folder)

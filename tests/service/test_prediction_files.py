@@ -22,7 +22,7 @@ from tests.evaluating import as_csv, from_csv
 from tests.files import edited, parquet, saved, workbook, zipped
 from tiletune.app.cli.evaluation_output import check_output
 from tiletune.app.data_dir import DataDir
-from tiletune.app.planning.evaluation_file import Prompts, survey
+from tiletune.app.planning.evaluation_file import survey
 from tiletune.app.planning.formulas import could_run
 from tiletune.app.planning.survey import Survey
 from tiletune.app.prediction_files.formats import download_name
@@ -55,7 +55,7 @@ class Evaluated:
         source.path.write_bytes(content)
         options = DataOptions(**{"text_column": "text"} | options)
         asked = list(read_rows(source, options, Task(name=task), tokenizer, 256, findings))
-        found = Survey.model_validate_json(survey(source, asked, findings, lambda: trained).model_dump_json())
+        found = Survey.model_validate_json(survey(source, asked, findings, trained).model_dump_json())
         self.record = SimpleNamespace(id="e", file_id="file", task=task, data=options, survey=found)
         self.record.rows = self.record.rows_bytes = 0
         answers = [Prediction(predicted=answer(r.prompt), confidence=0.5) if r.prompt else Prediction() for r in asked]
@@ -341,9 +341,11 @@ def test_the_rows_of_an_earlier_release_open_and_never_take_another_rows_values(
     assert file.record.survey.shown()["guarded_cells"] is None
 
 
-def test_a_row_is_in_training_whatever_its_case_and_spacing(evaluated):
+def test_a_row_is_in_training_whatever_its_case_and_spacing(evaluated, tmp_path):
+    (path := tmp_path / "training.csv").write_bytes(as_csv([["My lamp broke", "a"]], ("text", "answer")))
+    trained = Source(path, path.name), DataOptions(text_column="text", label_column="answer")
     content = as_csv([["my  LAMP broke", "a"], ["another", "a"]], ("text", "answer"))
-    assert evaluated("a.csv", content, trained=Prompts(["My lamp broke"])).record.survey.rows_in_training == 1
+    assert evaluated("a.csv", content, trained=trained).record.survey.rows_in_training == 1
 
 
 def test_a_survey_shows_the_columns_that_were_read_until_its_file_is_deleted(evaluated):
