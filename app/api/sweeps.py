@@ -22,6 +22,7 @@ from tiletune.app.schemas.sweeps import Sweep, SweepRequest
 from tiletune.app.store import sweeps, tables, work
 from tiletune.app.store.database import page
 from tiletune.app.store.records import ENDED, SweepRecord, SweepSettings
+from tiletune.engine.dotted import with_fields
 from tiletune.engine.errors import EngineError
 
 router = APIRouter(prefix="/v1/fine_tuning/sweeps", tags=["sweeps"])
@@ -88,7 +89,7 @@ def _plan(sweep: SweepSettings, service: Service) -> list[sweeps.PlannedJob]:
     combinations, requests, planned = sweep_grid.combinations_of(sweep.grid), [], []
     for combination in combinations:
         with _blaming(combination):
-            requests.append(_request_of(sweep_grid.body_of(sweep.job, combination)))
+            requests.append(_request_of(with_fields(sweep.job, combination)))
     for combination, request in zip(combinations, sweep_grid.with_same_held_out(requests), strict=True):
         with _blaming(combination):
             overruled.check_fields(request, combination)

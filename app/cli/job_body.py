@@ -11,6 +11,8 @@ from typer import BadParameter, Option
 from tiletune.app.cli.client import Api, Json
 from tiletune.app.cli.display import printable
 from tiletune.app.cli.folder import pack
+from tiletune.engine.dotted import with_fields
+from tiletune.engine.errors import SettingError
 
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600.")
@@ -35,16 +37,10 @@ def value_of(text: str) -> Any:
 
 def nested(fields: Json) -> Json:
     """Turns dotted names, such as `lora.rank`, into nested objects."""
-    body: Json = {}
-    for name, value in fields.items():
-        *parents, last = name.split(".")
-        place = body
-        for parent in parents:
-            place = place.setdefault(parent, {})
-            if not isinstance(place, dict):
-                raise BadParameter(f"{parent} has no fields, so {name} cannot be set.")
-        place[last] = value
-    return body
+    try:
+        return with_fields({}, fields, strict=True)
+    except SettingError as error:
+        raise BadParameter(error.message) from None
 
 
 def upload(api: Api, path: Path) -> str:

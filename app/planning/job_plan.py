@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.app.planning import overruled
+from tiletune.app.planning.hyperparameters import JobHyperparameters
 from tiletune.app.planning.job_request import MAX_PROMPT_CHARS, JobRequest
-from tiletune.app.planning.job_settings import JobHyperparameters, JobSettings, LeftOpen, StoredSettings
+from tiletune.app.planning.job_settings import JobSettings, LeftOpen, StoredSettings
 from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset

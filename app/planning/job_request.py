@@ -4,47 +4,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
-from tiletune.app.planning.job_settings import Auto
+from tiletune.app.planning.hyperparameters import AskedHyperparameters, Auto
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.errors import SettingError
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
-from tiletune.engine.training.spec import BackendName, Budget, Lora, Schedule
+from tiletune.engine.training.spec import BackendName, Budget, Lora
 
 MAX_PROMPT_CHARS = 4000
 
-Count = Annotated[int, Field(ge=1, le=4096, strict=True)]
 Steps = Annotated[int, Field(ge=1, le=10_000_000, strict=True)]
-Positive = Annotated[float, Field(gt=0, le=1e6, strict=True)]
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 SamplePrompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARS)]
-
-
-class AskedHyperparameters(Record):
-    """These are the hyperparameters as a request gives them. Each `auto` is resolved once the files are validated."""
-
-    n_epochs: Annotated[int, Field(ge=1, le=1000, strict=True)] | Auto | None = "auto"
-    max_steps: Steps | Auto | None = Field(default=None, description="If set, this decides the length.")
-    batch_size: Count | Auto | None = Field(default="auto", description="This counts blocks of text, or conversations.")
-    sequence_length: Annotated[int, Field(ge=1, le=131_072, strict=True)] | Auto | None = "auto"
-    gradient_accumulation_steps: Count | Auto | None = "auto"
-    learning_rate: Positive | Auto | None = "auto"
-    learning_rate_multiplier: Annotated[float, Field(gt=0, le=1e12, strict=True)] | Auto | None = Field(
-        default="auto", description="The default rate is multiplied by this."
-    )
-    lr_schedule: Literal[Schedule, Auto] | None = "auto"
-    warmup_steps: Annotated[int, Field(ge=0, le=10_000_000, strict=True)] | Auto | None = "auto"
-    weight_decay: Annotated[float, Field(ge=0, le=10, strict=True)] | Auto | None = "auto"
-    max_grad_norm: Positive | Auto | None = Field(default="auto", description="Null turns clipping off.")
-    word_dropout: Annotated[float, Field(ge=0, le=0.9, strict=True)] | Auto | None = Field(
-        default="auto", description="For `label`, each word of a training text is left out with this probability."
-    )
-
-    def given(self) -> dict[str, Any]:
-        """Returns the values that were chosen. Null counts only for `max_grad_norm`, where it turns clipping off."""
-        chosen = {name: value for name, value in self if value != "auto"}
-        return {name: value for name, value in chosen.items() if value is not None or name == "max_grad_norm"}
 
 
 class Supervised(Record):

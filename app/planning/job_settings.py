@@ -1,31 +1,13 @@
 """A job's settings, as they are resolved and stored. They have none of a request's limits."""
 
-from typing import Any, Literal
+from typing import Any
 
+from tiletune.app.planning.hyperparameters import Auto, JobHyperparameters
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
-from tiletune.engine.training.spec import BackendName, Budget, Lora, Schedule
-
-Auto = Literal["auto"]
-
-
-class JobHyperparameters(Record):
-    """A job's hyperparameters. Each `auto` is replaced by its value once the files are validated."""
-
-    n_epochs: int | Auto = "auto"
-    max_steps: int | None
-    batch_size: int
-    sequence_length: int | Auto = "auto"
-    gradient_accumulation_steps: int
-    learning_rate: float
-    learning_rate_multiplier: float
-    lr_schedule: Schedule
-    warmup_steps: int | Auto = "auto"
-    weight_decay: float
-    max_grad_norm: float | None
-    word_dropout: float = 0.0
+from tiletune.engine.training.spec import BackendName, Budget, Lora
 
 
 class JobSettings(Record):

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from tiletune.app.planning.job_request import AskedHyperparameters, JobRequest
+from tiletune.app.planning.hyperparameters import AskedHyperparameters
+from tiletune.app.planning.job_request import JobRequest
 from tiletune.engine.errors import SettingError
 
 _EPOCHS, _STEPS = "hyperparameters.n_epochs", "hyperparameters.max_steps"

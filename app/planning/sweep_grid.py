@@ -37,18 +37,6 @@ def combinations_of(grid: dict[str, list[Any]]) -> list[Json]:
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
-def body_of(shared: Json, combination: Json) -> Json:
-    """Returns the body that a sweep's jobs share, with a combination's values in place of its own."""
-    for field, value in combination.items():
-        shared = _with_value(shared, field.split("."), value)
-    return shared
-
-
-def _with_value(body: object, path: list[str], value: object) -> Json:
-    fields, (name, *rest) = body if isinstance(body, dict) else {}, path
-    return fields | {name: _with_value(fields.get(name), rest, value) if rest else value}
-
-
 def in_words(combination: Json) -> str:
     """Returns a combination as FIELD=VALUE pairs, with a long value cut short."""
     texts = {field: json.dumps(value, ensure_ascii=False) for field, value in combination.items()}

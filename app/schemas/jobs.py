@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tiletune.app.errors import Fault
-from tiletune.app.planning.job_settings import JobHyperparameters, JobSettings
+from tiletune.app.planning.hyperparameters import JobHyperparameters
+from tiletune.app.planning.job_settings import JobSettings
 from tiletune.app.schemas.common import Paging
 from tiletune.app.store.records import Activity, EventRecord, JobRecord, Status
 from tiletune.engine.data.summary import DataSummary

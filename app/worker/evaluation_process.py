@@ -58,9 +58,9 @@ class EvaluationProcess:
         with database.read() as db:
             source = Source(database.data.files / assignment.file_id, files.get(db, assignment.file_id).filename)
             file = files.find(db, job.settings.training_file) if job else None
-        training = (
-            (Source(database.data.files / file.id, file.filename), trained_options(job)) if job and file else None
-        )
+        training = None
+        if job and file:
+            training = Source(database.data.files / file.id, file.filename), trained_options(job)
         task = opened.task or find_task(source, options)
         tokenizer_folder, tokenizer = opened.folder, opened.tokenizer
         if not (opened.task and evaluation_file.has_same_layout(options, job.settings.data if job else DataOptions())):

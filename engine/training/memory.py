@@ -11,6 +11,7 @@ import numpy as np
 from tiletune.engine import machine
 from tiletune.engine.backends.blocks import block_kind
 from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.dotted import with_fields
 from tiletune.engine.errors import NoMemoryError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, cached_tokens
 from tiletune.engine.evaluation.scores import TRAINING_SCORES
@@ -23,7 +24,7 @@ from tiletune.engine.models.model import Model
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.training import samples
-from tiletune.engine.training.spec import Lora, MemoryShare, RunSpec
+from tiletune.engine.training.spec import MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
 
 _PROCESS_BYTES = 150e6  # measured: Python, the libraries and a small tokenizer
@@ -251,12 +252,7 @@ def _economies(spec: RunSpec, depth: int, *, continues_adapter: bool) -> Iterato
 
 def _with(spec: RunSpec, changes: Changes) -> RunSpec:
     """Returns a spec with some fields changed. Any field of `lora` implies LoRA, as it does in a request."""
-    for name, value in changes.items():
-        part, _, field = name.partition(".")
-        if part in ("lora", "hyperparameters"):
-            value = (getattr(spec, part) or Lora()).model_copy(update={field: value} if field else {})
-        spec = spec.model_copy(update={part: value})
-    return spec
+    return RunSpec.model_validate(with_fields(spec.model_dump(), changes))
 
 
 def _spelled(changes: Changes) -> str:

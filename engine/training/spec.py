@@ -17,11 +17,14 @@ MOST_STEPS = 10_000_000
 
 
 class Hyperparameters(Record):
-    """Sets how long a run is, and how each of its steps updates the weights."""
+    """Sets how long a run is, and how each of its steps updates the weights.
+
+    The service makes its request's fields and a job's from these, so their limits and descriptions are public.
+    """
 
     n_epochs: int = Field(ge=1, le=1000)
-    max_steps: int | None = Field(ge=1, le=MOST_STEPS, description="When set, decides the run's length.")
-    batch_size: int = Field(ge=1, le=4096, description="Blocks of text, or conversations, in a batch.")
+    max_steps: int | None = Field(ge=1, le=MOST_STEPS, description="If set, this decides the length.")
+    batch_size: int = Field(ge=1, le=4096, description="This counts blocks of text, or conversations.")
     sequence_length: int = Field(ge=1, le=131_072)
     gradient_accumulation_steps: int = Field(ge=1, le=4096)
     learning_rate: float = Field(gt=0, le=1e6)
@@ -29,7 +32,12 @@ class Hyperparameters(Record):
     warmup_steps: int = Field(ge=0, le=10_000_000)
     weight_decay: float = Field(ge=0, le=10)
     max_grad_norm: float | None = Field(gt=0, le=1e9, description="Null turns clipping off.")
-    word_dropout: float = Field(default=0, ge=0, le=0.9, description="For `label`, the share of words left out.")
+    word_dropout: float = Field(
+        default=0.0,
+        ge=0,
+        le=0.9,
+        description="For `label`, each word of a training text is left out with this probability.",
+    )
 
 
 class Budget(Record):

@@ -26,6 +26,7 @@ from tiletune.app.store.opening import open_database
 from tiletune.app.store.presence import LiveWorker
 from tiletune.app.store.records import Base, EarlyStopping, SweepSettings
 from tiletune.engine.data.summary import DataSummary, SplitSize, Tally
+from tiletune.engine.dotted import with_fields
 from tiletune.engine.errors import EngineError
 from tiletune.engine.evaluation.scores import wilson_interval
 from tiletune.engine.models.registry import parse_config
@@ -260,7 +261,7 @@ def test_a_sweep_whose_model_is_in_use_is_not_deleted_in_part(tmp_path):
 )
 def test_jobs_whose_tokens_differ_are_split_by_rows(shared, grid, split_by):
     shared = {"model": "gpt2", "training_file": "file", "lora": None} | shared
-    requests = [JobRequest(**sweep_grid.body_of(shared, each)) for each in sweep_grid.combinations_of(grid)]
+    requests = [JobRequest(**with_fields(shared, each)) for each in sweep_grid.combinations_of(grid)]
     assert {request.data.split_by for request in sweep_grid.with_same_held_out(requests)} == {split_by}
 
 
