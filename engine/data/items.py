@@ -3,6 +3,7 @@
 import collections
 import errno
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -47,6 +48,18 @@ def raise_if_the_machine_failed(error: Exception) -> None:
     """
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)):
         raise error
+
+
+@contextmanager
+def blaming_the_file(where: Where, cause: str, errors: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
+    """Turns a library's errors on a damaged file into one that names a cure. Their text fills the {} in `cause`."""
+    try:
+        yield
+    except DataError:
+        raise
+    except errors as error:
+        raise_if_the_machine_failed(error)
+        raise where.error(cause.format(error)) from error
 
 
 class Document(NamedTuple):

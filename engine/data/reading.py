@@ -9,17 +9,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from tiletune.engine.data.formats import archive
-from tiletune.engine.data.formats.decoding import (
-    HEAD_BYTES,
-    Opener,
-    check_encoding,
-    chunks_of,
-    find_encoding,
-    is_image,
-    open_text,
-    refuse_binary,
-)
+from tiletune.engine.data.formats import archive, decoding
+from tiletune.engine.data.formats.decoding import HEAD_BYTES, Opener, open_text
 from tiletune.engine.data.formats.delimited import delimited_rows, follows_quoting, is_spaced
 from tiletune.engine.data.formats.plain_text import read_text
 from tiletune.engine.data.items import Document, Entry, Findings, Found, Header, Item, Where
@@ -69,7 +60,7 @@ def _read(
     source: Source, options: DataOptions, findings: Findings, wanted: Wanted, held_out: bool
 ) -> Iterator[Item | Entry]:
     if options.encoding:
-        check_encoding(options.encoding)
+        decoding.check_encoding(options.encoding)
     read_all = partial(read_entries, source, options, Findings(), documents=False)
     aside = None if held_out else SetAside(options, findings, read_all)
     reader, is_empty = _Reader(options, findings, archive.Allowance(), wanted, aside), True
@@ -101,7 +92,7 @@ class _Reader(Reader):
     def _found(self, opener: Opener, where: Where) -> Iterator[Found | Item]:
         with opener() as file:
             head = file.read(HEAD_BYTES)
-        if self.in_zip and is_image(head):
+        if self.in_zip and decoding.is_image(head):
             self.findings.skipped.add(where, "it is an image")
         elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             with self._seekable(opener) as file, blaming_the_zip(where):
@@ -121,10 +112,10 @@ class _Reader(Reader):
                 records = read_parquet(file, self.allowance, where, holds_messages)
                 yield from read_records(records, self.options, self.findings)
         else:
-            refuse_binary(head, where)
+            decoding.refuse_binary(head, where)
             if self.options.format in BINARY_FORMATS and not self.in_zip:
                 raise where.error(f"this is not a {self.options.format} file. Leave data.format out.", "data.format")
-            encoding = find_encoding(opener, head, self.options.encoding, where, self.findings)
+            encoding = decoding.find_encoding(opener, head, self.options.encoding, where, self.findings)
             yield from self._text(opener, encoding, where)
 
     @contextmanager
@@ -135,13 +126,13 @@ class _Reader(Reader):
         """
         if self.in_zip:
             with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as unpacked:
-                for chunk in chunks_of(opener):
+                for chunk in decoding.chunks_of(opener):
                     unpacked.write(chunk)
                 unpacked.seek(0)
                 yield unpacked
             return
         if read_through:
-            deque(chunks_of(opener), maxlen=0)
+            deque(decoding.chunks_of(opener), maxlen=0)
         with opener() as file:
             yield file
 

@@ -15,17 +15,10 @@ from tiletune.engine.data.items import Conversation, Findings, Item, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prompt_template import joining, template_names
 from tiletune.engine.data.reading import Source, read_items
-from tiletune.engine.data.rows.examples import LONG_LABEL, SEVERAL_LABELS
-from tiletune.engine.data.rows.fields import Fields, reading_of, two_named, unclear
-from tiletune.engine.data.rows.labels import (
-    MAX_LABEL_CHARS,
-    MAX_LABELS,
-    NO_LABELS,
-    are_strays,
-    commonest_first,
-    merged,
-    why_not_closed,
-)
+from tiletune.engine.data.rows import labels as label_sets
+from tiletune.engine.data.rows.examples import LONG_LABEL, SEVERAL_LABELS, Fields
+from tiletune.engine.data.rows.fields import reading_of, two_named, unclear
+from tiletune.engine.data.rows.labels import MAX_LABEL_CHARS, MAX_LABELS, NO_LABELS, are_strays
 from tiletune.engine.data.rows.names import PLAIN_PROMPTS, among, is_numbered, label_names, listed, twins
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.task import TaskName
@@ -212,8 +205,8 @@ class _Surveyor:
                 prompts.add(item)
             if len(counts) > _SPELLINGS_COUNTED or len(label) > MAX_LABEL_CHARS:
                 break
-        counts, skipped = merged(counts), findings.skipped.reasons
-        reason = None if self._has_labels and len(counts) == 1 else why_not_closed(counts)
+        counts, skipped = label_sets.merged(counts), findings.skipped.reasons
+        reason = None if self._has_labels and len(counts) == 1 else label_sets.why_not_closed(counts)
         if skipped[SEVERAL_LABELS]:
             reason = "a row has several labels in a list or an object, and a model gives only one"
         elif (long := skipped[LONG_LABEL]) and (reason or not are_strays(long, long + counts.total())):
@@ -223,7 +216,7 @@ class _Surveyor:
         if reason:
             raise self._no_labels(options.label_column, reason)
         self._check(prompts, options, may_repeat=False)
-        return Survey("label", options, labels=commonest_first(counts))
+        return Survey("label", options, labels=label_sets.commonest_first(counts))
 
     def _no_labels(self, column: str | None, reason: str) -> DataError:
         cure = "Set data.label_column to a column of a few short labels, or set task to 'reply' for free replies."

@@ -6,6 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO
 
+import charset_normalizer
+from charset_normalizer.utils import identify_sig_or_bom
+
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.errors import DataError
 
@@ -66,9 +69,10 @@ def find_encoding(opener: Opener, head: bytes, asked: str | None, where: Where, 
     A byte order mark decides first, and then the encoding that the user asked for. With neither, the file is tried as
     UTF-16, as UTF-8, and as what its HTML declares or else Windows-1252. `head` is the file's first bytes.
     """
-    # One charset_normalizer call, limited to the UTFs and cp1252, cannot replace these rules. It takes Shift JIS, GBK
-    # and "café" in cp1252 for UTF-16, and Turkish and Czech for cp1252. It refuses "¿Qué? ¡Sí! ñandú" in cp1252.
-    encoding = _declared_encoding(head, asked) or _unmarked_utf16(head)
+    # charset_normalizer's guess cannot replace these rules. It reads "£20" in a cp1252 table as "Ł20". Limited to the
+    # UTFs and cp1252, it misreads Turkish and UTF-8 with one bad byte, and refuses Markdown in unmarked UTF-16.
+    marked = {"utf_8": None, "utf_16": "utf-16", "utf_32": "utf-32"}  # marked UTF-8 is checked as any UTF-8 is
+    encoding = marked.get(identify_sig_or_bom(head)[0] or "", asked) or _unmarked_utf16(head)
     if not encoding:
         if b"\0" in head or len(_CONTROL.findall(head.decode("latin-1"))) > 1 + len(head) / 50:
             raise where.error(f"this is binary data, not text. {_AS_TEXT}")
@@ -92,18 +96,6 @@ def open_text(opener: Opener, encoding: str, *, keep_line_ends: bool = False) ->
     if text.read(1) != "\ufeff":
         text.seek(0)
     return text
-
-
-def _declared_encoding(head: bytes, asked: str | None) -> str | None:
-    """Returns the UTF-16 or UTF-32 that a byte order mark names, or else the encoding that was asked for.
-
-    A file with UTF-8's mark gives None, whatever was asked for, and so is checked as any UTF-8 file is.
-    """
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return None if head.startswith(codecs.BOM_UTF8) else asked
 
 
 def _html_charset(head: bytes) -> str | None:
@@ -172,9 +164,7 @@ def _legacy_encoding(opener: Opener, fault: Where) -> str:
     in_runs = sum(map(len, re.findall(r"[¿-ÿ]{4,}", text)))  # other scripts come out as runs of accented letters
     if "\ufffd" not in text and in_runs <= high_bytes / 3 and not _NOT_WESTERN.search(text):
         return "windows-1252"
-    from charset_normalizer import from_bytes
-
-    guess = from_bytes(sample).best()
+    guess = charset_normalizer.from_bytes(sample).best()
     hint = f": it may be {guess.encoding}" if guess else ""
     cause = f"this is neither UTF-8 nor Windows-1252. Save the file as UTF-8, or set data.encoding{hint}."
     raise fault.error(cause, "data.encoding")

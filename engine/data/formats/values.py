@@ -13,10 +13,7 @@ _LONGEST_LITERAL_CHARS = 1 << 20  # Python's parser needs hundreds of bytes for 
 _ZERO_DECIMALS = re.compile(r"(?<=\A[01])\.0+\Z")
 # NumPy prints an array's objects on lines of their own, with no commas. No printed string holds a line end.
 _MISSING_COMMA = re.compile(r"(?<=\})(?=\r?\n *\{)")
-_TRUTHS = {
-    **dict.fromkeys(("true", "yes", "1"), True),
-    **dict.fromkeys(("false", "no", "0"), False),
-}
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class UntrainableError(Exception):

@@ -10,7 +10,7 @@ from docx.opc.constants import RELATIONSHIP_TYPE
 from docx.oxml.ns import nsmap, qn
 
 from tiletune.engine.data.formats.plain_text import TABLES_AS_TEXT, Layout, list_item, split_documents
-from tiletune.engine.data.items import Document, Findings, Where, raise_if_the_machine_failed
+from tiletune.engine.data.items import Document, Findings, Where, blaming_the_file
 from tiletune.engine.errors import DataError
 
 # python-docx holds the whole file in memory, and some 200 bytes for each node of its XML.
@@ -21,13 +21,7 @@ MAX_XML_NODES = 750_000
 _PARAGRAPH, _TABLE, _ROW, _CELL, _RUN = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc", "w:r"))
 _PROPERTIES, _VALUE, _TEXT = map(qn, ("w:pPr", "w:val", "w:t"))
 _REMOVED = (qn("w:del"), qn("w:moveFrom"))  # by tracked changes
-_CHARACTERS = {
-    qn("w:tab"): "\t",
-    qn("w:ptab"): "\t",
-    qn("w:br"): "\n",
-    qn("w:cr"): "\n",
-    qn("w:noBreakHyphen"): "-",
-}
+_CHARACTERS = {qn("w:tab"): "\t", qn("w:ptab"): "\t", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-"}
 _LOST = {
     qn("w:footnoteReference"): "footnotes",
     qn("w:endnoteReference"): "endnotes",
@@ -48,15 +42,10 @@ _ASIDE = {
 
 def read_word(file: IO[bytes], where: Where, findings: Findings) -> Iterator[Document]:
     """Yields the file's text, and says what is left out of it."""
-    try:
+    with blaming_the_file(where, "the Word file cannot be read ({}). Save it again as docx, or as text."):
         _check(file, where)
         document = docx.Document(file)
         text = _Body(document).text()
-    except DataError:
-        raise
-    except Exception as error:  # python-docx has no one error for a damaged file
-        raise_if_the_machine_failed(error)
-        raise where.error(f"the Word file cannot be read ({error}). Save it again as docx, or as text.") from error
     if not text:
         raise where.error("the Word file has no text in its body. Move the text there, or run OCR on its pictures.")
     findings.detect(format="docx")

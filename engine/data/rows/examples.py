@@ -4,29 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from tiletune.engine.data.formats.values import (
-    UntrainableError,
-    as_text,
-    encodable,
-    is_blank,
-    parsed,
-    truth,
-    unix_lines,
-)
+from tiletune.engine.data.formats import values
+from tiletune.engine.data.formats.values import UntrainableError, as_text, is_blank, parsed, truth
 from tiletune.engine.data.items import Conversation, Document, Findings, Item, Where
 from tiletune.engine.data.prompt_template import fill_template
+from tiletune.engine.data.rows import messages as chats
 from tiletune.engine.data.rows import names
 from tiletune.engine.data.rows.labels import ERROR_VALUES, MAX_LABEL_CHARS
-from tiletune.engine.data.rows.messages import (
-    as_messages,
-    as_reply,
-    holds_messages,
-    holds_parts,
-    is_exchange,
-    read_content,
-    read_messages,
-    without_blank_reply,
-)
+from tiletune.engine.data.rows.messages import as_messages, as_reply, holds_messages
 from tiletune.engine.data.rows.names import folded
 from tiletune.engine.data.rows.unused import warn_of_label
 from tiletune.engine.text.chat import Message
@@ -163,7 +148,7 @@ class _Row:
             cure = "Fill it in or, to train on the texts alone, set task to 'text'."
             self._findings.warn(self._where, f"rows whose {name!r} is blank are skipped. {cure}")
             raise UntrainableError(f"{name!r} is blank")
-        label = encodable(as_text(value))
+        label = values.encodable(as_text(value))
         if label in ERROR_VALUES and self._needs_answer:
             self._findings.warn(self._where, f"rows whose {name!r} holds an error, as {label}, are skipped. Mend them.")
             raise UntrainableError(f"{name!r} holds the error {label}")
@@ -173,7 +158,7 @@ class _Row:
         return label
 
     def _messages(self, value: object) -> list[Message]:
-        return read_messages(value, self._where, self._findings)
+        return chats.read_messages(value, self._where, self._findings)
 
     def _mark(self) -> str | None:
         """Returns the column that says that the row is not to be trained, if one clearly does."""
@@ -227,14 +212,14 @@ class _Row:
             value = inner
         elif isinstance(value, dict) and holds_messages(value):
             value = value.get("content", value.get("value")) or value
-        text, _ = read_content(value, "its system message")
+        text, _ = chats.read_content(value, "its system message")
         return [Message("system", text)] if text.strip() else []
 
     def _history(self) -> list[Message]:
         history = parsed(self._value(self._fields.history))
         if is_blank(history):
             return []
-        if isinstance(history, list) and (holds_messages(history) or all(map(is_exchange, history))):
+        if isinstance(history, list) and (holds_messages(history) or all(map(chats.is_exchange, history))):
             return self._messages(history)
         lost = f"{self._fields.history!r} is left out where it is not a list of earlier turns."
         cure = 'Write it as [["question", "reply"], …], or name it in data.prompt_template.'
@@ -247,7 +232,7 @@ class _Row:
         if isinstance(value, str) and value.strip():
             cure = "For text, set data.text_column, or data.prompt_column and data.completion_column."
             raise self._where.error(f"{name!r} is not a JSON list of messages. {cure}")
-        if not self._needs_answer and (asked := without_blank_reply(value)) is not value:
+        if not self._needs_answer and (asked := chats.without_blank_reply(value)) is not value:
             return [*self._messages(asked), _NO_ANSWER]
         messages = self._messages(value)
         completion = self._fields.completion
@@ -269,12 +254,12 @@ class _Row:
             texts = {name: as_text(self._value(column)) for name, column in fields.placeholders}
             if not any(text.strip() for text in texts.values()):
                 raise UntrainableError("every column in data.prompt_template is blank")
-            return [Message("user", unix_lines(fill_template(fields.template, texts)))]
+            return [Message("user", values.unix_lines(fill_template(fields.template, texts)))]
         value = self._value(fields.prompt)
         if entries := as_messages(value):
             messages = [replace(m, trained=False) if m.role == "assistant" else m for m in self._messages(entries)]
             self._warn_of_keys_beside_messages(parsed(value))
-        elif holds_parts(parsed(value)):
+        elif chats.holds_parts(parsed(value)):
             messages = self._messages([{"role": "user", "content": parsed(value)}])
         else:
             messages = [Message("user", self._filled(fields.prompt))]

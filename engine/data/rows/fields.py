@@ -14,13 +14,8 @@ from tiletune.engine.data.rows.examples import Fields
 from tiletune.engine.data.rows.names import among, first, folded, listed
 from tiletune.engine.errors import DataError
 
-__all__ = ["Fields", "choose_fields", "folded", "header_strength", "is_surely_header", "reading_of", "unclear"]
-
-_USUAL = frozenset((*usual.TEXT, *usual.PROMPT, *usual.COMPLETION, *usual.MESSAGES)) | {
-    "input_text",
-    "output_text",
-    "text_input",
-}
+_USUAL = frozenset((*usual.TEXT, *usual.PROMPT, *usual.COMPLETION, *usual.MESSAGES))
+_USUAL |= {"input_text", "output_text", "text_input"}
 
 
 def header_strength(names: Iterable[str], options: DataOptions) -> int:

@@ -1,16 +1,17 @@
 """Finds the records in JSON Lines, in an array, or in an object that holds them all."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import chain
-from typing import IO
+from typing import IO, Any
 
 from tiletune.engine.data.formats import json_stream
 from tiletune.engine.data.formats.json_stream import MAX_DEPTH, LargeValueError, Scanner, depth_of
 from tiletune.engine.data.formats.telegram import chats_in_account
 from tiletune.engine.data.items import MAX_RECORD_CHARS, Findings, Found, Where
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.rows.frames import frame_rows
+from tiletune.engine.data.rows.fields import reading_of
+from tiletune.engine.data.rows.messages import holds_messages, is_exchange
 from tiletune.engine.data.rows.names import HELD_OUT, folded
 from tiletune.engine.data.rows.nesting import WRAPPERS, inner_records, key_of_records, report_outer
 from tiletune.engine.data.rows.records import read_records
@@ -58,7 +59,7 @@ def _whole_file(
         findings.detect(format="json")
         return ((where.at("record", number), record) for number, record in enumerate(records, 1))
 
-    if rows := chats_in_account(outer) or frame_rows(outer, options, where):
+    if rows := chats_in_account(outer) or _frame_rows(outer, options, where):
         return numbered(rows)
     key = key_of_records(outer, options, is_whole_file=True)
     if key is not None and isinstance(elements := outer[key], list):
@@ -127,3 +128,46 @@ def _grouped(elements: Iterator[tuple[Where, object]], where: Where) -> Iterator
             ids = [v for k, v in message.items() if _CONVERSATION_ID.fullmatch(k)] if isinstance(message, dict) else []
             conversations.setdefault(repr(ids), (place, []))[1].append(message)
         yield from conversations.values()
+
+
+def _frame_rows(frame: Mapping[str, Any], options: DataOptions, where: Where) -> Iterator[object] | None:
+    """Returns the rows of a table in pandas' layout `split`, `columns`, `index` or `list`, or None if it is in none."""
+    values = list(frame.values())
+    if not values:
+        return None
+    if {"columns", "data"} <= frame.keys() <= {"columns", "index", "data"}:
+        is_split = all(isinstance(value, list) for value in values)
+        if is_split and all(isinstance(row, list) for row in frame["data"]):
+            return _split_rows([str(name) for name in frame["columns"]], frame["data"], where)
+    numbered = {name: column for name, column in frame.items() if _is_numbered(column)}
+    if len(numbered) >= min(2, len(frame)):  # any other key holds for every row
+        labels = dict.fromkeys(label for column in numbered.values() for label in column)
+        return ({**frame, **{name: column.get(label) for name, column in numbered.items()}} for label in labels)
+    if all(isinstance(value, dict) for value in values):
+        index = values[0].keys()
+        is_aligned = bool(index) and all(value.keys() == index for value in values)
+        if is_aligned and reading_of(frame, options) and not holds_messages(values[0]):
+            return ({name: column[label] for name, column in frame.items()} for label in index)
+        if not reading_of(frame, options) and (reading_of(index, options) or (is_aligned and len(values) > 1)):
+            return iter(values)
+    if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        cells = [value[0] for value in values if value]
+        has_plain_column = any(not isinstance(cell, dict) and not is_exchange(cell) for cell in cells)
+        if has_plain_column and len(values) * len(values[0]) > 1:
+            return (dict(zip(frame, row, strict=True)) for row in zip(*values, strict=True))
+    return None
+
+
+def _is_numbered(value: object) -> bool:
+    """Tells whether a value is a column under pandas' default index."""
+    return isinstance(value, dict) and bool(value) and all(label.isdecimal() for label in value)
+
+
+def _split_rows(columns: list[str], rows: list[list[object]], where: Where) -> Iterator[object]:
+    if len(set(columns)) < len(columns):
+        raise where.error("two of the 'columns' have the same name. Rename one.")
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(columns):
+            cause = f"this has {len(row)} values, but there are {len(columns)} columns. Give it one for each."
+            raise where.at("record", number).error(cause)
+        yield dict(zip(columns, row, strict=True))

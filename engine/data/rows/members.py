@@ -2,25 +2,26 @@
 
 import copy
 import lzma
-import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Literal
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from tiletune.engine.data.formats import archive
 from tiletune.engine.data.formats.decoding import Opener
-from tiletune.engine.data.items import Document, Entry, Findings, Item, Where, raise_if_the_machine_failed
+from tiletune.engine.data.items import Document, Entry, Findings, Item, Where, blaming_the_file
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.rows.set_aside import IN_TEST_FILE, SetAside, held_out_members
 from tiletune.engine.errors import DataError
 
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, OSError, ValueError)
+_ZIP_ERRORS = (BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, OSError, ValueError)
+_DAMAGED = "the zip cannot be read ({}). Zip the files again."
+blaming_the_zip = partial(blaming_the_file, cause=_DAMAGED, errors=_ZIP_ERRORS)
 
 Wanted = Literal["items", "entries", "rows"]  # the last are entries, without the files that hold only documents
 
@@ -40,7 +41,7 @@ class Reader(ABC):
     def file(self, opener: Opener, where: Where) -> Iterator[Item | Entry]:
         """Yields a file's items or its entries, whatever its format."""
 
-    def members(self, zipped: zipfile.ZipFile, where: Where) -> Iterator[Item | Entry]:
+    def members(self, zipped: ZipFile, where: Where) -> Iterator[Item | Entry]:
         """Yields the items of the members that can be read to their ends, and warns of the others.
 
         If that leaves nothing, the first member's error is raised, since it names the option or the cure.
@@ -73,30 +74,20 @@ class Reader(ABC):
         if self.wanted == "items" and has_conversations and not self.options.label_column:  # which skips documents
             _warn_of_strays(read, findings)
 
-    def _places_in(self, zipped: zipfile.ZipFile, member: zipfile.ZipInfo, where: Where) -> Iterator[Where]:
+    def _places_in(self, zipped: ZipFile, member: ZipInfo, where: Where) -> Iterator[Where]:
         """Yields the place of each row of a member that is not trained. What cannot be read counts as one row."""
-        reader = replace(self, findings=Findings(), wanted="entries", aside=None, in_zip=True)
         try:
-            if error := _encrypted(member, where):
-                raise error
-            with blaming_the_zip(where):
-                yield from (found.where for found in reader.file(partial(zipped.open, member), where))
+            yield from replace(self, wanted="entries")._trial(zipped, member, where)
         except archive.UploadLimitError:
             raise
         except DataError:
             yield where
 
-    def _fault_of(self, zipped: zipfile.ZipFile, member: zipfile.ZipInfo, where: Where) -> DataError | None:
+    def _fault_of(self, zipped: ZipFile, member: ZipInfo, where: Where) -> DataError | None:
         """Reads a member to its end on trial, and returns its error if it has one, so that none is half trained."""
-        if encrypted := _encrypted(member, where):
-            return encrypted
         allowance = copy.copy(self.allowance)
-        trial = replace(self, findings=Findings(), allowance=allowance, aside=None, in_zip=True)
         try:
-            with blaming_the_zip(where):
-                for item in trial.file(partial(zipped.open, member), where):
-                    if isinstance(item, Document):
-                        deque(item.chunks, maxlen=0)
+            deque(replace(self, allowance=allowance)._trial(zipped, member, where, whole=True), maxlen=0)
         except archive.UploadLimitError:
             raise
         except DataError as error:
@@ -104,9 +95,16 @@ class Reader(ABC):
             return error
         return None
 
-
-def _encrypted(member: zipfile.ZipInfo, where: Where) -> DataError | None:
-    return where.error("it is encrypted. Zip the files without a password.") if member.flag_bits & 1 else None
+    def _trial(self, zipped: ZipFile, member: ZipInfo, where: Where, *, whole: bool = False) -> Iterator[Where]:
+        """Yields the places of what a member holds, and reports nothing. `whole` reads each document to its end."""
+        if member.flag_bits & 1:
+            raise where.error("it is encrypted. Zip the files without a password.")
+        reader = replace(self, findings=Findings(), aside=None, in_zip=True)
+        with blaming_the_zip(where):
+            for found in reader.file(partial(zipped.open, member), where):
+                if whole and isinstance(found, Document):
+                    deque(found.chunks, maxlen=0)
+                yield found.where
 
 
 def _warn_of_strays(read: Mapping[str, Where], findings: Findings) -> None:
@@ -114,13 +112,3 @@ def _warn_of_strays(read: Mapping[str, Where], findings: Findings) -> None:
     for name, where in read.items():
         if PurePosixPath(name).stem.casefold() in ("readme", "license", "licence"):
             findings.warn(where, "this is read as data too. If it only describes the data, leave it out of the upload.")
-
-
-@contextmanager
-def blaming_the_zip(where: Where) -> Iterator[None]:
-    """Turns the errors of a damaged zip into one that names a cure."""
-    try:
-        yield
-    except _ZIP_ERRORS as error:
-        raise_if_the_machine_failed(error)
-        raise where.error(f"the zip cannot be read ({error}). Zip the files again.") from error

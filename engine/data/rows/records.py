@@ -8,7 +8,8 @@ from tiletune.engine.data.formats.values import is_blank, is_null, unix_lines
 from tiletune.engine.data.items import Document, Entry, Findings, Found, Item, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prompt_template import template_names
-from tiletune.engine.data.rows.fields import Fields, choose_fields, reading_of
+from tiletune.engine.data.rows.examples import Fields
+from tiletune.engine.data.rows.fields import choose_fields, reading_of
 from tiletune.engine.data.rows.messages import holds_messages
 from tiletune.engine.data.rows.names import among, folded
 from tiletune.engine.data.rows.nesting import inner_records, key_of_records

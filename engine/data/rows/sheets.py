@@ -7,29 +7,23 @@ from itertools import islice
 from typing import IO
 
 from tiletune.engine.data.formats.workbook import Workbook
-from tiletune.engine.data.items import Findings, Found, Where, raise_if_the_machine_failed
+from tiletune.engine.data.items import Findings, Found, Where, blaming_the_file
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.rows.header import HEADER_ROWS, find_header
 from tiletune.engine.data.rows.tables import read_table
-from tiletune.engine.errors import DataError
 
 
 def read_workbook(file: IO[bytes], options: DataOptions, where: Where, findings: Findings) -> Iterator[Found]:
     """Chooses a worksheet, and yields its header and its rows."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            book = Workbook(zipfile.ZipFile(file), where)
-            name = _choose_sheet(book, options, where)
-            findings.detect(format="xlsx", sheet=name, sheets=tuple(book.sheets))
-            if others := [other for other in book.sheets if other != name]:
-                findings.note(where, f"the sheet {name!r} is read, and not {', '.join(map(repr, others))}.")
-            rows = book.rows(name, book.survey(name, findings))
-            yield from read_table(rows, options, where, findings, delimited=False)
-        except DataError:
-            raise
-        except Exception as error:  # a damaged part can raise nearly any
-            raise_if_the_machine_failed(error)
-            raise where.error(f"the workbook is damaged ({error}). Save it again, or export it as CSV.") from error
+    damaged = "the workbook is damaged ({}). Save it again, or export it as CSV."
+    with warnings.catch_warnings(action="ignore"), blaming_the_file(where, damaged):
+        book = Workbook(zipfile.ZipFile(file), where)
+        name = _choose_sheet(book, options, where)
+        findings.detect(format="xlsx", sheet=name, sheets=tuple(book.sheets))
+        if others := [other for other in book.sheets if other != name]:
+            findings.note(where, f"the sheet {name!r} is read, and not {', '.join(map(repr, others))}.")
+        rows = book.rows(name, book.survey(name, findings))
+        yield from read_table(rows, options, where, findings, delimited=False)
 
 
 def _choose_sheet(book: Workbook, options: DataOptions, where: Where) -> str:

@@ -7,15 +7,8 @@ from itertools import chain
 from tiletune.engine.data.formats.grid import Row, Unreadable
 from tiletune.engine.data.items import Entry, Findings, Header, Item, Where
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.rows import header
 from tiletune.engine.data.rows.fields import choose_fields
-from tiletune.engine.data.rows.header import (
-    HEADER_ROWS,
-    find_header,
-    first_rows,
-    place_of_header,
-    repeats_header,
-    title_rows,
-)
 from tiletune.engine.data.rows.names import label_names, numbered
 
 
@@ -27,17 +20,20 @@ def read_table(
     In a `delimited` file, a row with more cells than the header is refused, since a cell's text may have been split.
     """
     rows = (row for row in all_rows if row.filled)
-    first = first_rows(rows)
+    first = header.first_rows(rows)
     if not first:
         findings.skipped.add(where, "it is empty")
         return
-    place, known = find_header(first[:HEADER_ROWS], options)
-    header_place = place_of_header(first, place, known, options)
+    place, known = header.find_header(first[: header.HEADER_ROWS], options)
+    header_place = header.place_of_header(first, place, known, options)
     has_header, place = header_place is not None, place if header_place is None else header_place
     names, top = first[place].names, where.at("row", first[place].number)
     findings.detect(header=has_header)
     if not has_header:
-        names, place = [numbered(column) for column in range(max(row.width for row in first))], title_rows(first) - 1
+        names, place = (
+            [numbered(column) for column in range(max(row.width for row in first))],
+            header.title_rows(first) - 1,
+        )
         if place >= 0:
             title = f"what is above row {first[place + 1].number} is taken for a title, and left out."
             findings.note(where, f"{title} If it is data, give the table a header.")
@@ -60,11 +56,11 @@ def read_table(
 
     width, below = len(names), first[place + 1 :]
     # Where every row has the header's blank cells too, what stands in them is no part of a cell that was split.
-    is_even = len(below) > 1 and all(row.width >= width for row in below[:HEADER_ROWS])
+    is_even = len(below) > 1 and all(row.width >= width for row in below[: header.HEADER_ROWS])
     while delimited and not names[-1] and not (is_even and any(len(names) - 1 in row.cells for row in below)):
         names.pop()  # a comma at the header's end names no column
-    header, columns = {column: name for column, name in enumerate(names) if name}, _distinct(names)
-    named = max(header) + 1 if delimited else width
+    by_column, columns = {column: name for column, name in enumerate(names) if name}, _distinct(names)
+    named = max(by_column) + 1 if delimited else width
     headings, header_row = {}, top.number if has_header else None
     if has_header:
         typed = {**first[place].cells, **first[place].as_typed}
@@ -80,7 +76,7 @@ def read_table(
         if (overflows or not delimited) and row.width > len(columns):
             columns = _distinct([*columns, *map(numbered, range(len(columns), row.width))])
         cells = {columns[column]: cell for column, cell in row.cells.items() if column < len(columns)}
-        fault = "it repeats the header" if len(names) > 1 and repeats_header(row, header) else None
+        fault = "it repeats the header" if len(names) > 1 and header.repeats_header(row, by_column) else None
         as_typed = {columns[column]: cell for column, cell in row.as_typed.items() if column < len(columns)}
         builder = partial(build, cells, at)
         yield Entry(at, columns, cells, builder, fault, True, headings, as_typed, header_row, row.hidden)

@@ -15,17 +15,8 @@ from tiletune.engine.data.rows.fields import is_surely_header
 from tiletune.engine.data.rows.header import HEADER_ROWS, find_header
 
 BINARY_FORMATS = ("zip", "xlsx", "docx", "pdf", "parquet")
-_SUFFIXES: dict[str, Format] = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".htm": "html",
-    ".html": "html",
-    ".xhtml": "html",
-    ".json": "json",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-}
+_SUFFIXES: dict[str, Format] = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".json": "json", ".jsonl": "jsonl"}
+_SUFFIXES |= {".ndjson": "jsonl", ".htm": "html", ".html": "html", ".xhtml": "html"}
 _HTML_START = re.compile(r"(?is)\s*(<\?xml[^>]*>\s*)?(?><!--.*?-->\s*)*+<(!doctype\s+html|html)[\s>]")
 _JSON_START = re.compile(r'\s*(\[\s*){0,2}\{\s*"([^"\\\n]|\\.)*"\s*:')
 _DELIMITERS = ",\t;|"

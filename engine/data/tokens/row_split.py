@@ -21,14 +21,7 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # of 2⁶⁴. Its multiples sprea
 class RowSplit:
     """Reads a file once to choose the held-out share, and then again for each of the two sides."""
 
-    def __init__(
-        self,
-        read: Read,
-        options: DataOptions,
-        likeness: type[Likeness],
-        *,
-        by_label: bool,
-    ) -> None:
+    def __init__(self, read: Read, options: DataOptions, likeness: type[Likeness], *, by_label: bool) -> None:
         self._read, self._outline = read, _Outline(read(Findings()), likeness, by_label=by_label)
         outline, fraction, most = self._outline, options.validation_fraction, options.max_held_out
         if not outline.bounds[-1]:
