@@ -28,7 +28,7 @@ def log_probabilities(name: str, backend_name: BackendName, kernel: str | None =
     folder, backend = hub.fetch(hub.repository_of(name)), choose_backend(Host(kernel=kernel), backend_name)
     model, _ = load_model(Weights(folder), backend)
     tokens = np.int32(load_tokenizer(folder).encode(SAMPLE.read_text())[:TOKENS])
-    logits = model.head.logits(model.forward(Batch(backend, [tokens])), backend).astype(np.float64)
+    logits = model.head.logits(model.body.forward(Batch(backend, [tokens])), backend).astype(np.float64)
     logits -= logits.max(axis=1, keepdims=True)
     return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 

@@ -14,12 +14,12 @@ from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.rows.prompting import as_trained
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError, EngineError, SettingError
-from tiletune.engine.generation.cache import CachedModel, token_bytes
-from tiletune.engine.generation.decoder import Decoder, Request
-from tiletune.engine.generation.labels import LabelTree
+from tiletune.engine.generation.cache import token_bytes
+from tiletune.engine.generation.decoder import Request
 from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import Task
+from tiletune.engine.text.task import Task, reply_tokens
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer
 
@@ -42,9 +42,10 @@ class ServedModel:
         self._tokenizers = {None: self._tokenizer, False: self._tokenizer.with_thinking(False)}
         may_think = chosen_thinking(self._tokenizer.chat_template) is not False
         self._tokenizers[True] = self._tokenizer.with_thinking(may_think)
-        self._labels = LabelTree(self._tokenizer, self._task.labels) if self._task.name == "label" else None
-        self._decoder = Decoder(CachedModel(loaded.model, backend), self._tokenizer)
-        self._context_length = loaded.model.context_length
+        self._type = type_of(self._task)
+        self._decoder = self._type.predictor(self._task, loaded.model, backend, self._tokenizer).decoder()
+        self._context_length = loaded.model.body.context_length
+        self._label_tokens = max((len(reply_tokens(self._tokenizer, label)) for label in self._task.labels), default=0)
         # A long context's cache can be larger than the machine, and a reply that repeats itself would fill it.
         self._reply_tokens = max(
             CONTINUATION_TOKENS, machine.available_memory_bytes() // 2 // token_bytes(loaded.model)
@@ -57,12 +58,12 @@ class ServedModel:
         return [each.number for each in self._open.values()]
 
     def add(self, number: int, order: Order) -> None:
-        is_reply = order.template == "chat" if order.template else self._task.name != "text"
+        is_reply = order.template == "chat" if order.template else self._type.has_prompts
         if is_reply:
             prompts = self._prompts(order)
         else:
             prompts = [self._tokenizer.encode_opening(messages[0].content) for messages in order.conversations]
-        request = Request(prompts, self._sampling(order, is_reply=is_reply), order.choices, self._labels)
+        request = Request(prompts, self._sampling(order, is_reply=is_reply), order.choices)
         self._decoder.add(request)
         self._open[request] = _Open(number, sum(map(len, prompts)), len(prompts) * order.choices)
 
@@ -94,7 +95,7 @@ class ServedModel:
                 f"The model's chat template has `{min(used)}`, but only `enable_thinking` can be set. Leave it out."
             )
             raise SettingError(message, param=f"chat_template_kwargs.{min(used)}", code="unsupported_parameter")
-        if self._task.name == "text":
+        if not self._type.has_prompts:
             return list(map(tokenizer.encode_prompt, order.conversations))
         prompts = []
         for place, messages in enumerate(order.conversations):
@@ -107,9 +108,9 @@ class ServedModel:
 
     def _fitted(self, messages: list[Message], tokenizer: Tokenizer) -> list[int]:
         """Encodes a prompt. A text to be labelled loses its end if it must, as it does in training."""
-        if self._labels:
-            trimmer = Trimmer(tokenizer, self._context_length, Findings(), "label")
-            if fitted := trimmer.fit_prompt(messages, max(map(len, self._labels.tokens.values())), Where("")):
+        if self._type.has_labels:
+            trimmer = Trimmer(tokenizer, self._context_length, Findings(), self._type)
+            if fitted := trimmer.fit_prompt(messages, self._label_tokens, Where("")):
                 return fitted[1]
         return tokenizer.encode_prompt(messages)
 
@@ -117,10 +118,10 @@ class ServedModel:
         """Fills in what an order leaves open. A `json` model decodes as its scores were taken."""
         schema, kind = asked_schema(order), order.response_format and order.response_format.type
         defaults: dict[str, Any] = {"max_tokens": self._reply_tokens if is_reply else CONTINUATION_TOKENS}
-        if self._task.name == "label" and schema is not None:
+        if self._type.has_labels and schema is not None:
             message = "This model answers with one of its labels, and not with JSON. Leave `response_format` out."
             raise SettingError(message, param="response_format", code="unsupported_parameter")
-        if self._task.name == "json":
+        if self._type.has_objects:
             defaults = {"max_tokens": self._reply_tokens, "temperature": 0}
             if kind in (None, "json_object"):
                 schema = self._task.json_schema or schema

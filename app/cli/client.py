@@ -4,6 +4,7 @@ import secrets
 import subprocess
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -50,6 +51,14 @@ class Api:
 
     def post(self, path: str, **content: Any) -> Json:
         return dict(self.http.post(path, **content).json())
+
+    def task_of(self, evaluation: Json) -> Json:
+        """Returns the words and traits of an evaluation's task, or nothing while that is not known."""
+        return dict(self._tasks.get(evaluation["task"], {}))
+
+    @cached_property
+    def _tasks(self) -> Json:
+        return self.get(str(self.http.base_url.join("../tasks.json")))
 
     def events(self, method: str, path: str, **content: Any) -> Iterator[tuple[str, Json]]:
         """Yields the name and the data of each server-sent event, and raises an error that comes as an event."""

@@ -112,7 +112,7 @@ def _follow(api: Api, evaluation: Json, *, to_predict: bool) -> Json:
     with Progress(*columns, console=console(stderr=True), refresh_per_second=2) as bar:
         task = bar.add_task("queued", total=None)
         while True:
-            if to_predict and evaluation["task"] == "text":
+            if to_predict and not api.task_of(evaluation).get("has_prompts", True):
                 raise EngineError(
                     "There is nothing to predict: this model and file have only documents. Use a model that was "
                     "trained on labels or replies, or score the documents with `tiletune eval`.",
@@ -163,7 +163,7 @@ def _set_aside(api: Api, evaluation: Json) -> None:
     with suppress(EngineError):  # it has ended
         api.post(f"{path_of(evaluation)}/cancel")
     evaluation = api.get(path_of(evaluation))
-    if evaluation["resumable"] and evaluation["progress"]["rows"] and evaluation["task"] != "text":
+    if evaluation["resumable"] and evaluation["progress"]["rows"] and api.task_of(evaluation).get("has_prompts"):
         tell_what_is_kept(evaluation, "Run the same command again to go on.")
     else:
         discard(api, evaluation)

@@ -49,7 +49,7 @@ def evaluate(
         evaluation = evaluation_run.evaluate(api, model_name(api, model), file, data, to_predict=False)
         if not evaluation["scores"]:
             evaluation_run.discard(api, evaluation)
-            raise _no_answers(file, evaluation)
+            raise _no_answers(file, evaluation, api.task_of(evaluation))
         rows_path = f"{evaluation_run.path_of(evaluation)}/rows"
         wrong = api.get(rows_path, right=False, limit=mistakes)["data"]
     if as_json:
@@ -108,8 +108,8 @@ def _data_options(settings: list[str] | None, **columns: str | None) -> Json:
     return data
 
 
-def _no_answers(file: Path, evaluation: Json) -> EngineError:
-    flag = "--label-column" if evaluation["task"] == "label" else "--completion-column"
+def _no_answers(file: Path, evaluation: Json, task: Json) -> EngineError:
+    flag = "--label-column" if task["has_labels"] else "--completion-column"
     columns = f" Its columns are {', '.join(map(repr, evaluation['columns'][:30]))}." if evaluation["columns"] else ""
     cure = f"Name the column that holds them with {flag}, or fill them in with `tiletune predict`."
     notes = "".join(f"\nNote: {note}" for note in evaluation["notes"])

@@ -16,7 +16,7 @@ from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import EngineError, ModelError
 from tiletune.engine.export.folder import write_model
 from tiletune.engine.models.lora import Lora
-from tiletune.engine.models.model import Model
+from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.weights import ADAPTER_FILE, Weights, load_model
 from tiletune.engine.text.task import Task, read_task
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
@@ -46,7 +46,7 @@ class Opened(NamedTuple):
 class Loaded(NamedTuple):
     """Holds a model that is ready to answer. A base model has no task, unless it is an export of tiletune's."""
 
-    model: Model
+    model: CausalModel
     tokenizer: Tokenizer
     task: Task | None
 

@@ -15,6 +15,7 @@ from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.data.tokens.parent import Parent
+from tiletune.engine.tasks.registry import TASKS
 from tiletune.engine.text.task import read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.config_folder import trained_rules
@@ -68,7 +69,7 @@ def _parent(database: Database, base: Base) -> Parent | None:
         job: JobRecord | None = jobs.get(db, base.job_id)
         assert job
         task, uploads = task_of(database.data, job), {}
-        while job and job.data_summary and job.data_summary.task == "label":
+        while job and job.data_summary and TASKS[job.data_summary.task].has_labels:
             if (file := files.find(db, job.settings.training_file)) and file.id not in uploads:
                 uploads[file.id] = Source(database.data.files / file.id, file.filename), trained_options(job)
             job = jobs.find(db, job.parent_id) if job.parent_id else None

@@ -16,7 +16,9 @@ from tiletune.engine.data.items import Document, Findings, Item
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.tokens.layout import with_template
+from tiletune.engine.data.tokens.question import Passage
 from tiletune.engine.errors import DataError
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import RAW_TEMPLATE
 from tiletune.engine.text.counts import counted
 from tiletune.engine.text.rules import TokenRules
@@ -52,7 +54,8 @@ def tokenizer_for(options: DataOptions, task: Task, own: Tokenizer, base_folder:
     thinks = chosen_thinking(own.chat_template) if options.thinking is None else options.thinking
     if options.system is None:
         options = options.model_copy(update={"system": task.system})
-    return with_template(tokenizer, options, task.name, bool(thinks) and task.name == "reply")
+    form = type_of(task)
+    return with_template(tokenizer, options, form, bool(thinks) and form.has_prompts and not form.has_one_answer)
 
 
 def survey(source: Source, rows: Iterable[AskedRow], findings: Findings, training: TrainingFile | None) -> Survey:
@@ -65,7 +68,7 @@ def survey(source: Source, rows: Iterable[AskedRow], findings: Findings, trainin
         first = first or row
         total += 1
         guarded += sum(map(could_run, row.cells.values()))
-        asked += bool(len(row.question.prompt) or len(row.question.answer))
+        asked += isinstance(row.question, Passage) or bool(len(row.question.prompt))
         if len(row.question.answer):
             with_answers += 1
             shared += row.prompt in (trained() or ())

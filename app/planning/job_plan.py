@@ -12,10 +12,10 @@ from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.data.tokens.parent import Parent
 from tiletune.engine.errors import SettingError
-from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.npu.ledger import fixed_design
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.training import defaults, memory, schedule
 from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
@@ -31,7 +31,7 @@ def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = 
         message = "budget.patience needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="budget.patience")
     lora = _continued_lora(request, adapter) if request.continue_adapter else request.lora
-    if lora and lora.layers and lora.layers > (depth := len(config.build().blocks)):
+    if lora and lora.layers and lora.layers > (depth := len(config.body().blocks)):
         message = f"lora.layers is {lora.layers}, but the model has {depth} blocks. Lower it, or leave it out for all."
         raise SettingError(message, param="lora.layers")
     asked = request.given_hyperparameters()
@@ -81,7 +81,7 @@ def inputs_of(
 
 def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: Path, host: Host) -> StoredSettings:
     """Replaces every `auto` that is left. With `budget.fit`, a trial on the `host` makes a first guess at the steps."""
-    data, is_scored = dataset.summary, dataset.task.name in TRAINING_SCORES
+    data, is_scored = dataset.summary, type_of(dataset.task).score_name
     chosen = {name: value for name, value in settings.hyperparameters if value != "auto"}
     if left_open := settings.left_open:
         if not settings.budget.fit:
@@ -116,7 +116,7 @@ def _with_length(settings: StoredSettings, chosen: dict[str, Any], dataset: Data
         resolved["eval_every"] = max(1, steps // settings.left_open.evaluations)
     elif settings.eval_every == "auto":
         # Patience needs many evaluations to count, and has asked for their cost.
-        rations_scores = dataset.task.name in TRAINING_SCORES and not settings.budget.patience
+        rations_scores = type_of(dataset.task).score_name and not settings.budget.patience
         resolved["eval_every"] = defaults.score_every(h, steps, data) if rations_scores else defaults.eval_every(steps)
     if settings.sample_prompts == "auto":
         # The resolved settings can be sent as a request, so the automatic prompts keep within a request's limit.

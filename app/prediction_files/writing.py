@@ -6,6 +6,7 @@ from tiletune.app.data_dir import DataDir
 from tiletune.app.prediction_files.request import FileRequest
 from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.text_files import write_delimited, write_json_lines
+from tiletune.engine.tasks.registry import form_named
 
 # The writers of xlsx and Parquet are imported when a file needs them, as each loads a large library.
 
@@ -15,7 +16,7 @@ def write_predictions(data: DataDir, request: FileRequest, file: IO[bytes]) -> N
     table, survey = Table(data, request), request.evaluation.survey
     is_own_format = survey is not None and survey.format == request.format
     if request.format == "jsonl":
-        write_json_lines(table, file, predicts_objects=request.evaluation.task == "json")
+        write_json_lines(table, file, predicts_objects=form_named(request.evaluation.task).has_objects)
     elif request.format == "parquet":
         from tiletune.app.prediction_files.parquet import extend_parquet, write_parquet
 

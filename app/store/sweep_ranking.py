@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from tiletune.app.figures import own_figures
 from tiletune.app.store.records import JobRecord
-from tiletune.engine.evaluation.scores import TRAINING_SCORES, ScoreName
+from tiletune.engine.evaluation.scores import ScoreName
+from tiletune.engine.tasks.registry import TASKS
 from tiletune.engine.training.events import merit
 
 Measure = Literal[ScoreName, "valid_loss"]
@@ -37,8 +38,8 @@ def basis_of(job: JobRecord) -> Basis | None:
     # Which examples `eval_tokens` takes depends on their number and their lengths.
     subset = (settings.eval_tokens, data.validation) if settings.eval_tokens else None
     rows = settings.validation_file or settings.training_file, data.validation_rows_fingerprint, subset
-    if data.task in TRAINING_SCORES:
-        return Basis(TRAINING_SCORES[data.task], rows, None)
+    if score_name := TASKS[data.task].score_name:
+        return Basis(score_name, rows, None)
     return Basis("valid_loss", rows, data.validation_tokens_fingerprint)
 
 

@@ -9,7 +9,8 @@ from tiletune.app.store.records import Activity, EvaluationRecord
 from tiletune.app.worker.attempt import Attempt, patiently
 from tiletune.app.worker.evaluation_messages import Answered, EvaluationAssignment, Surveyed
 from tiletune.engine.errors import DataError
-from tiletune.engine.evaluation.scores import Report, Scorer
+from tiletune.engine.evaluation.scores import Report
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.task import Task
 
 
@@ -60,7 +61,7 @@ class EvaluationAttempt(Attempt):
 
     def _score(self, evaluation: EvaluationRecord, task: Task) -> Report | None:
         """Scores the stored rows, so that the scores cannot depend on how many attempts it took to answer them."""
-        scorer = Scorer(task)
+        scorer = type_of(task).scorer(task)
         for row in evaluation_rows.read(self._database.data, evaluation):
             scorer.add(row.expected, row.prediction)
         return scorer.report()

@@ -18,12 +18,13 @@ from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StoppedError
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE
 from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.models.lora import Adapter
-from tiletune.engine.models.model import Model
+from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights, load_model
 from tiletune.engine.operating_system import clock_while_awake
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
@@ -76,11 +77,13 @@ class EvaluationOrder:
         return self.answers(model, backend, tokenizer, should_stop)
 
     def answers(
-        self, model: Model, backend: Backend, tokenizer: Tokenizer, should_stop: ShouldStop
+        self, model: CausalModel, backend: Backend, tokenizer: Tokenizer, should_stop: ShouldStop
     ) -> Iterator[Answered]:
         """Does what `run` does, for a caller that has loaded the model and the tokenizer."""
-        predictor = Predictor(model, backend, tokenizer, self.task)
-        all_rows = read_rows(self.source, self.options, self.trained_task, tokenizer, model.context_length, Findings())
+        predictor = type_of(self.task).predictor(self.task, model, backend, tokenizer)
+        all_rows = read_rows(
+            self.source, self.options, self.trained_task, tokenizer, model.body.context_length, Findings()
+        )
         rows, began = islice(all_rows, self.answered_rows, None), clock_while_awake()
         with suppress(StoppedError):
             while group := list(islice(rows, QUESTIONS_AT_ONCE)):

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tiletune.engine.data.detection.answers import untrained
-from tiletune.engine.data.detection.json_shape import read_reply, written
 from tiletune.engine.data.detection.matching import matched, without_columns
 from tiletune.engine.data.detection.profile import profile_of
 from tiletune.engine.data.detection.survey import survey
@@ -19,10 +18,11 @@ from tiletune.engine.data.rows.fields import reading_of
 from tiletune.engine.data.rows.labels import Spellings, is_placeholder
 from tiletune.engine.data.rows.names import among, folded
 from tiletune.engine.data.rows.records import with_messages_named
-from tiletune.engine.data.tokens.question import Question
+from tiletune.engine.data.tokens.question import Asked, Passage, Question
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -39,7 +39,7 @@ class AskedRow(NamedTuple):
     number: int  # among the rows of data, from 1
     cells: dict[str, str]  # the file's own columns, in their order. Records in JSON may each have other ones.
     prompt: str  # the last message before the answer, or the document
-    question: Question  # which has neither a prompt nor an answer if the row is skipped
+    question: Asked  # which has neither a prompt nor an answer if the row is skipped
     headings: Mapping[str, str]  # by column, the header's cell as it was typed, if there is a header
     where: Where
     options: DataOptions  # with which `read_entries` gives the same rows again
@@ -65,7 +65,7 @@ def read_rows(
     """
     if task is None:
         task, options = _task_and_options(source, options)
-    options = matched(source, options, task, findings)
+    options = matched(source, options, task, type_of(task), findings)
     reader = _RowReader(options, task, findings)
     asker = _Asker(task, tokenizer, context_length, findings, _only_label(source, options, task))
     for number, entry in enumerate(read_entries(source, options, findings), 1):
@@ -77,7 +77,7 @@ def read_rows(
 
 def _only_label(source: Source, options: DataOptions, task: Task) -> str | None:
     """Returns the label that fills a file's column of labels, if there is only one."""
-    if task.name != "label":
+    if not type_of(task).has_labels:
         return None
     profile = profile_of(source, options, is_head_enough=True)
     column = profile.columns.get(profile.find(options.label_column) or "") if options.label_column else None
@@ -99,7 +99,8 @@ class _RowReader:
     """Gives each row its cells as text, and its document or conversation. A missing answer is a blank reply."""
 
     def __init__(self, options: DataOptions, task: Task, findings: Findings) -> None:
-        self._options, self._plain, self._task, self._findings = options, without_columns(options), task, findings
+        self._options, self._plain, self._findings = options, without_columns(options), findings
+        self._form = type_of(task)
         self._roles = lru_cache(_SHAPES_KEPT)(self._roles_of)
 
     def read(self, entry: Entry | Document) -> tuple[dict[str, str], Item | None]:
@@ -129,7 +130,7 @@ class _RowReader:
         if not text.strip():
             self._findings.skipped.add(document.where, "it is blank")
             return cells, None
-        if self._task.name == "text":
+        if not self._form.has_prompts:
             return cells, Document(document.where, [text])
         if "\n" in text.strip():
             cure = "To ask about each line, save the lines as a CSV file with a header."
@@ -144,7 +145,7 @@ class _RowReader:
             return fields
         filled = [name for name in columns if not is_blank(record[name])]
         own = reading_of(filled, self._plain) or reading_of([*filled, "completion"], self._plain)
-        return own if own and not own.text and self._task.name != "text" else fields
+        return own if own and not own.text and self._form.has_prompts else fields
 
     def _roles_of(self, columns: tuple[str, ...]) -> Fields | None:
         """Returns the roles that the options give to some columns. One that they name but is missing is blank."""
@@ -169,20 +170,21 @@ class _Asker:
         self, task: Task, tokenizer: Tokenizer, context_length: int, findings: Findings, only_label: str | None
     ) -> None:
         self._task, self._tokenizer, self._context_length, self._findings = task, tokenizer, context_length, findings
-        self._trimmer = Trimmer(tokenizer, context_length, findings, task.name, task.labels)
+        self._form = type_of(task)
+        self._trimmer = Trimmer(tokenizer, context_length, findings, self._form, task.labels)
         self._tokenizing = Tokenizing(tokenizer, self._trimmer, Findings())  # whose warnings are about training
         self._spellings, self._only_label = Spellings(task.labels), only_label
         self._answer_tokens = self._trimmer.longest_label or min(_REPLY_TOKENS, context_length // 4)
 
-    def ask(self, item: Item) -> tuple[str, Question]:
+    def ask(self, item: Item) -> tuple[str, Asked]:
         """Returns a row's prompt as text, and its question."""
         if isinstance(item, Document):
             text = "".join(item.chunks)
-            if self._task.name == "text":
-                return text, Question(prompt=(), answer=self._tokenizing.document_tokens(Document(item.where, [text])))
+            if not self._form.has_prompts:
+                return text, Passage(self._tokenizing.document_tokens(Document(item.where, [text])))
             item = Conversation(item.where, [Message("user", text), Message("assistant", "")])
         *earlier, reply = (self._tokenizing.unmarked(message, item.where) for message in item.messages)
-        if not earlier or self._task.name == "text":
+        if not earlier or not self._form.has_prompts:
             self._findings.skipped.add(item.where, "it is not a document" if earlier else "it has no prompt")
             return "", _NOTHING
         try:
@@ -198,7 +200,7 @@ class _Asker:
         expected = self._expected(reply.content, where)
         if expected is None:
             return Question(prompt)
-        if self._task.name == "label":
+        if self._form.has_labels:
             answer = list(self._trimmer.label_tokens(expected))
         else:
             reply = Message("assistant", expected, reasoning=reply.reasoning)
@@ -210,7 +212,7 @@ class _Asker:
         """Returns an answer as it would be trained, or None if it is blank or not of the task's form."""
         if not answer.strip():
             return None
-        if self._task.name == "label":
+        if self._form.has_labels:
             if label := self._spellings.find(answer):
                 return label
             if answer == self._only_label or is_placeholder(answer):
@@ -219,9 +221,4 @@ class _Asker:
                 return None
             cure = "Spell them as the training file does, or train on rows that have them."
             self._findings.warn(where, f"rows with a label that the model does not have count as wrong. {cure}")
-        elif self._task.name == "json":
-            if reply := read_reply(answer):
-                return written(answer, reply, self._task.json_schema or {})
-            self._findings.warn(where, "rows whose answer is not a JSON object are not scored. Mend them.")
-            return None
-        return answer
+        return self._form.expected(self._task, answer, where, self._findings)

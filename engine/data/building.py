@@ -26,6 +26,7 @@ from tiletune.engine.data.validation_file import (
     for_the_validation_file,
     validation_options,
 )
+from tiletune.engine.tasks.registry import TASKS
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -61,9 +62,9 @@ class _Builder:
 
     def __init__(self, inputs: Inputs, plan: Plan, corpus: Corpus, apart: Corpus) -> None:
         self._inputs, self._plan, self._corpus, self._apart = inputs, plan, corpus, apart
-        self._task, self._findings, self._file = plan.survey.task, plan.survey.findings, Where(inputs.training.name)
+        self._form, self._findings, self._file = plan.form, plan.survey.findings, Where(inputs.training.name)
         length = inputs.sequence_length or min(inputs.context_length, _LONGEST_SEQUENCE)
-        self._trimmer = plan.trimmer(plan.tokenizer, length, self._findings, self._task, plan.survey.labels)
+        self._trimmer = plan.trimmer(plan.tokenizer, length, self._findings, self._form, plan.survey.labels)
         self._tokenizing = plan.tokenizing(plan.tokenizer, self._trimmer, self._findings)
         self._splits_by_rows = inputs.options.split_by == "rows" and not inputs.validation
         self._share = holdout.nothing(corpus)
@@ -72,7 +73,7 @@ class _Builder:
     def read_training_file(self) -> None:
         options, read = self._inputs.options, self._plan.read
         if self._splits_by_rows:
-            rows = RowSplit(read, options, self._tokenizing.likeness, by_label=self._task == "label")
+            rows = RowSplit(read, options, self._tokenizing.likeness, by_label=self._form.has_labels)
             self._tokenizing.add_all(rows.validation(), self._apart)
             read = rows.training
         self._tokenizing.add_all(sampled(read, options.max_examples, self._inputs.seed, self._findings), self._corpus)
@@ -87,15 +88,9 @@ class _Builder:
     def check_training_file(self) -> None:
         """Raises an error if the examples that were kept cannot serve the task, and warns of what will cost it."""
         corpus, asked, file, findings = self._corpus, self._inputs.task, self._file, self._findings
-        if asked == "text" and any(corpus.is_conversation):
-            cure = "Set data.text_column to the column that is to be continued, or leave task out."
-            raise file.error(f"the task 'text' needs documents, and this has conversations. {cure}", "task")
-        if asked == "reply" and not any(corpus.is_conversation):
-            cure = "Set data.prompt_column and data.completion_column, or leave task out."
-            raise file.error(
-                f"the task 'reply' needs prompts with replies, and this has only documents. {cure}", "task"
-            )
-        if self._task == "label" and len(self._label_counts()) < 2:
+        if asked:
+            TASKS[asked].check_kinds(file, has_conversations=any(corpus.is_conversation))
+        if self._form.has_labels and len(self._label_counts()) < 2:
             cure = "Raise data.max_examples or hyperparameters.sequence_length, or add rows of another label."
             raise file.error(f"the rows that are kept all have one label. {cure}")
         if corpus.labels:
@@ -173,7 +168,7 @@ class _Builder:
         corpus, options = self._corpus, self._inputs.options
         if self._inputs.validation or self._splits_by_rows:
             return holdout.nothing(corpus)
-        if self._task in ("label", "json"):
+        if self._form.has_one_answer:
             return holdout.share_of_rows(
                 corpus, corpus.label_ranks(), options.validation_fraction, options.max_held_out
             )
@@ -186,7 +181,7 @@ class _Builder:
     def _summary(self, found: dict[str, object]) -> DataSummary:
         inputs, findings = self._inputs, self._findings
         own = {
-            "task": self._task if self._task in ("label", "json") else None,  # the others follow from the kind
+            "task": self._form.name if self._form.has_one_answer else None,  # the others follow from the kind
             "labels": [LabelCount(label=label, count=count) for label, count in self._label_counts().items()] or None,
             "sequence_length": self._trimmer.sequence_length,
             "skipped": findings.skipped.tally(),

@@ -24,6 +24,7 @@ from tiletune.engine.data.tokens.dataset import Dataset, token_ids
 from tiletune.engine.data.tokens.likeness import Likeness
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -42,7 +43,7 @@ def _plan(task: Task, inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     inputs = inputs._replace(task=task.name)
     if tokenizer.rules.version > 2:
         return plan_reading(inputs, tokenizer)._replace(system=task.system)
-    if task.name == "label" and task.columns.text_column:  # it joined no columns
+    if type_of(task).has_labels and task.columns.text_column:  # it joined no columns
         columns = task.columns.model_dump(include={"text_column", "label_column"})
         inputs = inputs._replace(options=inputs.options.model_copy(update=columns))
     found = survey(inputs.training, inputs.options, inputs.task, held_out=True)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tiletune.engine.data.detection.answers import with_objects, with_one_answer
+from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.detection.survey import Survey, survey
 from tiletune.engine.data.items import Findings, Item, Read, Where
 from tiletune.engine.data.options import DataOptions, FileOptions
@@ -16,6 +16,7 @@ from tiletune.engine.data.tokens.parent import Parent, parent_rows
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
+from tiletune.engine.tasks.registry import form_named
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.text.tokenizer import Tokenizer
 
@@ -46,31 +47,35 @@ class Plan(NamedTuple):
     tokenizing: type[Tokenizing] = Tokenizing
     trimmer: type[Trimmer] = Trimmer
 
+    @property
+    def form(self) -> Form:
+        return form_named(self.survey.task)
+
 
 def plan_for(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     """Finds the task, the rows and the chat template."""
     with blaming("training_file"):
         plan = plan_reading(inputs, tokenizer)
         found, file = plan.survey, Where(inputs.training.name)
-        system = layout.system_message(plan.read, inputs.options, tokenizer, found, file)
+        system = layout.system_message(plan.read, inputs.options, tokenizer, plan.form, file, found.findings)
         if system is None and inputs.parent:
-            system = inputs.parent.system_for(found.task, inputs.options)
-        thinks = layout.thinks(plan.read, inputs.options, tokenizer, found.task)
+            system = inputs.parent.system_for(plan.form, inputs.options)
+        thinks = layout.thinks(plan.read, inputs.options, tokenizer, plan.form)
     options = inputs.options.model_copy(update={"system": system})
-    return plan._replace(tokenizer=layout.with_template(tokenizer, options, found.task, thinks), system=system)
+    return plan._replace(tokenizer=layout.with_template(tokenizer, options, plan.form, thinks), system=system)
 
 
 def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     """Finds the task and the rows, for a tokenizer whose chat template is settled."""
     known = inputs.parent.task.labels if inputs.parent else ()
     found = survey(inputs.training, inputs.options, inputs.task, has_labels=bool(known))
-    kept = known if found.task == "label" else ()
+    kept = known if form_named(found.task).has_labels else ()
     spellings = Spellings(kept)
     own = [spellings.find(label) or label for label in found.labels]
     found.labels = tuple(dict.fromkeys([*own, *kept]))
     read: Read = partial(examples_of, inputs.training, found.options, found)
     if inputs.parent and kept and set(kept) != set(own):
-        borrowed = parent_rows(read, inputs.parent, found, Where(inputs.training.name))
+        borrowed = parent_rows(read, inputs.parent, found, form_named(found.task), Where(inputs.training.name))
         return Plan(found, read, tokenizer, kept_labels=kept, borrowed=borrowed)
     return Plan(found, read, tokenizer, kept_labels=kept)
 
@@ -79,10 +84,7 @@ def examples_of(
     source: Source, options: DataOptions, found: Survey, findings: Findings, *, held_out: bool = False
 ) -> Iterator[Item]:
     """Yields a file's examples, in the form that the task trains."""
-    items = read_items(source, options, findings, held_out=held_out)
-    if found.json_schema:
-        return with_objects(with_one_answer(items, findings), found.json_schema, findings, reorder=found.reorders_keys)
-    return with_one_answer(items, findings, found.labels) if found.task == "label" else items
+    return form_named(found.task).examples(read_items(source, options, findings, held_out=held_out), found, findings)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from tiletune.engine.data.plan import Inputs, blaming, examples_of, nothing_left
 from tiletune.engine.data.prompt_template import rename_columns, template_names
 from tiletune.engine.data.reading import Source
 from tiletune.engine.errors import DataError
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.task import Columns, Task
 
 _OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header"}
@@ -72,19 +73,20 @@ def _with_columns(
     name = found.task or ("text" if given.text_column and not answer else "reply")
     task = Task(name=name, labels=found.labels, columns=needed)
     options = _named(options, task, question, answer)
-    if question and (answer or task.name == "text"):
+    if question and (answer or not type_of(task).has_prompts):
         return options
-    return _named(matched(source, options, task, findings), task, question, answer)
+    return _named(matched(source, options, task, type_of(task), findings), task, question, answer)
 
 
 def _named(options: DataOptions, task: Task, question: str | None, answer: str | None) -> DataOptions:
     """Returns the options with these columns in their roles. A template of one column takes the question's."""
-    is_pair = task.name not in ("text", "label") or bool(options.completion_column)
+    form = type_of(task)
+    is_pair = (form.has_prompts and not form.has_labels) or bool(options.completion_column)
     columns: dict[str, str | None] = {}
     if question and options.prompt_template and len(template_names(options.prompt_template)) == 1:
         columns["prompt_template"] = rename_columns(options.prompt_template, question)
     elif question:
         columns = {"prompt_template": None, "prompt_column" if is_pair else "text_column": question}
-    if answer and task.name != "text":
+    if answer and form.has_prompts:
         columns["completion_column" if is_pair else "label_column"] = answer
     return options.model_copy(update=columns)

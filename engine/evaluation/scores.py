@@ -1,29 +1,22 @@
 """Adds a model's predictions up into scores, in memory that does not grow with the rows."""
 
 import math
-from collections import Counter
-from statistics import NormalDist, fmean
+from abc import ABC, abstractmethod
+from statistics import NormalDist
 from typing import Literal
 
 from pydantic import Field
 
-from tiletune.engine.evaluation import json_fields
 from tiletune.engine.record import Record
-from tiletune.engine.text.chat import without_reasoning
-from tiletune.engine.text.task import Task, TaskName
+from tiletune.engine.text.task import Task
 
 ScoreName = Literal["accuracy", "exact_match"]
-
-# The score that chooses a run's best checkpoint. Other tasks go by their loss.
-TRAINING_SCORES: dict[TaskName, ScoreName] = {"label": "accuracy", "json": "exact_match"}
 
 # A model cannot give a label that it lacks, so that row's loss is infinite. It counts as a probability of a millionth.
 UNKNOWN_LABEL_LOSS = math.log(1e6)
 
-_CONFUSIONS_LISTED = 20
-_MOST_NAMES = 2000  # of labels or fields that are counted apart; a column of free text would have no end of them
-_OTHER = "(other)"
-_LARGEST_EXPONENT = 700  # whose power of e is still finite
+MOST_NAMES = 2000  # of labels or fields that are counted apart; a column of free text would have no end of them
+OTHER = "(other)"
 
 
 class Prediction(Record):
@@ -96,15 +89,6 @@ def unknown_labels_warning(report: Report) -> str | None:
     )
 
 
-def is_right(task: Task, expected: str, predicted: str) -> bool:
-    """Tells whether an answer is the expected one. Objects go by value, and replies by what follows any reasoning."""
-    if task.name == "json":
-        return json_fields.is_same_object(expected, predicted)
-    if task.name == "label":
-        return expected == predicted
-    return without_reasoning(expected).strip() == without_reasoning(predicted).strip()
-
-
 def wilson_interval(right: int, rows: int) -> tuple[float, float]:
     """Returns the 95% interval of a share. Wilson's form holds for few rows, and for shares near 0 or 1."""
     z = NormalDist().inv_cdf(0.975)
@@ -113,108 +97,35 @@ def wilson_interval(right: int, rows: int) -> tuple[float, float]:
     return (centre - radius if right else 0.0), (centre + radius if right < rows else 1.0)
 
 
-class Scorer:
-    """Counts predictions one at a time. The same rows in the same order give the same report."""
+class Scorer(ABC):
+    """Counts predictions one at a time. The same rows in the same order give the same report. Each task has its own."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._labels = task, set(task.labels)
-        self._rows = self._right = self._stopped = self._valid = self._loss_tokens = 0
-        self._summed_loss = 0.0
-        self._pairs: Counter[tuple[str, str]] = Counter()  # the expected label and the predicted one
-        self._field_rows: Counter[str] = Counter()
-        self._field_right: Counter[str] = Counter()
+        self.task = task
+        self.rows = self.right = self.stopped = self.loss_tokens = 0
+        self.summed_loss = 0.0
 
     def add(self, expected: str | None, prediction: Prediction) -> None:
         """Counts a row, unless it has nothing to score."""
         if prediction.right is None and not prediction.loss_tokens:
             return
-        self._rows += 1
-        self._right += bool(prediction.right)
-        self._stopped += prediction.stopped
-        self._summed_loss += prediction.summed_loss
-        self._loss_tokens += prediction.loss_tokens
-        if self._task.name == "label":
-            self._add_label(expected or "", prediction)
-        elif self._task.name == "json":
-            self._add_object(expected or "", prediction.predicted)
+        self.rows += 1
+        self.right += bool(prediction.right)
+        self.stopped += prediction.stopped
+        self.summed_loss += prediction.summed_loss
+        self.loss_tokens += prediction.loss_tokens
+        self._add_details(expected or "", prediction)
 
     def report(self) -> Report | None:
         """Returns the scores so far, or None if no row had an answer."""
-        rows = self._rows
-        if not rows:
+        if not self.rows:
             return None
-        share, interval = self._right / rows, wilson_interval(self._right, rows)
-        loss = self._summed_loss / max(1, self._loss_tokens)
-        match self._task.name:
-            case "label":
-                return self._label_report(share, interval, loss)
-            case "json":
-                return self._json_report(share, interval, loss)
-            case "reply":
-                scores = {"exact_match": share, "stopped": self._stopped / rows, "loss": loss}
-                return Report(rows=rows, scores=scores, interval=interval)
-            case "text":
-                scores = {"loss": loss, "perplexity": math.exp(min(loss, _LARGEST_EXPONENT))}
-                return Report(rows=rows, scores=scores, interval=None)
+        interval, loss = wilson_interval(self.right, self.rows), self.summed_loss / max(1, self.loss_tokens)
+        return self._report(self.right / self.rows, interval, loss)
 
-    def _add_label(self, expected: str, prediction: Prediction) -> None:
-        if not prediction.loss_tokens:
-            self._summed_loss += UNKNOWN_LABEL_LOSS
-            self._loss_tokens += 1
-        if len(self._labels) < len(self._task.labels) + _MOST_NAMES:
-            self._labels.add(expected)
-        self._pairs[expected if expected in self._labels else _OTHER, prediction.predicted] += 1
+    def _add_details(self, expected: str, prediction: Prediction) -> None:  # noqa: B027
+        """Counts what only this task's report needs."""
 
-    def _add_object(self, expected: str, predicted: str) -> None:
-        self._valid += json_fields.fields_of(predicted) is not None
-        for path, agrees in json_fields.compare(expected, predicted).items():
-            name = path if path in self._field_rows or len(self._field_rows) < _MOST_NAMES else _OTHER
-            self._field_rows[name] += 1
-            self._field_right[name] += agrees
-
-    def _label_report(self, accuracy: float, interval: tuple[float, float], loss: float) -> Report:
-        have: Counter[str] = Counter()
-        given: Counter[str] = Counter()
-        for (expected, predicted), count in self._pairs.items():
-            have[expected] += count
-            given[predicted] += count
-        hits = {label: self._pairs[label, label] for label in sorted(have | given)}
-        labels = [
-            LabelScore(
-                label=label,
-                rows=have[label],
-                given=given[label],
-                precision=right / max(1, given[label]),
-                recall=right / max(1, have[label]),
-                known=label in self._task.labels,
-            )
-            for label, right in hits.items()
-        ]
-        confusions = [
-            Confusion(expected=expected, predicted=predicted, rows=count)
-            for (expected, predicted), count in self._pairs.most_common()
-            if expected != predicted
-        ]
-        macro_f1 = fmean(2 * right / (have[label] + given[label]) for label, right in hits.items())
-        return Report(
-            rows=self._rows,
-            scores={"accuracy": accuracy, "macro_f1": macro_f1, "loss": loss},
-            interval=interval,
-            majority_score=have[self._task.labels[0]] / self._rows,
-            labels=tuple(labels),
-            confusions=tuple(confusions[:_CONFUSIONS_LISTED]),
-        )
-
-    def _json_report(self, exact_match: float, interval: tuple[float, float], loss: float) -> Report:
-        compared = self._field_rows.total()
-        scores = {
-            "exact_match": exact_match,
-            "field_accuracy": self._field_right.total() / compared if compared else exact_match,
-            "valid_json": self._valid / self._rows,
-            "loss": loss,
-        }
-        fields = [
-            FieldScore(field=path, rows=count, accuracy=self._field_right[path] / count)
-            for path, count in self._field_rows.items()
-        ]
-        return Report(rows=self._rows, scores=scores, interval=interval, fields=tuple(fields))
+    @abstractmethod
+    def _report(self, share: float, interval: tuple[float, float], loss: float) -> Report:
+        """Makes the report from the share of the rows that are right, its interval, and the mean loss."""

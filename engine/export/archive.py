@@ -10,6 +10,7 @@ from tiletune.engine.export.adapter import AdapterStack, adapter_files
 from tiletune.engine.export.card import ModelCard
 from tiletune.engine.export.content import Content
 from tiletune.engine.export.folder import merged_tensors, settings_files
+from tiletune.engine.export.gguf_families import gguf_family
 from tiletune.engine.export.options import RECORD_FILE, ExportDtype, ExportFormat, ExportRecord
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.registry import read_config
@@ -49,13 +50,13 @@ def _gguf_files(weights: Weights, model: TunedModel, name: str, dtype: ExportDty
     """Returns the files for llama.cpp and Ollama. The two share one GGUF file, unless they read a key differently."""
     from tiletune.engine.export import llama_cpp, ollama  # the gguf package is slow to import
 
-    config, for_ollama = weights.config, llama_cpp.GGUF_FILE
-    settings = {llama_cpp.GGUF_FILE: config.gguf_settings()}
-    if changes := config.ollama_settings():
+    family, for_ollama = gguf_family(weights.config), llama_cpp.GGUF_FILE
+    families = {llama_cpp.GGUF_FILE: family}
+    if family.ollama_settings:
         for_ollama = ollama.OLLAMA_FILE
-        settings[for_ollama] = config.gguf_settings() | changes
-    files = {"Modelfile": Content.of(ollama.modelfile(model, config, for_ollama).encode())}
-    return files | {file: llama_cpp.encode(weights, model, name, dtype, keys) for file, keys in settings.items()}
+        families[for_ollama] = family._replace(settings={**family.settings, **family.ollama_settings})
+    files = {"Modelfile": Content.of(ollama.modelfile(model, family, for_ollama).encode())}
+    return files | {file: llama_cpp.encode(weights, model, name, dtype, each) for file, each in families.items()}
 
 
 def write_zip(files: Mapping[str, Content], stream: IO[bytes]) -> None:

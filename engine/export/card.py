@@ -8,15 +8,8 @@ from tiletune.engine.export.options import ExportRecord
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.record import Record
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import TASK_FILE
 from tiletune.engine.training.events import Checkpoint, Results
 
-_TASKS = {
-    "text": "It continues a document.",
-    "reply": "It replies in a conversation.",
-    "label": f"It answers with one of the labels in `{TASK_FILE}`. Decode it greedily.",
-    "json": f"It answers with a JSON object, whose schema is in `{TASK_FILE}`. Decode it greedily.",
-}
 _LOADING = {
     "transformers": 'model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="auto")\n'
     "tokenizer = transformers.AutoTokenizer.from_pretrained(folder)",
@@ -56,7 +49,7 @@ class ModelCard(Record):
             "pipeline_tag": "text-generation",
         }
         rows = {
-            "Task": f"`{model.task.name}`. {_TASKS[model.task.name]}",
+            "Task": f"`{model.task.name}`. {model.type.words.card}",
             **self._scores(),
             f"Revision of `{origin}`": self.base_revision or "not recorded",
             "Format": f"{record.format}, in {record.dtype}",
@@ -113,7 +106,7 @@ class ModelCard(Record):
 
     def _prompts(self, model: TunedModel) -> list[str]:
         columns = model.task.columns
-        if model.task.name == "text":
+        if not model.type.has_prompts:
             return ["Give the start of a text, with no chat template."]
         names = input_columns(columns)
         row = json.dumps({name: f"{{{name}}}" for name in names}) if names else "{your text}"

@@ -30,7 +30,7 @@ def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
     """Returns the config and tokenizer files, changed where transformers would not do with them what is done here."""
     files, config = read_config_folder(model.folder), _without_paths(model.folder / "config.json")
     generation = _without_paths(model.folder / "generation_config.json")
-    for key in ("repetition_penalty", *(_SAMPLING if model.is_greedy else ())):
+    for key in ("repetition_penalty", *(_SAMPLING if model.type.has_one_answer else ())):
         generation.pop(key, None)
 
     # The class of a family builds its own pre-tokenizer, whereas the generic one runs tokenizer.json as it stands.

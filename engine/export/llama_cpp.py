@@ -11,11 +11,11 @@ import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
 from tiletune.engine.export.content import Content, rows_of, to_bytes
+from tiletune.engine.export.gguf_families import GgufFamily
 from tiletune.engine.export.options import ExportDtype
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.export.vocabulary import add_tokenizer
 from tiletune.engine.kernels.arrays import Floats
-from tiletune.engine.models.config import GgufSettings
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.tensor_file import Shape
 
@@ -47,10 +47,10 @@ class _Tensor(NamedTuple):
         return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.type))
 
 
-def encode(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, settings: GgufSettings) -> Content:
-    """Returns a GGUF file with these keys. The header is made at once, so a fault shows before it is sent."""
-    tensors = list(_tensors(weights, dtype))
-    header = _header(weights, model, name, dtype, settings, tensors)
+def encode(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, family: GgufFamily) -> Content:
+    """Returns a GGUF file of a model of that family. The header is made at once, so a fault shows before it is sent."""
+    tensors = list(_tensors(weights, family, dtype))
+    header = _header(weights, model, name, dtype, family, tensors)
 
     def pieces() -> Iterator[bytes]:
         yield header + _padding(len(header))
@@ -61,21 +61,21 @@ def encode(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, s
     return Content(pieces(), sum(tensor.size_bytes for tensor in tensors))
 
 
-def _tensors(weights: Weights, dtype: ExportDtype) -> Iterator[_Tensor]:
+def _tensors(weights: Weights, family: GgufFamily, dtype: ExportDtype) -> Iterator[_Tensor]:
     """Lists the file's tensors, without reading any yet. llama.cpp wants each linear layer's outputs first."""
     config = weights.config
-    architecture = next(key for key, value in gguf.MODEL_ARCH_NAMES.items() if value == config.gguf_architecture)
+    architecture = next(key for key, value in gguf.MODEL_ARCH_NAMES.items() if value == family.architecture)
     names = gguf.get_tensor_name_map(architecture, getattr(config, config.depth_key))
     to_transpose = {name for name, layer in weights.linear_layers.items() if not layer.transposed}
 
     def rearrange(name: str, tensor: Floats) -> Floats:
-        return config.gguf_layout(name, tensor.T if name in to_transpose else tensor)
+        return family.layout(name, tensor.T if name in to_transpose else tensor)
 
     for name, stored_shape in weights.shapes.items():
         gguf_name = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
         shape = stored_shape[::-1] if name in to_transpose else stored_shape
         yield _Tensor(gguf_name, shape, _dtype_of(gguf_name, shape, dtype), rows_of(weights, name, rearrange))
-    for gguf_name, values in config.gguf_extra_tensors().items():
+    for gguf_name, values in family.extra_tensors.items():
         yield _Tensor(gguf_name, values.shape, "float32", [values])
 
 
@@ -90,19 +90,19 @@ def _dtype_of(name: str, shape: Shape, asked: ExportDtype) -> ExportDtype:
 
 
 def _header(
-    weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, settings: GgufSettings, tensors: list[_Tensor]
+    weights: Weights, model: TunedModel, name: str, dtype: ExportDtype, family: GgufFamily, tensors: list[_Tensor]
 ) -> bytes:
     config = weights.config
     with tempfile.TemporaryDirectory() as scratch:  # the library writes only to a path
-        writer = gguf.GGUFWriter(Path(scratch, GGUF_FILE), config.gguf_architecture)
+        writer = gguf.GGUFWriter(Path(scratch, GGUF_FILE), family.architecture)
         writer.add_name(name)
         writer.add_file_type(_TYPES[dtype][1])
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        if model.is_greedy:
+        if model.type.has_one_answer:
             writer.add_float32("general.sampling.temp", 0)
-        sizes = {"context_length": config.context_length, "embedding_length": config.build().head.width}
-        for key, value in (sizes | settings).items():
-            writer.add_key_value(f"{config.gguf_architecture}.{key}", value, _VALUE_TYPES[type(value)])
+        sizes = {"context_length": config.context_length, "embedding_length": config.body().tokens.width}
+        for key, value in {**sizes, **family.settings}.items():
+            writer.add_key_value(f"{family.architecture}.{key}", value, _VALUE_TYPES[type(value)])
         add_tokenizer(writer, model, config.vocab_size)
         for tensor in tensors:
             writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size_bytes, tensor.type)

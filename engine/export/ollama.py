@@ -2,10 +2,10 @@
 
 import json
 
+from tiletune.engine.export.gguf_families import GgufFamily
 from tiletune.engine.export.layout import Layout, Turn, find_layout, is_exact
 from tiletune.engine.export.prompt_form import go_form_test
 from tiletune.engine.export.tuned import TunedModel
-from tiletune.engine.models.config import Config
 
 OLLAMA_FILE = "ollama.gguf"  # for a model whose settings Ollama reads otherwise than llama.cpp
 
@@ -31,14 +31,14 @@ _OTHER_WINDOWS = """# Ollama gives a sliding window to five blocks in every six,
 """
 
 
-def modelfile(model: TunedModel, config: Config, gguf_file: str) -> str:
+def modelfile(model: TunedModel, family: GgufFamily, gguf_file: str) -> str:
     """Returns a Modelfile with the model's template, its system message and its way of decoding."""
     tokenizer, text = model.tokenizer, f"FROM ./{gguf_file}\n"
     if gguf_file == OLLAMA_FILE:
         text += _OWN_FILE
-    if config.gguf_settings().get("attention.sliding_window_pattern", _WINDOW_PERIOD) != _WINDOW_PERIOD:
+    if family.settings.get("attention.sliding_window_pattern", _WINDOW_PERIOD) != _WINDOW_PERIOD:
         text += _OTHER_WINDOWS
-    if model.task.name == "text":
+    if not model.type.has_prompts:
         text += "TEMPLATE {{ .Prompt }}\n"
     else:
         layout = find_layout(model)
@@ -50,7 +50,7 @@ def modelfile(model: TunedModel, config: Config, gguf_file: str) -> str:
     for token in sorted(tokenizer.stop_tokens):
         text += f'PARAMETER stop "{tokenizer.decode([token])}"\n'
     text += "PARAMETER repeat_penalty 1\n"  # Ollama's default of 1.1 changes greedy replies
-    return text + ("PARAMETER temperature 0\n" if model.is_greedy else "")
+    return text + ("PARAMETER temperature 0\n" if model.type.has_one_answer else "")
 
 
 def _go_template(layout: Layout, added_bos: str, form: list[str]) -> str:

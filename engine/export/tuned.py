@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tiletune.engine.errors import ModelError
 from tiletune.engine.export.prompt_form import jinja_form, texts_around
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.jinja import literal
 from tiletune.engine.text.settings import with_prelude
@@ -31,13 +32,8 @@ class TunedModel:
     """Holds all of a tuned model but its weights."""
 
     def __init__(self, config_folder: Path, task: Task) -> None:
-        self.folder, self.task = config_folder, task
+        self.folder, self.task, self.type = config_folder, task, type_of(task)
         self.tokenizer = load_tokenizer(config_folder, rules=trained_rules(config_folder))
-
-    @property
-    def is_greedy(self) -> bool:
-        """Tells whether the model has one right answer, so that it is decoded without sampling."""
-        return self.task.name in ("label", "json")
 
     @property
     def can_chat(self) -> bool:
@@ -51,7 +47,7 @@ class TunedModel:
     def adds_bos(self) -> bool:
         """Tells whether the prompts of the model's task start with a BOS token, which a template may leave out."""
         tokenizer = self.tokenizer
-        if tokenizer.bos is None or self.task.name == "text":
+        if tokenizer.bos is None or not self.type.has_prompts:
             return tokenizer.bos is not None
         return tokenizer.encode_prompt([Message("user", "Hello")])[0] == tokenizer.bos
 

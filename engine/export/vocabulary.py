@@ -38,7 +38,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, model: TunedModel, rows: int) -> None
     if others := tokenizer.stop_tokens - {tokenizer.end_of_text, tokenizer.chat.end_of_turn}:
         writer.add_eom_token_id(min(others))  # the last key by which llama.cpp takes a stop token
     # With a template, llama.cpp starts a conversation. A model that has only ever seen documents gets none.
-    if model.task.name != "text" or not tokenizer.chat_template.endswith(PLAIN_TEMPLATE):
+    if model.type.has_prompts or not tokenizer.chat_template.endswith(PLAIN_TEMPLATE):
         writer.add_chat_template(model.chat_template)
 
 

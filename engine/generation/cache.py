@@ -17,16 +17,16 @@ from tiletune.engine.errors import StoppedError
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.kernels.tape import Tape
 from tiletune.engine.models.batch import Batch
-from tiletune.engine.models.model import Model
+from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.prefixes import PrefixTree
 
 PASS_TOKENS = 256  # enough for the kernels' full speed, and few enough that a stop takes effect soon
 _TAPED_ROWS = 4  # with more, Python is a small share of a step, and a tape would keep much memory
 
 
-def token_bytes(model: Model) -> int:
+def token_bytes(model: CausalModel) -> int:
     """Returns what one token takes in a model's cache: its keys and values in every block, in float32."""
-    return 2 * 4 * model.key_width * len(model.blocks)
+    return 2 * 4 * model.body.key_width * len(model.body.blocks)
 
 
 class _Tables:
@@ -116,10 +116,10 @@ class _CachedBatch(Batch):
 class _TapedStep:
     """Takes a decoding step on a tape, and repeats it for later batches of the same size."""
 
-    def __init__(self, model: Model, batch: _CachedBatch) -> None:
+    def __init__(self, model: CausalModel, batch: _CachedBatch) -> None:
         self._batch, self._tape = batch, Tape()
         with batch.ops.taping(self._tape):
-            self.states = model.forward(batch)
+            self.states = model.body.forward(batch)
 
     def repeat(self, batch: _CachedBatch) -> None:
         """Overwrites `states` with another batch's."""
@@ -133,7 +133,7 @@ class CachedModel:
     `should_stop` is asked before each pass, and StoppedError then raised.
     """
 
-    def __init__(self, model: Model, backend: Backend) -> None:
+    def __init__(self, model: CausalModel, backend: Backend) -> None:
         self.model, self.backend = model, backend
         self._tables = _Tables()
         self._taped: _TapedStep | None = None
@@ -192,7 +192,7 @@ class CachedModel:
 
     def _forward(self, batch: _CachedBatch) -> Array:
         if not (batch.decoding and len(batch.tokens) <= _TAPED_ROWS and self.backend.can_tape):
-            return self.model.forward(batch)
+            return self.model.body.forward(batch)
         if self._taped and len(self._taped.states) == len(batch.tokens):
             self._taped.repeat(batch)
         else:

@@ -121,7 +121,7 @@ def catch_up(model: CachedModel, writers: Sequence[Writer]) -> Floats:
 
 def generate(model: CachedModel, tokenizer: Tokenizer, caches: Sequence[Cache], sampling: Sampling) -> Iterator[Piece]:
     """Yields a piece for each token of the text that follows each cache. Several texts cost little more than one."""
-    context_length = model.model.context_length
+    context_length = model.model.body.context_length
     check_room(max(map(len, caches), default=0), context_length)
     writers = [Writer(tokenizer, sampling, cache, context_length, prompt=index) for index, cache in enumerate(caches)]
     while writers:

@@ -28,12 +28,11 @@ class Bounds(Record):
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """Asks for `choices` texts after each prompt. With `labels`, each text is the likeliest of those."""
+    """Asks for `choices` texts after each prompt."""
 
     prompts: Sequence[Sequence[int]]
     sampling: Sampling
     choices: int = 1
-    labels: LabelTree | None = None
 
 
 @dataclass(eq=False)
@@ -57,6 +56,7 @@ class _Text:
     request: Request
     prompt: _Prompt
     choice: int
+    wanted_tokens: int  # for which there must be room before it starts
     writer: Writer | None = None
 
     @property
@@ -65,8 +65,7 @@ class _Text:
 
     @property
     def reserved_tokens(self) -> int:
-        wanted = 0 if self.request.labels else min(self.request.sampling.max_tokens, _RESERVED_TOKENS)
-        return max(wanted, self.written_tokens)
+        return max(self.wanted_tokens, self.written_tokens)
 
 
 Outcomes = dict[Request, list[Piece] | EngineError]
@@ -74,6 +73,9 @@ Outcomes = dict[Request, list[Piece] | EngineError]
 
 class Decoder:
     """Decodes the texts of many requests together. No text depends on which others share its steps."""
+
+    _answer_tokens = 1  # the least room that a prompt must leave
+    _reserved_tokens = _RESERVED_TOKENS
 
     def __init__(self, model: CachedModel, tokenizer: Tokenizer, bounds: Bounds | None = None) -> None:
         self._model, self._tokenizer, self._bounds = model, tokenizer, bounds or Bounds()
@@ -83,14 +85,16 @@ class Decoder:
 
     def add(self, request: Request) -> None:
         """Queues a request, or refuses all of it."""
-        answer_tokens = max(request.labels.telling_tokens.values()) if request.labels else 1
-        check_room(max(map(len, request.prompts)), self._model.model.context_length, answer_tokens)
+        check_room(max(map(len, request.prompts)), self._model.model.body.context_length, self._answer_tokens)
         size = self._tokenizer.vocab_size
         if unknown := [token for token in request.sampling.logit_bias if not 0 <= token < size]:
             message = f"`logit_bias` names the token {unknown[0]}, but this model's ids run from 0 to {size - 1}."
             raise SettingError(message, param="logit_bias")
         prompts = [_Prompt(index, or_start(self._tokenizer, tokens)) for index, tokens in enumerate(request.prompts)]
-        self._waiting[request] = [_Text(request, each, choice) for each in prompts for choice in range(request.choices)]
+        wanted = min(request.sampling.max_tokens, self._reserved_tokens)
+        self._waiting[request] = [
+            _Text(request, each, choice, wanted) for each in prompts for choice in range(request.choices)
+        ]
 
     def remove(self, request: Request) -> None:
         """Stops a request's work, if it has any left, and frees its caches."""
@@ -109,7 +113,7 @@ class Decoder:
 
         outcomes: Outcomes = {}
         finished = set()
-        for text, result in (self._label(ready) | self._write(ready)).items():
+        for text, result in self._advance(ready).items():
             pieces = outcomes.setdefault(text.request, [])
             if isinstance(result, EngineError):
                 outcomes[text.request] = result
@@ -167,24 +171,13 @@ class Decoder:
             for prompt in groups[key]:
                 prompt.cache = extended
 
-    def _label(self, ready: Sequence[_Text]) -> dict[_Text, Piece | EngineError]:
-        """Answers with labels, for all the prompts of a tree at once."""
-        results: dict[_Text, Piece | EngineError] = {}
-        for tree in {text.request.labels for text in ready if text.request.labels}:
-            texts = [text for text in ready if text.request.labels is tree]
-            caches = {text.prompt: text.prompt.cache for text in texts if text.prompt.cache}
-            found = dict(zip(caches, label_probabilities(self._model, tree, list(caches.values())), strict=True))
-            results |= {text: _label_piece(text, tree, found[text.prompt]) for text in texts}
-        return results
-
-    def _write(self, ready: Sequence[_Text]) -> dict[_Text, Piece | EngineError]:
-        """Adds a token to each free text."""
+    def _advance(self, ready: Sequence[_Text]) -> dict[_Text, Piece | EngineError]:
+        """Adds a token to each text."""
         results: dict[_Text, Piece | EngineError] = {}
         writers = {}
         for text in ready:
             try:
-                if not text.request.labels:
-                    writers[text] = text.writer = text.writer or self._writer_for(text)
+                writers[text] = text.writer = text.writer or self._writer_for(text)
             except EngineError as error:
                 results[text] = error
         if not writers:
@@ -203,11 +196,26 @@ class Decoder:
             self._tokenizer,
             text.request.sampling,
             prompt.cache,
-            self._model.model.context_length,
+            self._model.model.body.context_length,
             prompt=prompt.index,
             choice=text.choice,
             prompt_tokens=prompt.tokens,
         )
+
+
+class LabelDecoder(Decoder):
+    """Answers each prompt with the likeliest of some labels, in one piece."""
+
+    _reserved_tokens = 0
+
+    def __init__(self, model: CachedModel, tokenizer: Tokenizer, tree: LabelTree) -> None:
+        super().__init__(model, tokenizer)
+        self._tree, self._answer_tokens = tree, max(tree.telling_tokens.values())
+
+    def _advance(self, ready: Sequence[_Text]) -> dict[_Text, Piece | EngineError]:
+        caches = {text.prompt: text.prompt.cache for text in ready if text.prompt.cache}
+        found = dict(zip(caches, label_probabilities(self._model, self._tree, list(caches.values())), strict=True))
+        return {text: _label_piece(text, self._tree, found[text.prompt]) for text in ready}
 
 
 def _longest(texts: Sequence[_Text]) -> _Text:

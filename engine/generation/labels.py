@@ -134,7 +134,7 @@ def label_probabilities(
 
 def _log_softmax(model: CachedModel, cache: Cache, fork: _Node) -> list[float]:
     """Returns the log-probabilities of a fork's children."""
-    rows = model.model.head.table.rows(np.array(list(fork.children), np.int32))
+    rows = model.model.head.words.table.rows(np.array(list(fork.children), np.int32))
     logits = (rows * to_float32(cache.states[-1])).sum(axis=1, dtype=np.float64)
     if not np.isfinite(logits).all():
         raise NotFiniteOutputError

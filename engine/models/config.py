@@ -9,14 +9,14 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from tiletune.engine.errors import ModelError
-from tiletune.engine.kernels.arrays import Floats
-from tiletune.engine.models.model import Model
+from tiletune.engine.models.body import Body
+from tiletune.engine.models.heads import VocabularyHead
+from tiletune.engine.models.model import CausalModel, Model
 from tiletune.engine.tensor_file import Shape
 
 Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
 Depth = Annotated[int, Field(ge=1, le=1024, strict=True)]
 Epsilon = Annotated[float, Field(gt=0, lt=1)]
-GgufSettings = dict[str, int | float | str]
 
 
 class LearningRates(NamedTuple):
@@ -50,36 +50,19 @@ class Config(BaseModel):
                 raise unsupported(option, fields[option])
 
     @abstractmethod
-    def build(self) -> Model:
-        """Makes the model without its tensors, which costs next to nothing."""
+    def body(self) -> Body:
+        """Makes the body without its tensors, which costs next to nothing."""
 
-    @property
-    def gguf_architecture(self) -> str:
-        """Returns llama.cpp's name for the family."""
-        return self.model_type
-
-    @abstractmethod
-    def gguf_settings(self) -> GgufSettings:
-        """Returns llama.cpp's keys for this model, without the architecture's name in front."""
-
-    def ollama_settings(self) -> GgufSettings:
-        """Returns the keys that need other values in Ollama, which runs some families with its own code."""
-        return {}
-
-    def gguf_extra_tensors(self) -> dict[str, Floats]:
-        """Returns the tensors that llama.cpp wants beside the weights, under its own names."""
-        return {}
-
-    def gguf_layout(self, name: str, tensor: Floats) -> Floats:
-        """Rearranges a tensor as llama.cpp wants it."""
-        return tensor
+    def build(self) -> CausalModel:
+        body = self.body()
+        return Model(body, VocabularyHead(body.tokens, tied=self.tie_word_embeddings))
 
     def shapes(self) -> dict[str, Shape]:
         return self.build().shapes()
 
     @property
     def context_length(self) -> int:
-        return self.build().context_length
+        return self.body().context_length
 
     @property
     def parameter_count(self) -> int:

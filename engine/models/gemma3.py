@@ -11,13 +11,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from tiletune.engine.errors import ModelError
 from tiletune.engine.kernels.arrays import Floats, Ints
 from tiletune.engine.models.batch import Batch, Wanted
-from tiletune.engine.models.config import Depth, GgufSettings, Size, unsupported
+from tiletune.engine.models.body import Block, Body
+from tiletune.engine.models.config import Depth, Size, unsupported
 from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm
 from tiletune.engine.models.llama import LlamaConfig
-from tiletune.engine.models.model import Block, Model
 from tiletune.engine.models.rope import Rope, RopeParameters, implemented_rope
 
 
@@ -154,42 +153,13 @@ class Gemma3Config(LlamaConfig):
             return self.layer_types[block] == "sliding_attention"
         return (block + 1) % self.sliding_window_pattern != 0
 
-    def build(self) -> Model:
-        return Model(
+    def body(self) -> Body:
+        return Body(
             tokens=GemmaEmbedding("model.embed_tokens", self.vocab_size, self.hidden_size),
             blocks=[
                 Gemma3Block(self, f"model.layers.{i}", is_local=self.is_local(i)) for i in range(self.num_hidden_layers)
             ],
             final_norm=GemmaNorm("model.norm", self.hidden_size, self.rms_norm_eps),
-            tied=self.tie_word_embeddings,
             context_length=self.max_position_embeddings,
             key_width=self.kv_heads * self.head_size,
         )
-
-    @property
-    def gguf_architecture(self) -> str:
-        return "gemma3"
-
-    def gguf_settings(self) -> GgufSettings:
-        """Adds the windows. llama.cpp knows where they are only by a period, whose last block has none."""
-        local = [self.is_local(block) for block in range(self.num_hidden_layers)]
-        period = local.index(False) + 1 if False in local else max(len(local) + 1, 6)
-        if local != [(block + 1) % period != 0 for block in range(len(local))]:
-            message = "llama.cpp cannot run a model whose layer_types follow no period. Use format=transformers."
-            raise ModelError(message, param="format")
-        return super().gguf_settings() | {
-            "attention.sliding_window": self.sliding_window,
-            "attention.sliding_window_pattern": period,
-            "rope.freq_base_swa": self.local_rope_parameters.rope_theta,
-            "rope.local.freq_base": self.local_rope_parameters.rope_theta,  # Ollama's name for the same
-        }
-
-    def ollama_settings(self) -> GgufSettings:
-        """Narrows the window, since Ollama counts only the tokens before the one that attends."""
-        return {"attention.sliding_window": self.sliding_window - 1}
-
-    def gguf_layout(self, name: str, tensor: Floats) -> Floats:
-        """Turns each norm's weight into its gain. llama.cpp has no key for the queries' scale, so that goes in too."""
-        if name.endswith("q_norm.weight"):
-            return (1 + tensor) * self.query_scale
-        return 1 + tensor if name.endswith("norm.weight") else tensor

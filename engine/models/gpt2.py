@@ -7,9 +7,9 @@ from pydantic import model_validator
 
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.batch import Batch, Wanted
-from tiletune.engine.models.config import Config, Depth, Epsilon, GgufSettings, LearningRates, Size
+from tiletune.engine.models.body import Block, Body
+from tiletune.engine.models.config import Config, Depth, Epsilon, LearningRates, Size
 from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm
-from tiletune.engine.models.model import Block, Model
 
 
 class GPT2Block(Block):
@@ -74,22 +74,13 @@ class GPT2Config(Config):
     def inner_size(self) -> int:
         return self.n_inner or 4 * self.n_embd
 
-    def build(self) -> Model:
-        return Model(
+    def body(self) -> Body:
+        return Body(
             # A few values of the final states are huge, and magnify the head's rounding: q8_0 costs 0.03 in the loss.
             tokens=Embedding("transformer.wte", self.vocab_size, self.n_embd, quantizable=False),
             positions=Embedding("transformer.wpe", self.n_positions, self.n_embd, quantizable=False),
             blocks=[GPT2Block(self, f"transformer.h.{i}") for i in range(self.n_layer)],
             final_norm=Norm("transformer.ln_f", self.n_embd, self.layer_norm_epsilon, subtracts_mean=True),
-            tied=self.tie_word_embeddings,
             context_length=self.n_positions,
             key_width=self.n_embd,
         )
-
-    def gguf_settings(self) -> GgufSettings:
-        return {
-            "block_count": self.n_layer,
-            "feed_forward_length": self.inner_size,
-            "attention.head_count": self.n_head,
-            "attention.layer_norm_epsilon": self.layer_norm_epsilon,
-        }

@@ -7,7 +7,6 @@ enough to list a model's tensors. `load` then gives it their values.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.backends.weight import Use
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.models.batch import Batch
@@ -115,12 +114,12 @@ class Norm(Layer):
 
 @dataclass(eq=False)
 class Embedding(Layer):
-    """A table of (rows, C), in which tokens or positions are looked up. A head also turns states into logits."""
+    """A table of (rows, C), in which tokens or positions are looked up."""
 
     name: str
     rows: int
     width: int
-    is_head: bool = False
+    is_head: bool = False  # whether its product with the states goes into a softmax
     quantizable: bool = True  # whether `lora.quantization` applies to it
 
     def shapes(self) -> dict[str, Shape]:
@@ -136,14 +135,6 @@ class Embedding(Layer):
     def backward(self, dx: Floats, indices: Ints) -> None:
         if self.trained:
             self.trained.add_rows(indices, dx)
-
-    def logits(self, states: Array, backend: Backend, *, decoding: bool = False) -> Floats:
-        """Returns (states, rows), up to a shift of each state's logits, which softmax ignores."""
-        return backend.matmul(states, self.table.T, "forward", decoding=decoding)
-
-    def logits_backward(self, dlogits: Array, batch: Batch, out: Floats) -> None:
-        """Writes the gradient of the states. The caller adds the table's, once it has the gradient of all logits."""
-        batch.backend.matmul(dlogits, self.table, "input_gradient", out=out)
 
 
 @dataclass(eq=False)

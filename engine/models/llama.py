@@ -11,9 +11,9 @@ from pydantic import model_validator
 
 from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.models.batch import Batch, Wanted
-from tiletune.engine.models.config import Config, Depth, Epsilon, GgufSettings, LearningRates, Size, unsupported
+from tiletune.engine.models.body import Block, Body
+from tiletune.engine.models.config import Config, Depth, Epsilon, LearningRates, Size, unsupported
 from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm
-from tiletune.engine.models.model import Block, Model
 from tiletune.engine.models.rope import Rope, RopeParameters, implemented_rope
 
 
@@ -145,42 +145,11 @@ class LlamaConfig(Config):
     def block(self, name: str) -> Block:
         return LlamaBlock(self, name)
 
-    def build(self) -> Model:
-        return Model(
+    def body(self) -> Body:
+        return Body(
             tokens=Embedding("model.embed_tokens", self.vocab_size, self.hidden_size),
             blocks=[self.block(f"model.layers.{i}") for i in range(self.num_hidden_layers)],
             final_norm=Norm("model.norm", self.hidden_size, self.rms_norm_eps),
-            tied=self.tie_word_embeddings,
             context_length=self.max_position_embeddings,
             key_width=self.kv_heads * self.head_size,
         )
-
-    def gguf_settings(self) -> GgufSettings:
-        rope = self.rope_parameters
-        settings: GgufSettings = {
-            "block_count": self.num_hidden_layers,
-            "feed_forward_length": self.intermediate_size,
-            "vocab_size": self.vocab_size,
-            "attention.head_count": self.num_attention_heads,
-            "attention.head_count_kv": self.kv_heads,
-            "attention.key_length": self.head_size,
-            "attention.value_length": self.head_size,
-            "attention.layer_norm_rms_epsilon": self.rms_norm_eps,
-            "rope.dimension_count": self.head_size,
-            "rope.freq_base": rope.rope_theta,
-        }
-        if rope.rope_type == "linear":
-            settings |= {"rope.scaling.type": "linear", "rope.scaling.factor": rope.factor}
-        return settings
-
-    def gguf_extra_tensors(self) -> dict[str, Floats]:
-        if self.rope_parameters.rope_type != "llama3":
-            return {}
-        return {"rope_freqs.weight": self.rope_parameters.slowdowns(self.head_size).astype(np.float32)}
-
-    def gguf_layout(self, name: str, tensor: Floats) -> Floats:
-        """Interleaves q and k, since llama.cpp's RoPE rotates the pairs (2i, 2i + 1) of a head, not (i, i + D/2)."""
-        if ".q_proj." not in name and ".k_proj." not in name:
-            return tensor
-        halves = tensor.reshape(-1, 2, self.head_size // 2, *tensor.shape[1:])
-        return halves.swapaxes(1, 2).reshape(tensor.shape)

@@ -11,9 +11,9 @@ from tiletune.engine.backends.weight import Weight
 from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.kernels.quantized import Quantization
 from tiletune.engine.models.batch import Batch
+from tiletune.engine.models.body import Body
 from tiletune.engine.models.gradients import Parameter
 from tiletune.engine.models.layers import Linear
-from tiletune.engine.models.model import Model
 from tiletune.engine.record import Record
 from tiletune.engine.tensor_file import TensorFile
 
@@ -33,13 +33,13 @@ class Lora(Record):
         default=None, description="The frozen weights are held in these blocks of GGUF's. Null leaves them wide."
     )
 
-    def frozen_blocks(self, model: Model) -> int:
+    def frozen_blocks(self, body: Body) -> int:
         """Counts the first blocks, which have no adapters."""
-        return max(0, len(model.blocks) - self.layers) if self.layers else 0
+        return max(0, len(body.blocks) - self.layers) if self.layers else 0
 
-    def adapted_layers(self, model: Model) -> list[Linear]:
+    def adapted_layers(self, body: Body) -> list[Linear]:
         """Lists the layers that get an adapter."""
-        return [layer for block in model.blocks[self.frozen_blocks(model) :] for layer in block.linear_layers()]
+        return [layer for block in body.blocks[self.frozen_blocks(body) :] for layer in block.linear_layers()]
 
     def header(self) -> dict[str, str]:
         """Returns the fields by which an adapter's file says how it was trained."""
@@ -106,14 +106,14 @@ def adapter_names(layer: str) -> tuple[str, str]:
     return f"base_model.model.{layer}.lora_A.weight", f"base_model.model.{layer}.lora_B.weight"
 
 
-def wrap(model: Model, backend: Backend, lora: Lora, seed: int) -> dict[str, Parameter]:
-    """Gives the linear layers of a frozen model their adapters, and returns the adapters' tensors by name.
+def wrap(body: Body, backend: Backend, lora: Lora, seed: int) -> dict[str, Parameter]:
+    """Gives the linear layers of a frozen body their adapters, and returns the adapters' tensors by name.
 
     As in peft, A starts uniform and B zero, so that an adapter at first changes nothing.
     """
     random, parameters = np.random.default_rng(seed), {}
-    model.frozen_blocks = lora.frozen_blocks(model)
-    for block in model.blocks[model.frozen_blocks :]:
+    body.frozen_blocks = lora.frozen_blocks(body)
+    for block in body.blocks[body.frozen_blocks :]:
         for attribute, layer in block.layers().items():
             if isinstance(layer, Linear):
                 bound = layer.inputs**-0.5

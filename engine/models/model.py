@@ -1,104 +1,32 @@
-"""What all families share: embeddings, one loop over the blocks, a final norm and a head."""
+"""A model, which is a body and a head."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from tiletune.engine.kernels.arrays import Array, Floats
-from tiletune.engine.models.batch import Batch, Wanted
-from tiletune.engine.models.layers import Embedding, Layer, Linear, Norm
+from tiletune.engine.models.body import Body
+from tiletune.engine.models.heads import Head, VocabularyHead
+from tiletune.engine.models.layers import Layer, Linear
 from tiletune.engine.tensor_file import Shape
 
-
-class Block(ABC):
-    """One block of a family, from (M, C) to the wanted rows of (M, C). Its layers are its attributes.
-
-    `forward` may be called again on the same input, so it changes nothing in place, and keeps nothing but by
-    `batch.save`. It computes only through its layers and `batch.ops`, so that a tape (kernels/tape.py) holds it all.
-    """
-
-    @abstractmethod
-    def forward(self, x: Floats, batch: Batch, wanted: Wanted) -> Floats: ...
-
-    @abstractmethod
-    def backward(self, dx: Floats, batch: Batch, wanted: Wanted) -> Floats: ...
-
-    def layers(self) -> dict[str, Layer]:
-        return {attribute: value for attribute, value in vars(self).items() if isinstance(value, Layer)}
-
-    def linear_layers(self) -> list[Linear]:
-        return [layer for layer in self.layers().values() if isinstance(layer, Linear)]
+H = TypeVar("H", bound=Head)
 
 
-class Model:
-    """A causal language model. A family's config makes it, without tensors, and `load_model` fills them in."""
-
-    def __init__(
-        self,
-        *,
-        tokens: Embedding,
-        positions: Embedding | None = None,
-        blocks: Sequence[Block],
-        final_norm: Norm,
-        tied: bool,
-        context_length: int,
-        key_width: int,
-    ) -> None:
-        self.tokens, self.positions, self.blocks, self.final_norm = tokens, positions, blocks, final_norm
-        self.head = tokens if tied else Embedding("lm_head", tokens.rows, tokens.width, quantizable=tokens.quantizable)
-        self.head.is_head = True
-        self.context_length = context_length
-        self.key_width = key_width  # how many values a token's keys have in one block, over all heads
-        self.frozen_blocks = 0  # so many of the first blocks have nothing trained in them or below them
-        self.recompute = False  # whether a block keeps only its input, and makes its activations again on the way back
-
-    def forward(self, batch: Batch) -> Array:
-        """Returns the final, normalised states of the batch's wanted rows. The head turns them into logits."""
-        x = batch.ops.taped(self._embed, batch)
-        for index, block in enumerate(self.blocks):
-            forward = partial(block.forward, x, batch, self._wanted_of(block, batch))
-            x = forward()
-            if index < self.frozen_blocks:
-                batch.forget()
-            elif self.recompute and block is not self.blocks[-1]:  # the last block's are the first to be needed
-                batch.set_aside(block, forward)
-        return self.final_norm.forward(x, batch)
-
-    def backward(self, dstates: Floats, batch: Batch) -> None:
-        """Adds to the gradient of every trained tensor below the head."""
-        dx = self.final_norm.backward(dstates, batch)
-        for block in reversed(self.blocks[self.frozen_blocks :]):
-            batch.restore(block)
-            dx = block.backward(dx, batch, self._wanted_of(block, batch))
-            if self.recompute:  # a gradient that stays in factors would keep the block's activations alive
-                for layer in block.linear_layers():
-                    for parameter in layer.parameters():
-                        parameter.release_factors()
-        self.tokens.backward(dx, batch.tokens)
-        if self.positions:
-            self.positions.backward(dx, batch.positions)
-
-    def _embed(self, batch: Batch) -> Floats:
-        x = self.tokens.forward(batch.tokens)
-        return x + self.positions.forward(batch.positions) if self.positions else x
-
-    def _wanted_of(self, block: Block, batch: Batch) -> Wanted:
-        """Returns the rows that a block must give. The next block's attention needs them all."""
-        return batch.wanted if block is self.blocks[-1] else Wanted()
+@dataclass(eq=False)
+class Model(Generic[H]):
+    body: Body
+    head: H
 
     def layers(self) -> list[Layer]:
         """Lists each layer once. A checkpoint, and the sum of the gradient's norm, follow this order."""
-        in_blocks = [layer for block in self.blocks for layer in block.layers().values()]
-        listed = (self.tokens, self.head, self.positions, *in_blocks, self.final_norm)
-        return [layer for layer in dict.fromkeys(listed) if layer]
+        return list(dict.fromkeys([self.body.tokens, *self.head.layers(), *self.body.layers()]))
 
     def linear_layers(self) -> list[Linear]:
         return [layer for layer in self.layers() if isinstance(layer, Linear)]
 
     def shapes(self) -> dict[str, Shape]:
-        """Returns each tensor's shape, in the order of an export: embeddings, norms, linear layers, an untied head."""
+        """Returns each tensor's shape, in the order of an export: embeddings, norms, linear layers, the head's own."""
+        in_body = sorted(self.body.layers(), key=lambda layer: isinstance(layer, Linear))
+        return {name: shape for layer in (*in_body, *self.head.layers()) for name, shape in layer.shapes().items()}
 
-        def place(layer: Layer) -> tuple[bool, bool]:
-            return layer is self.head and layer is not self.tokens, isinstance(layer, Linear)
 
-        return {name: shape for layer in sorted(self.layers(), key=place) for name, shape in layer.shapes().items()}
+CausalModel = Model[VocabularyHead]

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.llama import LlamaConfig
 
 
@@ -20,7 +19,3 @@ class Qwen2Config(LlamaConfig):
     @property
     def output_bias(self) -> bool:
         return False
-
-    def gguf_layout(self, name: str, tensor: Floats) -> Floats:
-        """Leaves every tensor as it is, since llama.cpp's Qwen2 pairs a head's values as transformers does."""
-        return tensor

@@ -4,10 +4,10 @@ from typing import ClassVar
 
 from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.models.batch import Batch
+from tiletune.engine.models.body import Block
 from tiletune.engine.models.config import Size
 from tiletune.engine.models.layers import Norm
 from tiletune.engine.models.llama import LlamaBlock, LlamaConfig
-from tiletune.engine.models.model import Block
 from tiletune.engine.models.qwen2 import Qwen2Config
 
 
@@ -40,7 +40,3 @@ class Qwen3Config(LlamaConfig):
 
     def block(self, name: str) -> Block:
         return Qwen3Block(self, name)
-
-    def gguf_layout(self, name: str, tensor: Floats) -> Floats:
-        """Leaves every tensor as it is, since llama.cpp's Qwen3 pairs a head's values as transformers does."""
-        return tensor

@@ -14,7 +14,7 @@ from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import Parameter
 from tiletune.engine.models.loader import Loader
 from tiletune.engine.models.lora import Adapter, Lora
-from tiletune.engine.models.model import Model
+from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.tensor_file import Shape, TensorFile
 from tiletune.engine.text.settings import damaged, read_object
@@ -43,7 +43,7 @@ class Weights:
         # A checkpoint that holds every weight needs nothing of the folder but its config.
         self.trained_file = checkpoint / MODEL_FILE if checkpoint and (checkpoint / MODEL_FILE).is_file() else None
         paths = [self.trained_file] if self.trained_file else weight_files(folder)
-        self._tied = f"{model.head.name}.weight" if model.head is model.tokens else None
+        self._tied = f"{model.body.tokens.name}.weight" if self.config.tie_word_embeddings else None
         self._files = list(map(TensorFile, paths))
         self._places = _locate(self.config, self.shapes, self._files, self._tied)
         self.from_bfloat16 = any(
@@ -102,7 +102,7 @@ class TrainedWeights(Weights):
 
 def load_model(
     weights: Weights, backend: Backend, training: Training = "nothing", seed: int = 0
-) -> tuple[Model, dict[str, Parameter]]:
+) -> tuple[CausalModel, dict[str, Parameter]]:
     """Returns the model with its tensors loaded, and those of them that are trained, by name.
 
     If nothing is trained, a saved adapter is held as its run held it: apart from the frozen weights.
@@ -118,7 +118,7 @@ def load_model(
     for layer in model.layers():
         layer.load(loader)
     if isinstance(training, Lora):
-        return model, lora.wrap(model, backend, training, seed)
+        return model, lora.wrap(model.body, backend, training, seed)
     return model, loader.parameters
 
 

@@ -1,7 +1,7 @@
 """Next-token prediction: the mean cross-entropy of the trained tokens."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,36 +9,51 @@ from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.models.batch import Batch
-from tiletune.engine.models.layers import Embedding
-from tiletune.engine.models.model import Model
+from tiletune.engine.models.heads import VocabularyHead
+from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.prefixes import PrefixTree
 from tiletune.engine.objectives.protocol import Objective
 
 LOGITS_AT_ONCE = 26_000_000  # 512 rows of GPT-2's: logits are the largest activation by far
 
 
-class NextToken(Objective):
+class NextToken(Objective[Example]):
     def count(self, examples: Sequence[Example]) -> int:
         return sum(example.trained_tokens for example in examples)
 
+    def passes(self, examples: Iterable[Example], most_tokens: int) -> Iterator[list[Example]]:
+        """Counts a prefix that several examples share once."""
+        group: list[Example] = []
+        tree = PrefixTree()
+        for example in examples:
+            tokens, opening = example.inputs.tolist(), example.untrained_opening
+            new_rows = len(tokens) - len(tree.shared_rows(tokens[:opening]))
+            if group and tree.row_count + new_rows > most_tokens:
+                yield group
+                group, tree = [], PrefixTree()
+            group.append(example)
+            tree.add(tokens, opening)
+        if group:
+            yield group
+
     def summed_loss(
-        self, model: Model, backend: Backend, examples: Sequence[Example], gradient_scale: float | None = None
+        self, model: CausalModel, backend: Backend, examples: Sequence[Example], gradient_scale: float | None = None
     ) -> float:
         return float(_pass(model, backend, examples, gradient_scale).sum(dtype=np.float64))
 
-    def token_losses(self, model: Model, backend: Backend, examples: Sequence[Example]) -> list[Floats]:
+    def token_losses(self, model: CausalModel, backend: Backend, examples: Sequence[Example]) -> list[Floats]:
         ends = np.cumsum([example.trained_tokens for example in examples])
         return np.split(_pass(model, backend, examples, None), ends[:-1])
 
 
-def _pass(model: Model, backend: Backend, examples: Sequence[Example], gradient_scale: float | None) -> Floats:
+def _pass(model: CausalModel, backend: Backend, examples: Sequence[Example], gradient_scale: float | None) -> Floats:
     """Returns the loss of each trained token. With a scale, it adds that times the gradient of their sum."""
     batch = _batch_of(backend, examples, training=gradient_scale is not None)
     targets = np.concatenate([example.targets for example in examples], dtype=np.int32)
-    states = model.forward(batch)
+    states = model.body.forward(batch)
     losses, dstates = _cross_entropy(model.head, batch, states, targets[targets >= 0], gradient_scale or 0)
     if batch.training:
-        model.backward(dstates, batch)
+        model.body.backward(dstates, batch)
     return losses
 
 
@@ -56,22 +71,24 @@ def _batch_of(backend: Backend, examples: Sequence[Example], *, training: bool) 
     )
 
 
-def _cross_entropy(head: Embedding, batch: Batch, states: Array, targets: Ints, scale: float) -> tuple[Floats, Floats]:
+def _cross_entropy(
+    head: VocabularyHead, batch: Batch, states: Array, targets: Ints, scale: float
+) -> tuple[Floats, Floats]:
     """Returns each row's loss, and in training the gradient of the states. The logits are made a chunk at a time."""
-    ops, M, V = batch.ops, len(states), head.rows
+    ops, M, V = batch.ops, len(states), head.words.rows
     chunk_rows = math.ceil(M / math.ceil(M * V / LOGITS_AT_ONCE))
     losses, dstates = np.empty(M, np.float32), ops.empty(states.shape)
     # A trained head needs the gradient of all logits for its update. A frozen one reuses the room of one chunk.
-    all_dlogits = ops.empty((M if head.trained else chunk_rows, V), for_matmul=True) if batch.training else None
+    all_dlogits = ops.empty((M if head.words.trained else chunk_rows, V), for_matmul=True) if batch.training else None
     for first in range(0, M, chunk_rows):
         end = min(first + chunk_rows, M)
         dlogits = None
         if all_dlogits is not None:
-            dlogits = all_dlogits[first:end] if head.trained else all_dlogits[: end - first]
+            dlogits = all_dlogits[first:end] if head.words.trained else all_dlogits[: end - first]
         rows = slice(first, end)
         losses[rows] = ops.cross_entropy(head.logits(states[rows], batch.backend), targets[rows], dlogits, scale)
         if dlogits is not None:
             head.logits_backward(dlogits, batch, out=dstates[rows])
-    if head.trained and all_dlogits is not None:
-        head.trained.add_product(all_dlogits, states)
+    if head.words.trained and all_dlogits is not None:
+        head.words.trained.add_product(all_dlogits, states)
     return losses, dstates

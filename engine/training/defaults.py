@@ -6,26 +6,20 @@ from typing import Any
 
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.errors import SettingError
-from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.models.config import Config
+from tiletune.engine.tasks.base import SCORED_RATE_FACTOR, Defaults
+from tiletune.engine.tasks.registry import TASKS
 from tiletune.engine.training.schedule import steps_per_epoch
 from tiletune.engine.training.spec import Hyperparameters
 
 EVAL_TOKENS = 2048
-_ENOUGH_STEPS, _MOST_EPOCHS = 100, 3
-
-# For the tasks that have a score.
-_SCORED_RATE_FACTOR = 3  # of the family's rate, when every weight is trained
-_ENOUGH_ROWS = {"label": 1400, "json": 600}  # over all epochs
-_MOST_SCORED_EPOCHS = 10
-_FEW_ROWS, _MANY_ROWS = 2000, 20_000
 _SCORING_SHARE = 0.08  # of the training's own cost
 _MOST_SCORES = 5  # after the base model's
 
 
 def check(asked: Mapping[str, Any], config: Config, *, lora: bool) -> None:
     """Refuses hyperparameters that do not suit the model, or each other."""
-    rates = _default_rate(config, lora=lora, scored=False), _default_rate(config, lora=lora, scored=True)
+    rates = [_default_rate(config, factor, lora=lora) for factor in (1, SCORED_RATE_FACTOR)]
     multiplier = asked.get("learning_rate_multiplier")
     if multiplier and "learning_rate" in asked:
         if not any(math.isclose(multiplier, asked["learning_rate"] / rate, rel_tol=1e-4) for rate in rates):
@@ -61,21 +55,21 @@ def check_length(asked: Mapping[str, Any], data: DataSummary) -> None:
 
 def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, *, lora: bool) -> dict[str, Any]:
     """Adds the defaults that do not depend on the run's length. Until the data is known, they are those for text."""
-    if data and data.task != "label" and asked.get("word_dropout"):
+    own = TASKS[data.task].defaults(data) if data else Defaults()
+    if data and own.word_dropout is None and asked.get("word_dropout"):
         message = f"word_dropout is for the task 'label', and this job's is {data.task!r}. Leave it out."
         raise SettingError(message, param="hyperparameters.word_dropout")
-    scored_rows = data.train.sequences if data and data.task in TRAINING_SCORES else 0
-    default_rate = _default_rate(config, lora=lora, scored=bool(scored_rows))
+    default_rate = _default_rate(config, own.rate_factor, lora=lora)
     multiplier = asked.get("learning_rate_multiplier", 1.0)
     rate = asked.get("learning_rate") or _rounded(min(default_rate * multiplier, 1e6))
     return {
         "max_steps": None,
-        "batch_size": _scored_batch_size(scored_rows) if scored_rows else 4,
+        "batch_size": own.batch_size,
         "gradient_accumulation_steps": 1,
-        "lr_schedule": "linear" if scored_rows else "cosine",
+        "lr_schedule": own.lr_schedule,
         "weight_decay": 0.0,
         "max_grad_norm": 1.0,
-        "word_dropout": _word_dropout(scored_rows) if data and data.task == "label" else 0.0,
+        "word_dropout": own.word_dropout or 0.0,
         **asked,
         "learning_rate": rate,
         "learning_rate_multiplier": _rounded(rate / default_rate) if "learning_rate" in asked else multiplier,
@@ -84,17 +78,11 @@ def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, 
 
 def with_length(chosen: Mapping[str, Any], data: DataSummary) -> Hyperparameters:
     """Adds the run's length, and the defaults that follow from it."""
-    rows, scored = data.train.sequences, data.task in TRAINING_SCORES
+    rows, own = data.train.sequences, TASKS[data.task].defaults(data)
     per_epoch = steps_per_epoch(rows, chosen["batch_size"], chosen["gradient_accumulation_steps"])
-    if chosen["max_steps"]:
-        epochs = epochs_of(chosen["max_steps"], per_epoch)
-    elif scored:
-        least = 3 if data.task == "label" and rows < _MANY_ROWS else 2
-        epochs = min(_MOST_SCORED_EPOCHS, max(least, round(_ENOUGH_ROWS[data.task] / rows)))
-    else:
-        epochs = min(_MOST_EPOCHS, math.ceil(_ENOUGH_STEPS / per_epoch))
+    epochs = epochs_of(chosen["max_steps"], per_epoch) if chosen["max_steps"] else own.n_epochs(per_epoch)
     steps = chosen["max_steps"] or chosen.get("n_epochs", epochs) * per_epoch
-    warmup = 0 if chosen["lr_schedule"] == "constant" else min(steps // (10 if scored else 20), 100)
+    warmup = 0 if chosen["lr_schedule"] == "constant" else min(steps // own.warmup_divisor, 100)
     defaults = {"n_epochs": epochs, "sequence_length": data.sequence_length, "warmup_steps": warmup}
     return Hyperparameters.model_validate(defaults | dict(chosen))
 
@@ -125,21 +113,11 @@ def scoring_tokens(data: DataSummary) -> float:
     """
     held_out = data.validation
     read = max(held_out.trained_tokens, held_out.tokens - held_out.sequences * data.shared_prefix_tokens)
-    return max(1, read / 3 + (held_out.trained_tokens if data.task == "json" else 0))
+    return max(1, read / 3 + (held_out.trained_tokens if TASKS[data.task].has_objects else 0))
 
 
-def _scored_batch_size(rows: int) -> int:
-    return 8 if rows < _FEW_ROWS else 16 if rows < _MANY_ROWS else 32
-
-
-def _word_dropout(rows: int) -> float:
-    return 0.15 if rows < _FEW_ROWS else 0.1 if rows < _MANY_ROWS else 0.0
-
-
-def _default_rate(config: Config, *, lora: bool, scored: bool) -> float:
-    if lora:
-        return config.learning_rates.lora
-    return _rounded(config.learning_rates.full * (_SCORED_RATE_FACTOR if scored else 1))
+def _default_rate(config: Config, factor: float, *, lora: bool) -> float:
+    return config.learning_rates.lora if lora else _rounded(config.learning_rates.full * factor)
 
 
 def _rounded(rate: float) -> float:

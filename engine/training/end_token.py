@@ -8,6 +8,7 @@ from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels.quantized import row_pieces
 from tiletune.engine.models.weights import Weights
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.spec import Host, RunSpec
@@ -38,7 +39,7 @@ def end_token_warnings(spec: RunSpec) -> list[str]:
         "LoRA cannot learn a token."
     )
     cure = "Train without lora, or choose an instruction-tuned model."
-    if dataset.task.name == "label":
+    if type_of(dataset.task).has_labels:
         return [f"{cause} Its labels are not affected here, but in other programs the model may write on. {cure}"]
     raise SettingError(f"{cause} The tuned model would not stop. {cure}", param="lora", code="untrained_end_token")
 
@@ -63,7 +64,7 @@ def _is_untrained(weights: Weights, token: int) -> bool:
     Tokens that never occur all get the same gradients, so their rows end up almost equal. A row that was added after
     training is usually zero, or the mean of the others.
     """
-    head = f"{weights.config.build().head.name}.weight"
+    head = f"{weights.config.build().head.words.name}.weight"
     (row,) = weights.read_rows(head, slice(token, token + 1))
     pieces, summed = [], np.zeros_like(row)
     for rows in row_pieces(weights.shapes[head]):  # the whole head could outweigh a quantised model

@@ -10,10 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from tiletune.engine.data.tokens.dataset import Dataset, Example
+from tiletune.engine.data.tokens.dataset import Dataset, Example, Examples
 from tiletune.engine.energy.meter import estimate_joules
 from tiletune.engine.errors import NoDiskError
-from tiletune.engine.evaluation.scores import TRAINING_SCORES
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.config import Config
@@ -23,10 +22,10 @@ from tiletune.engine.npu.array import TileArray
 from tiletune.engine.npu.ledger import fixed_design
 from tiletune.engine.npu.plan import plan_for
 from tiletune.engine.record import Record
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import defaults, samples, saver, schedule
 from tiletune.engine.training.backend_choice import choose_backend
-from tiletune.engine.training.examples import Examples, training_examples
 from tiletune.engine.training.memory import check_memory, peak_memory_bytes, trained_values
 from tiletune.engine.training.spec import MOST_STEPS, Budget, Host, MemoryShare, RunSpec
 from tiletune.engine.training.stepper import Stepper
@@ -90,14 +89,14 @@ def estimate(spec: RunSpec, host: Host, *, merges_base: bool = False) -> Estimat
 
     evaluations = 1 + math.ceil(steps / spec.eval_every) if len(validation) else 0
     chosen = validation.spread(spec.eval_tokens)
-    if dataset.task.name in TRAINING_SCORES and chosen:
+    if type_of(dataset.task).score_name and chosen:
         evaluation = (
             defaults.scoring_tokens(dataset.summary) * len(chosen) / len(validation) * trial.computed_token_seconds
         )
     else:
         evaluation = validation.lengths[chosen].sum() * trial.forward_seconds_per_token
     sampled = samples.FIRST_TOKENS + samples.LATER_TOKENS * (len(samples.sample_steps(steps)) - 1)
-    decodes_samples = bool(spec.sample_prompts) and dataset.task.name != "label"
+    decodes_samples = bool(spec.sample_prompts) and not type_of(dataset.task).has_labels
     seconds = trial.loading_seconds + steps / per_epoch * trial.epoch_tokens * trial.seconds_per_token
     seconds += evaluations * evaluation + decodes_samples * sampled * trial.decode_seconds
 
@@ -155,8 +154,8 @@ class _Trial:
 
         trained: Examples = dataset.train
         self.epoch_tokens: float = dataset.summary.train.tokens
-        if dataset.task.name == "label":  # many of its rows are shortened
-            trained = training_examples(
+        if (task := type_of(dataset.task)).has_labels:  # many of its rows are shortened
+            trained = task.training_examples(
                 dataset, load_tokenizer(spec.model_folder, dataset.chat_template, dataset.rules)
             )
             some = dataset.train.spread(_TOKENS_COUNTED)
@@ -199,11 +198,11 @@ def _cut(examples: list[Example], tokens: int) -> list[Example]:
 def _step_seconds(spec: RunSpec, config: Config, plain: float, forward: float) -> float:
     """Adjusts a plain step's time for the blocks that the backward pass leaves out, and those that it makes again."""
     model = config.build()
-    sizes = [layer.inputs * layer.outputs for layer in model.blocks[0].linear_layers()]
-    frozen = spec.lora.frozen_blocks(model) if spec.lora else 0
-    recomputed = len(model.blocks) - frozen - 1 if spec.recompute else 0
+    sizes = [layer.inputs * layer.outputs for layer in model.body.blocks[0].linear_layers()]
+    frozen = spec.lora.frozen_blocks(model.body) if spec.lora else 0
+    recomputed = len(model.body.blocks) - frozen - 1 if spec.recompute else 0
     left_out, made_again = frozen * sum(sizes), recomputed * sum(sizes[:-1])
-    multiplied = len(model.blocks) * sum(sizes) + model.head.rows * model.head.width
+    multiplied = len(model.body.blocks) * sum(sizes) + model.head.words.rows * model.head.words.width
     return plain + (forward * made_again - (plain - forward) * left_out) / multiplied
 
 

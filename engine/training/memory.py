@@ -13,16 +13,17 @@ from tiletune.engine.backends.blocks import block_kind
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.dotted import with_fields
 from tiletune.engine.errors import NoMemoryError
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, cached_tokens
-from tiletune.engine.evaluation.scores import TRAINING_SCORES
+from tiletune.engine.evaluation.causal import cached_tokens
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE
 from tiletune.engine.generation.cache import token_bytes
 from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES, Quantization
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import gram_is_cheaper
 from tiletune.engine.models.layers import Embedding, Layer, Linear, Norm
-from tiletune.engine.models.model import Model
+from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.training import samples
 from tiletune.engine.training.spec import MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
@@ -53,7 +54,7 @@ class _Pass(NamedTuple):
 def trained_values(spec: RunSpec, config: Config) -> int:
     if not spec.lora:
         return config.parameter_count
-    return spec.lora.rank * sum(layer.inputs + layer.outputs for layer in spec.lora.adapted_layers(config.build()))
+    return spec.lora.rank * sum(layer.inputs + layer.outputs for layer in spec.lora.adapted_layers(config.body()))
 
 
 def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
@@ -73,7 +74,7 @@ def evaluation_bytes(model_folder: Path, quantization: Quantization | None) -> i
     model = read_config(model_folder).build()
     tokens = cached_tokens(model)
     answering = _frozen_bytes(model.layers(), quantization, _BFLOAT16_BYTES) + tokens * token_bytes(model)
-    answering += 4 * min(tokens * model.head.rows, LOGITS_AT_ONCE)
+    answering += 4 * min(tokens * model.head.words.rows, LOGITS_AT_ONCE)
     return _process_bytes(model_folder, max(_loading_bytes(model, quantization, _BFLOAT16_BYTES), answering))
 
 
@@ -98,11 +99,14 @@ def _frozen_bytes(layers: Iterable[Layer], quantization: Quantization | None, wi
     return total
 
 
-def _loading_bytes(model: Model, quantization: Quantization | None, wide_bytes: int) -> float:
+def _loading_bytes(model: CausalModel, quantization: Quantization | None, wide_bytes: int) -> float:
     """Returns what reading the tables takes. They come first, and a wide one is in float32 until it is rounded."""
-    if _blocks_of(model.head, quantization):
+    if _blocks_of(model.head.words, quantization):
         return 0
-    return _frozen_bytes({model.tokens, model.head}, quantization, wide_bytes) + 4 * model.head.rows * model.head.width
+    return (
+        _frozen_bytes({model.body.tokens, model.head.words}, quantization, wide_bytes)
+        + 4 * model.head.words.rows * model.head.words.width
+    )
 
 
 def _blocks_of(layer: Layer, quantization: Quantization | None) -> Quantization | None:
@@ -129,8 +133,8 @@ def _largest_pass(spec: RunSpec, dataset: Dataset) -> _Pass:
 def _step_bytes(spec: RunSpec, config: Config, largest: _Pass) -> float:
     """Estimates what a step holds beside the weights and their moments: activations, logits and gradients."""
     model, tokens, factor_bytes = config.build(), largest.tokens, _factor_bytes(spec)
-    V, C = model.head.rows, model.head.width
-    blocks = model.blocks[spec.lora.frozen_blocks(model) if spec.lora else 0 :]
+    V, C = model.head.words.rows, model.head.words.width
+    blocks = model.body.blocks[spec.lora.frozen_blocks(model.body) if spec.lora else 0 :]
     layers = [layer for block in blocks for layer in block.linear_layers()]
     activations = tokens * sum(4 * layer.outputs + factor_bytes * layer.inputs for layer in layers)
     # A norm that feeds no matmul, as in Qwen3 and Gemma, keeps an input that no linear layer accounts for.
@@ -169,7 +173,7 @@ def _asking_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     model = config.build()
     prompts = (len(dataset.prompts.get(prompt, ())) or len(prompt) / _CHARS_PER_TOKEN for prompt in spec.sample_prompts)
     sampling = token_bytes(model) * sum(length + samples.LATER_TOKENS for length in prompts)
-    if dataset.task.name not in TRAINING_SCORES or not len(dataset.validation):
+    if not type_of(dataset.task).score_name or not len(dataset.validation):
         return sampling
     length, shared = dataset.validation.lengths.mean(), dataset.summary.shared_prefix_tokens
     rows = min(QUESTIONS_AT_ONCE, len(dataset.validation))
@@ -197,7 +201,7 @@ def check_memory(
     fitting, least = [], needed
     for holding in _holdings(spec):
         held = _with(spec, holding)
-        economies = list(_economies(held, len(config.build().blocks), continues_adapter=continues_adapter))
+        economies = list(_economies(held, len(config.body().blocks), continues_adapter=continues_adapter))
         least = peak_memory_bytes(_with(held, economies[-1]), config, dataset)
         if least > memory:
             continue

@@ -9,13 +9,15 @@ from typing import Any
 
 from tiletune.engine import durable, machine
 from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.data.tokens.word_dropout import WordDropout
 from tiletune.engine.energy.meter import Meter
 from tiletune.engine.energy.report import joint_source, summarise
 from tiletune.engine.errors import DivergedError, NoMemoryError, StoppedError
-from tiletune.engine.evaluation.scores import TRAINING_SCORES, unknown_labels_warning
+from tiletune.engine.evaluation.scores import unknown_labels_warning
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.npu.ledger import Ledger
 from tiletune.engine.operating_system import clock_while_awake
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import choice, fitting, schedule
 from tiletune.engine.training.backend_choice import choose_backend
@@ -35,13 +37,11 @@ from tiletune.engine.training.events import (
     Stopped,
     merit,
 )
-from tiletune.engine.training.examples import objective_of, training_examples
 from tiletune.engine.training.samples import sample, sample_steps
 from tiletune.engine.training.saver import Saver, weights_seconds
 from tiletune.engine.training.spec import Host, RunSpec
 from tiletune.engine.training.stepper import Stepper
 from tiletune.engine.training.validation import Validation
-from tiletune.engine.training.word_dropout import WordDropout
 
 _REPORT_SECONDS = 5.0
 
@@ -100,10 +100,10 @@ class _Run:
         self._earlier = state.results  # of the stretches before this one
         self._dataset = Dataset(spec.dataset_folder)
         self.tokenizer = load_tokenizer(spec.model_folder, self._dataset.chat_template, self._dataset.rules)
-        self.task = self._dataset.task
+        self.task, self._type = self._dataset.task, type_of(self._dataset.task)
         self._base = Weights(spec.model_folder)
         self._backend = choose_backend(host, spec.backend, spec.npu)
-        objective = objective_of(self._dataset)
+        objective = self._type.objective
         self._stepper = Stepper(
             self._base, self._backend, spec.hyperparameters, spec.lora, spec.seed, objective, recompute=spec.recompute
         )
@@ -111,10 +111,10 @@ class _Run:
             saver.restore(self._stepper, state.row.step)
         elif spec.adapter_file:
             self._stepper.read_parameters(spec.adapter_file)
-        examples = training_examples(self._dataset, self.tokenizer)
+        examples = self._type.training_examples(self._dataset, self.tokenizer)
         self._batches = schedule.Batches(examples, spec.hyperparameters, spec.shuffle, spec.seed)
         self._total = state.fitted_steps or schedule.total_steps(spec.hyperparameters, len(examples))
-        dropout = spec.hyperparameters.word_dropout if self.task.name == "label" else 0
+        dropout = spec.hyperparameters.word_dropout if self._type.has_labels else 0
         self._word_dropout = WordDropout(dropout, self._dataset, self.tokenizer, spec.seed) if dropout else None
         self._validation = Validation(spec, self._dataset, self.tokenizer)
         self._ledger = Ledger(spec.npu, state.ledger) if spec.backend == "npu" else None
@@ -287,7 +287,7 @@ class _Run:
         loss, score, scored = standing.loss, standing.figures.score, standing.scored
         changes: dict[str, Any] = {"valid_loss": loss}
         if scored:
-            name, report = TRAINING_SCORES[self.task.name], scored.report
+            name, report = self._type.score_name, scored.report
             changes |= {"score_name": name, "score": score, "score_interval": report.interval}
             changes |= {"score_rows": report.rows, "majority_score": report.majority_score}
         if step:

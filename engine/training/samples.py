@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import StoppedError
-from tiletune.engine.generation.cache import Cache, CachedModel
-from tiletune.engine.generation.decode import FinishReason, generate, or_start
-from tiletune.engine.generation.labels import LabelTree, label_probabilities
-from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.generation.decode import FinishReason, or_start
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.events import Notice, Sampled
@@ -15,8 +14,6 @@ from tiletune.engine.training.stepper import Stepper
 
 # Before the first step, a user is waiting for it.
 FIRST_TOKENS, LATER_TOKENS = 24, 80
-
-_Written = tuple[str, FinishReason | None]
 
 
 def sample_steps(total_steps: int) -> set[int]:
@@ -43,42 +40,18 @@ def sample(
             or (tokenizer.encode_prompt([Message("user", prompt)]) if chat else tokenizer.encode_opening(prompt))
             for prompt in prompts
         }
-        fitting = [prompt for prompt in encoded if len(encoded[prompt]) < stepper.model.context_length]
+        fitting = [prompt for prompt in encoded if len(encoded[prompt]) < stepper.model.body.context_length]
         if len(fitting) < len(encoded):
             message = "A sample prompt is longer than the model's context, and is left out."
             events.append(Notice(level="warn", message=message))
-        model = CachedModel(stepper.model, stepper.backend)
-        caches = model.read([or_start(tokenizer, encoded[prompt]) for prompt in fitting], should_stop)
-        if dataset.task.name == "label":
-            found = label_probabilities(model, LabelTree(tokenizer, dataset.task.labels), caches, should_stop)
-            written: list[_Written] = [(next(iter(labels)), "stop") for labels in found]
-        else:
-            sampling = Sampling(
-                max_tokens=LATER_TOKENS if step else FIRST_TOKENS,
-                temperature=0 if chat else 0.8,
-                seed=0,
-                json_schema=dataset.task.json_schema,
-            )
-            written = _write(model, tokenizer, caches, sampling, should_stop)
+        sampling = {"max_tokens": LATER_TOKENS if step else FIRST_TOKENS, "temperature": 0 if chat else 0.8, "seed": 0}
+        predictor = type_of(dataset.task).predictor(dataset.task, stepper.model, stepper.backend, tokenizer, **sampling)
+        written = predictor.predict([Question(or_start(tokenizer, encoded[prompt])) for prompt in fitting], should_stop)
     except StoppedError:
         return None
     except Exception as error:  # a sample is never worth a run
         return [*events, Notice(level="warn", message=f"The samples of step {step} failed: {error}")]
-    for prompt, (text, finish_reason) in zip(fitting, written, strict=True):
-        events.append(Sampled(step=step, prompt=prompt, text=text, finish_reason=finish_reason))
+    for prompt, each in zip(fitting, written, strict=True):
+        ending: FinishReason = "stop" if each.stopped else "length"
+        events.append(Sampled(step=step, prompt=prompt, text=each.predicted, finish_reason=ending))
     return events
-
-
-def _write(
-    model: CachedModel,
-    tokenizer: Tokenizer,
-    caches: Sequence[Cache],
-    sampling: Sampling,
-    should_stop: Callable[[], object],
-) -> list[_Written]:
-    written: list[_Written] = [("", None)] * len(caches)
-    for piece in generate(model, tokenizer, caches, sampling):
-        if should_stop():
-            raise StoppedError
-        written[piece.prompt] = written[piece.prompt][0] + piece.text, piece.finish_reason
-    return written

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from tiletune.engine.data.tokens.dataset import Example
-from tiletune.engine.training.examples import Examples
+from tiletune.engine.data.tokens.dataset import Example, Examples
 from tiletune.engine.training.spec import Hyperparameters
 
 

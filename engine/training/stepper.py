@@ -10,7 +10,6 @@ from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.kernels.arrays import Floats
-from tiletune.engine.models.prefixes import PrefixTree
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.objectives.next_token import NextToken
 from tiletune.engine.objectives.protocol import Objective
@@ -39,13 +38,13 @@ class Stepper:
         hyperparameters: Hyperparameters,
         lora: Lora | None,
         seed: int,
-        objective: Objective = NextToken(),  # noqa: B008  # it has no state
+        objective: Objective[Example] = NextToken(),  # noqa: B008  # it has no state
         *,
         recompute: bool = False,
     ) -> None:
         self.backend, self.objective = backend, objective
         self.model, self.parameters = load_model(weights, backend, lora or "all", seed)
-        self.model.recompute = recompute
+        self.model.body.recompute = recompute
         self.optimizer = AdamW(self.parameters, backend, hyperparameters.weight_decay, hyperparameters.max_grad_norm)
         self._pass_tokens = pass_tokens(hyperparameters)
 
@@ -95,16 +94,4 @@ class Stepper:
             return self.objective.token_losses(self.model, self.backend, group)
 
     def passes(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
-        """Groups examples, in order, into as many as one pass through the model may take. A prefix counts once."""
-        group: list[Example] = []
-        tree = PrefixTree()
-        for example in examples:
-            tokens, opening = example.inputs.tolist(), example.untrained_opening
-            new_rows = len(tokens) - len(tree.shared_rows(tokens[:opening]))
-            if group and tree.row_count + new_rows > self._pass_tokens:
-                yield group
-                group, tree = [], PrefixTree()
-            group.append(example)
-            tree.add(tokens, opening)
-        if group:
-            yield group
+        return self.objective.passes(examples, self._pass_tokens)

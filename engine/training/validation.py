@@ -10,12 +10,12 @@ from tiletune.engine.data.tokens.dataset import Dataset, Example
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
 from tiletune.engine.evaluation.paired import part_losses
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
-from tiletune.engine.evaluation.scores import TRAINING_SCORES, Prediction, Report, Scorer
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE
+from tiletune.engine.evaluation.scores import Prediction, Report
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.weights import TrainedWeights, Weights, load_model
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.choice import Standing
 from tiletune.engine.training.events import Mistake, Scored
@@ -45,11 +45,12 @@ class Validation:
     def __init__(self, spec: RunSpec, dataset: Dataset, tokenizer: Tokenizer) -> None:
         self._split, self._task, self._tokenizer, self._lora = dataset.validation, dataset.task, tokenizer, spec.lora
         self._chosen = self._split.spread(spec.eval_tokens)
-        self._labels = {reply_tokens(tokenizer, label): label for label in reversed(self._task.labels)}
+        self._type = type_of(self._task)
+        self._answer_of = self._type.answer_reader(self._task, tokenizer)
 
     def measure(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Measured:
         """Measures the model as it is now. Raises StoppedError if `should_stop` says so between two passes."""
-        if self._task.name not in TRAINING_SCORES:
+        if not self._type.score_name:
             return self._loss(stepper, should_stop)
         try:
             return self._score(stepper, base, should_stop)
@@ -78,8 +79,8 @@ class Validation:
                 model, _ = load_model(TrainedWeights(base, stepper.parameters), stepper.backend)
             # An answer of twice the longest right one's length is wrong, and a base model might never end it.
             max_tokens = 2 * max(self._split[index].trained_tokens for index in self._chosen) + 16
-            predictor = Predictor(model, stepper.backend, self._tokenizer, self._task, max_tokens)
-            scorer = Scorer(self._task)
+            predictor = self._type.predictor(self._task, model, stepper.backend, self._tokenizer, max_tokens=max_tokens)
+            scorer = self._type.scorer(self._task)
             wrong: list[tuple[Question, Prediction]] = []
             losses: list[Floats] = []
             right = ""
@@ -114,8 +115,4 @@ class Validation:
     def _question(self, example: Example) -> Question:
         """Divides an example into its prompt and its one trained reply."""
         prompt, answer = example.inputs[: example.untrained_opening + 1], example.targets[example.targets >= 0].tolist()
-        if self._task.name == "label":  # no answer equals "", which stands for a label that training never saw
-            expected = self._labels.get(tuple(answer), "")
-        else:
-            expected = self._tokenizer.decode(answer[:-1]).strip()
-        return Question(prompt.tolist(), answer, expected)
+        return Question(prompt.tolist(), answer, self._answer_of(answer))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests import tiny
 from tiletune.engine.data.tokens.question import Question
-from tiletune.engine.evaluation import predictor
+from tiletune.engine.evaluation import causal
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.text.chat import LABEL_TEMPLATE
 from tiletune.engine.text.task import Task
@@ -21,14 +21,14 @@ def ask(folder, prompts):
     model, tokenizer = load_model(Weights(folder), backend)[0], load_tokenizer(folder, LABEL_TEMPLATE)
     questions = [Question(prompt, [], None) for prompt in prompts]
     with backend.recording() as calls:
-        return predictor.Predictor(model, backend, tokenizer, task).predict(questions), calls
+        return causal.LabelChooser(model, backend, tokenizer, task.labels).predict(questions), calls
 
 
 def test_the_cache_keeps_within_its_bytes_and_the_answers_stay_the_same(tmp_path, monkeypatch):
     folder = tiny.write_model(tmp_path / "model", "llama", head_dim=256, num_key_value_heads=4)  # 16 kB a token
     prompts = np.random.default_rng(0).integers(3, 400, (40, 50)).tolist()
     expected, _ = ask(folder, prompts)
-    monkeypatch.setattr(predictor, "CACHE_BYTES", 2_000_000)
+    monkeypatch.setattr(causal, "CACHE_BYTES", 2_000_000)
     tracemalloc.start()
     try:
         found, _ = ask(folder, prompts)

@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from tiletune.engine.evaluation.scores import Prediction, Scorer, is_right, unknown_labels_warning, wilson_interval
+from tiletune.engine.evaluation.scores import Prediction, unknown_labels_warning, wilson_interval
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.task import Task
 
 LABELS = Task(name="label", labels=("a", "b", "c"))
@@ -10,9 +11,9 @@ OBJECTS = Task(name="json")
 
 
 def report(task, pairs):
-    scorer = Scorer(task)
+    scorer = type_of(task).scorer(task)
     for expected, predicted in pairs:
-        right = None if expected is None else is_right(task, expected, predicted)
+        right = None if expected is None else type_of(task).is_right(expected, predicted)
         loss = {} if expected is None else {"summed_loss": 3.0, "loss_tokens": 2}
         scorer.add(expected, Prediction(predicted=predicted, right=right, **loss))
     return scorer.report()
@@ -35,7 +36,7 @@ def test_rows_without_answers_have_no_report():
 
 
 def test_a_row_whose_label_the_model_lacks_counts_in_the_loss():
-    scorer = Scorer(LABELS)
+    scorer = type_of(LABELS).scorer(LABELS)
     scorer.add("a", Prediction(predicted="a", right=True, summed_loss=0.5, loss_tokens=1))
     assert unknown_labels_warning(scorer.report()) is None
     scorer.add("d", Prediction(predicted="a", right=False))

@@ -108,8 +108,8 @@ def test_lora_holds_frozen_weights_in_bfloat16_and_no_state_for_them(models):
     trainer = stepper(models["gpt2"], "npu", Lora(rank=4))
     assert len(trainer.parameters) == 2 * 8
     assert all(".lora_" in name for name in trainer.optimizer.moments)
-    assert trainer.model.head.table.factor.values.dtype == "bfloat16"
-    assert trainer.model.blocks[0].c_fc.weight.factor.values.dtype == "bfloat16"
+    assert trainer.model.head.words.table.factor.values.dtype == "bfloat16"
+    assert trainer.model.body.blocks[0].c_fc.weight.factor.values.dtype == "bfloat16"
 
 
 def branching_examples():

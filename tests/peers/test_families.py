@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from tests import published, runs, tiny, vocabularies
 from tests.files import table
 from tests.peers.test_torch import torch_loss
+from tiletune.engine.export.gguf_families import gguf_family
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.models.registry import parse_config, read_config
 from tiletune.engine.models.weights import Weights
@@ -73,7 +74,7 @@ def test_a_prompt_has_transformers_ids(models, family):
 @pytest.mark.parametrize("fields", published.CONFIGS.values(), ids=published.CONFIGS)
 def test_a_config_means_the_same_once_transformers_5_has_saved_it(tmp_path, fields):
     def maths(config):
-        return config.gguf_settings(), [(block.rope, block.attention.window) for block in config.build().blocks]
+        return gguf_family(config).settings, [(block.rope, block.attention.window) for block in config.body().blocks]
 
     AutoConfig.for_model(**copy.deepcopy(fields)).save_pretrained(tmp_path)
     assert "rope_parameters" in (tmp_path / "config.json").read_text()

@@ -11,8 +11,8 @@ from tests import tiny
 from tests.live import ENDLESS, JOBS, TILETUNE, is_gone, refusal, wait_for
 from tests.runs import jsonl
 from tiletune.engine.data.tokens.question import Question
-from tiletune.engine.evaluation.predictor import Predictor
 from tiletune.engine.models.weights import Weights, load_model
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import TASK_FILE, Task, read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
@@ -71,7 +71,9 @@ def folders(service):
 def predictions(folder):
     """Returns what an evaluation would predict for TEXTS."""
     backend, tokenizer = choose_backend(Host()), load_tokenizer(folder)
-    predictor = Predictor(load_model(Weights(folder), backend)[0], backend, tokenizer, read_task(folder))
+    predictor = type_of(task := read_task(folder)).predictor(
+        task, load_model(Weights(folder), backend)[0], backend, tokenizer
+    )
     return predictor.predict([Question(prompt=tokenizer.encode_prompt([Message("user", text)])) for text in TEXTS])
 
 

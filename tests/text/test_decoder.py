@@ -9,7 +9,7 @@ from tests import tiny
 from tiletune.engine.errors import SettingError
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.generation.decode import generate
-from tiletune.engine.generation.decoder import Bounds, Decoder, Request
+from tiletune.engine.generation.decoder import Bounds, Decoder, LabelDecoder, Request
 from tiletune.engine.generation.labels import LabelTree, label_probabilities
 from tiletune.engine.generation.sampling import Sampling
 from tiletune.engine.models.weights import Weights, load_model
@@ -152,9 +152,9 @@ def test_a_request_that_fails_leaves_the_others_running(model, tokenizer):
 
 def test_labels_of_requests_that_wait_together_are_found_together(model, tokenizer):
     tree, prompts = LabelTree(tokenizer, ["yes", "no", "Maybe"]), [[40, 41, 42], [40, 41, 43], [50]]
-    decoder = Decoder(model, tokenizer)
+    decoder = LabelDecoder(model, tokenizer, tree)
     for prompt in prompts:
-        decoder.add(Request([prompt], Sampling(max_tokens=1), labels=tree))
+        decoder.add(Request([prompt], Sampling(max_tokens=1)))
     (outcomes,) = finish(decoder, model)
     assert model.passes == [5]
     found = [pieces[0].label_probabilities for pieces in outcomes.values()]
@@ -162,12 +162,13 @@ def test_labels_of_requests_that_wait_together_are_found_together(model, tokeniz
 
 
 def test_a_prompt_must_leave_room_for_the_tokens_that_tell_the_labels_apart(model, tokenizer):
-    tree, decoder = LabelTree(tokenizer, ["x_2/1", "x_2/7"]), Decoder(model, tokenizer)
+    tree = LabelTree(tokenizer, ["x_2/1", "x_2/7"])
+    decoder = LabelDecoder(model, tokenizer, tree)
     room = 2048 - tree.telling_tokens["x_2/1"]
     assert room < 2046
-    decoder.add(Request([[40] * room], Sampling(max_tokens=1), labels=tree))
+    decoder.add(Request([[40] * room], Sampling(max_tokens=1)))
     with pytest.raises(SettingError, match=f"at most {room:,}"):
-        decoder.add(Request([[40] * (room + 1)], Sampling(max_tokens=1), labels=tree))
+        decoder.add(Request([[40] * (room + 1)], Sampling(max_tokens=1)))
 
 
 def test_log_probabilities_are_the_models_own(model, tokenizer):

@@ -4,10 +4,9 @@ import pytest
 
 from tests import evaluating, runs
 from tiletune.engine.errors import DataError
-from tiletune.engine.evaluation.scores import is_right
+from tiletune.engine.tasks.registry import TASKS
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.system import template_with_system
-from tiletune.engine.text.task import Task
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import load_tokenizer
 
@@ -64,8 +63,8 @@ def test_a_later_job_replaces_the_choice(models):
 
 
 def test_a_reply_is_scored_by_what_follows_its_reasoning():
-    assert is_right(Task(name="reply"), "Nine", THOUGHT + "Nine")
-    assert not is_right(Task(name="reply"), "Half", THOUGHT + "Nine")
+    assert TASKS["reply"].is_right("Nine", THOUGHT + "Nine")
+    assert not TASKS["reply"].is_right("Half", THOUGHT + "Nine")
 
 
 def test_a_request_turns_a_base_models_thinking_off(service):

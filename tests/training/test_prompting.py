@@ -10,12 +10,12 @@ from tests.exporting import export
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prepare import prepare
 from tiletune.engine.data.reading import Source
+from tiletune.engine.evaluation import causal
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.rules import FIRST_RULES, RULES_KEY
 from tiletune.engine.text.tokenizer import load_tokenizer
-from tiletune.engine.training import samples
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, trained_rules
 from tiletune.engine.training.spec import RunSpec
 
@@ -57,7 +57,7 @@ def test_bos_is_in_samples_prompts_and_gguf_only_if_it_was_trained(tmp_path, mon
             prompts.extend(inputs)
             return super().read(inputs, *more)
 
-    monkeypatch.setattr(samples, "CachedModel", WatchedModel)
+    monkeypatch.setattr(causal, "CachedModel", WatchedModel)
     runs.run(spec_of(model, data, sample_prompts=("Rye",)), tmp_path / "run")
     if released:  # and its config folder had none either
         settings = json.loads((folder / "tokenizer_config.json").read_text())

@@ -4,8 +4,9 @@ from tests import runs, tiny
 from tests.runs import final_weights, of, rows, run
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.errors import DivergedError
+from tiletune.engine.evaluation import causal
 from tiletune.engine.npu.options import NpuOptions
-from tiletune.engine.training import events, samples, saver, schedule
+from tiletune.engine.training import events, saver, schedule
 from tiletune.engine.training.checkpoints import Checkpoints
 from tiletune.engine.training.spec import Budget, Lora
 
@@ -85,7 +86,7 @@ def test_a_sample_that_fails_does_not_fail_the_run(models, tmp_path, monkeypatch
     assert [(s.step, s.prompt) for s in of(events.Sampled, run(spec, tmp_path / "a"))] == [
         (n, "Wind") for n in (0, 3, 6)
     ]
-    monkeypatch.setattr(samples, "generate", lambda *_: 1 / 0)
+    monkeypatch.setattr(causal, "generate", lambda *_: 1 / 0)
     seen = run(spec, tmp_path / "b")
     assert isinstance(seen[-1], events.Finished)
     assert "The samples of step 6 failed: division by zero" in [notice.message for notice in of(events.Notice, seen)]

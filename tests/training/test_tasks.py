@@ -5,14 +5,14 @@ import pytest
 from tests import runs
 from tests.files import table
 from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.data.tokens.word_dropout import WordDropout
 from tiletune.engine.evaluation.scores import Report
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import events, fitting
 from tiletune.engine.training.checkpoints import RunState
-from tiletune.engine.training.examples import training_examples
 from tiletune.engine.training.spec import Budget
 from tiletune.engine.training.validation import Measured, Validation
-from tiletune.engine.training.word_dropout import WordDropout
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def tickets(tmp_path):
 def test_most_rows_of_a_common_label_end_where_it_is_told_from_the_others(models, tickets, tmp_path):
     data = runs.dataset(tickets, models["gpt2"], tmp_path / "cache", validation_fraction=0)
     tokenizer = load_tokenizer(models["gpt2"], data.chat_template)
-    examples = training_examples(data, tokenizer)
+    examples = type_of(data.task).training_examples(data, tokenizer)
     trained = [tokenizer.decode(e.targets[e.targets >= 0]) for e in map(examples.__getitem__, range(len(examples)))]
     assert set(trained) == {" 1", " 1 is common<|endoftext|>", " 2 is rare, and has a long name<|endoftext|>"}
     assert trained.count(" 1") == pytest.approx(400 * 3 / 5, abs=15)

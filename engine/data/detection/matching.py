@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.detection.profile import Profile, profile_of
 from tiletune.engine.data.items import Entry, Findings
 from tiletune.engine.data.options import DataOptions
@@ -23,7 +24,7 @@ def without_columns(options: DataOptions) -> DataOptions:
     return options.model_copy(update=dict.fromkeys(_COLUMNS))
 
 
-def matched(source: Source, options: DataOptions, task: Task, findings: Findings) -> DataOptions:
+def matched(source: Source, options: DataOptions, task: Task, form: Form, findings: Findings) -> DataOptions:
     """Returns the options by which this file gives the task's questions, and their answers if it has any.
 
     A column that the options name is used if it is there. Otherwise it is guessed as in training, with a note. The
@@ -36,7 +37,7 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
         return options
     is_named = _has_question(profile, options)
     if profile.has_conversations and not is_named and not options.prompt_template:
-        if task.name == "text":
+        if not form.has_prompts:
             cause = "the model continues texts, and this file has conversations."
             raise unclear(cause, list(profile.columns), profile.where, "text_column", "Set data.text_column.")
         _check_context(source, plain, task, profile)
@@ -46,11 +47,11 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
     if not _is_chosen_by_number(options, task):  # another file may have other things in the same places
         if found_question and is_numbered(found_question) and not _holds_texts(profile, found_question, task):
             found_question = None
-        if found_answer and is_numbered(found_answer) and not _holds_answers(profile, found_answer, task):
+        if found_answer and is_numbered(found_answer) and not _holds_answers(profile, found_answer, task, form):
             found_answer = None
     taken = [found_question, *map(profile.find, in_template)]
-    found_answer = None if task.name == "text" else found_answer or _answer_column(profile, task, taken)
-    found_question = found_question or _question_column(profile, task, found_answer)
+    found_answer = (found_answer or _answer_column(profile, task, form, taken)) if form.has_prompts else None
+    found_question = found_question or _question_column(profile, form, found_answer)
     template = options.prompt_template
     if template and not is_named:
         if len(in_template) > 1 or not found_question:
@@ -66,14 +67,14 @@ def matched(source: Source, options: DataOptions, task: Task, findings: Findings
     for wanted, found in ((question, found_question), (answer, found_answer)):
         if wanted and found and found != profile.find(wanted):
             findings.note(profile.where, f"{_lack(profile, wanted)}, so {found!r} is read in its place.")
-    if answer and not found_answer and task.name != "text":
+    if answer and not found_answer and form.has_prompts:
         findings.note(profile.where, f"{_lack(profile, answer)}, so the rows have no answers to be scored by.")
     columns = {"prompt_template": template}
     text = None if template else found_question
     absent = answer if answer and not is_numbered(answer) and answer != text else "(no answer)"
-    if task.name == "text":
+    if not form.has_prompts:
         columns = {"text_column": found_question}
-    elif task.name == "label" and not options.completion_column:
+    elif form.has_labels and not options.completion_column:
         columns |= {"text_column": text, "label_column": found_answer or absent}
     else:
         columns |= {"prompt_column": text, "completion_column": found_answer or absent}
@@ -147,9 +148,9 @@ def _holds_texts(profile: Profile, name: str, task: Task) -> bool:
     return column.share_of(task.labels) <= 0.5 and bool(column.text_chars or not profile.text_column([name]))
 
 
-def _holds_answers(profile: Profile, name: str, task: Task) -> bool:
+def _holds_answers(profile: Profile, name: str, task: Task, form: Form) -> bool:
     column = profile.columns[name]
-    if task.name == "label":
+    if form.has_labels:
         return column.share_of(task.labels) > 0
     return len(profile.columns) > 1 and 2 * column.dates_and_ids <= column.filled
 
@@ -160,11 +161,11 @@ def _has_question(profile: Profile, options: DataOptions) -> bool:
     return all(map(profile.find, wanted))
 
 
-def _answer_column(profile: Profile, task: Task, taken: Collection[str | None]) -> str | None:
+def _answer_column(profile: Profile, task: Task, form: Form, taken: Collection[str | None]) -> str | None:
     """Guesses the column of answers. For labels, one that holds the model's own outranks one with a usual name."""
     free = [name for name in profile.columns if name not in taken]
-    if task.name != "label":
-        objects = [name for name in profile.columns_of_objects() if name in free and task.name == "json"]
+    if not form.has_labels:
+        objects = [name for name in profile.columns_of_objects() if name in free and form.has_objects]
         return names.first(free, names.COMPLETION) or (objects[0] if len(objects) == 1 else None)
 
     shares = {name: profile.columns[name].share_of(task.labels) for name in free}
@@ -175,12 +176,12 @@ def _answer_column(profile: Profile, task: Task, taken: Collection[str | None]) 
     return next(iter(holding or label_names(free)), None)
 
 
-def _question_column(profile: Profile, task: Task, answer: str | None) -> str | None:
+def _question_column(profile: Profile, form: Form, answer: str | None) -> str | None:
     """Guesses the column of texts: the only one, one with a usual name, or the only one with many different texts."""
     rest = [name for name in profile.columns if name and name != answer]
     if len(rest) == 1:
         return rest[0]
-    pair = None if task.name == "text" else reading_of([*rest, "completion"], DataOptions())
+    pair = reading_of([*rest, "completion"], DataOptions()) if form.has_prompts else None
     if pair and pair.prompt and names.folded(pair.prompt) not in names.BYSTANDERS:
         return pair.prompt
     text = profile.text_column([answer])

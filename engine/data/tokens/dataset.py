@@ -11,7 +11,7 @@ import math
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,12 @@ class Example(NamedTuple):
     def untrained_opening(self) -> int:
         """Returns how many inputs come before the first one whose next token is trained."""
         return int(np.argmax(self.targets >= 0))
+
+
+class Examples(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Example: ...
 
 
 def token_ids(marked: Ints) -> Ints:

@@ -2,42 +2,43 @@
 
 from collections.abc import Iterator
 
-from tiletune.engine.data.detection.survey import Survey
+from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.items import Conversation, Findings, Read, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import DataError
-from tiletune.engine.text.chat import LABEL_TEMPLATE, Message
+from tiletune.engine.text.chat import Message
 from tiletune.engine.text.system import takes_system, template_with_system
-from tiletune.engine.text.task import TaskName
 from tiletune.engine.text.thinking import has_switch
 from tiletune.engine.text.tokenizer import Tokenizer
 
 
-def with_template(tokenizer: Tokenizer, options: DataOptions, task: TaskName | None, thinks: bool) -> Tokenizer:
+def with_template(tokenizer: Tokenizer, options: DataOptions, form: Form, thinks: bool) -> Tokenizer:
     """Returns the tokenizer with the chat template that the task and the options ask for."""
-    tokenizer = _for_task(tokenizer, options, task)
+    tokenizer = _for_task(tokenizer, options, form)
     if options.system is not None:
         tokenizer = tokenizer.with_template(template_with_system(tokenizer, options.system))
     return tokenizer.with_thinking(thinks)
 
 
-def system_message(read: Read, options: DataOptions, tokenizer: Tokenizer, found: Survey, file: Where) -> str | None:
+def system_message(
+    read: Read, options: DataOptions, tokenizer: Tokenizer, form: Form, file: Where, findings: Findings
+) -> str | None:
     """Returns the system message that the model is to be asked with: one that all rows have, or else `data.system`."""
-    shared = None if found.task == "text" else _shared_system(read)
-    if shared is None or not takes_system(_for_task(tokenizer, options, found.task).chat):
+    shared = _shared_system(read) if form.has_prompts else None
+    if shared is None or not takes_system(_for_task(tokenizer, options, form).chat):
         return options.system
     if options.system not in (None, shared):
         cure = "To train with data.system, take the message out of the rows."
-        found.findings.warn(file, f"data.system is not used, since every row has another system message. {cure}")
-    found.findings.note(file, "every row has the same system message, so the model gets it whenever it is given none.")
+        findings.warn(file, f"data.system is not used, since every row has another system message. {cure}")
+    findings.note(file, "every row has the same system message, so the model gets it whenever it is given none.")
     return shared
 
 
-def thinks(read: Read, options: DataOptions, tokenizer: Tokenizer, task: TaskName | None) -> bool:
+def thinks(read: Read, options: DataOptions, tokenizer: Tokenizer, form: Form) -> bool:
     """Decides whether the tuned model thinks before it replies: as `data.thinking` says, or else as most rows do."""
-    asked, is_free = options.thinking, task not in ("label", "json")
+    asked, is_free = options.thinking, not form.has_one_answer
     if asked and not is_free:
-        message = f"The task {task!r} answers at once, without thinking. Leave data.thinking out, or set task to"
+        message = f"The task {form.name!r} answers at once, without thinking. Leave data.thinking out, or set task to"
         raise DataError(f"{message} 'reply'.", param="data.thinking")
     if asked and not has_switch(tokenizer.chat_template):
         message = "The chat template has no switch for thinking. Leave data.thinking out, or choose a model such as"
@@ -50,8 +51,8 @@ def thinks(read: Read, options: DataOptions, tokenizer: Tokenizer, task: TaskNam
     return lead > 0
 
 
-def _for_task(tokenizer: Tokenizer, options: DataOptions, task: TaskName | None) -> Tokenizer:
-    return tokenizer.with_template(LABEL_TEMPLATE) if task == "label" and options.template == "chat" else tokenizer
+def _for_task(tokenizer: Tokenizer, options: DataOptions, form: Form) -> Tokenizer:
+    return tokenizer.with_template(own) if (own := form.chat_template) and options.template == "chat" else tokenizer
 
 
 def _shared_system(read: Read) -> str | None:

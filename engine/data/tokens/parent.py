@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tiletune.engine.data.detection.answers import with_one_answer
+from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.detection.matching import matched
 from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.items import Conversation, Findings, Item, Read, Where
@@ -13,7 +14,7 @@ from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.rows.names import listed
 from tiletune.engine.data.tokens.likeness import Likeness
 from tiletune.engine.errors import DataError
-from tiletune.engine.text.task import Task, TaskName
+from tiletune.engine.text.task import Task
 
 
 class Parent(NamedTuple):
@@ -22,15 +23,17 @@ class Parent(NamedTuple):
     task: Task
     files: tuple[tuple[Source, DataOptions], ...] = ()  # those of its line's training files that are left, newest first
 
-    def system_for(self, task: TaskName | None, options: DataOptions) -> str | None:
+    def system_for(self, form: Form, options: DataOptions) -> str | None:
         """Returns the system message that a later job inherits. A template that is made anew starts without one."""
-        is_anew = task == "label" or options.template == "raw"
-        return self.task.system if not is_anew or task == self.task.name else None
+        is_anew = form.chat_template or options.template == "raw"
+        return self.task.system if not is_anew or form.name == self.task.name else None
 
 
-def parent_rows(read: Read, parent: Parent, found: Survey, file: Where) -> Read:
+def parent_rows(read: Read, parent: Parent, found: Survey, form: Form, file: Where) -> Read:
     """Returns a reader of the parent's rows. Of a text that several files have, only the newest file's rows count."""
-    readings = [(source, _as_the_new_file(source, own, found.options, parent.task)) for source, own in parent.files]
+    readings = [
+        (source, _as_the_new_file(source, own, found.options, parent.task, form)) for source, own in parent.files
+    ]
 
     def rows(_: Findings) -> Iterator[Item]:
         seen = set(map(_text_of, read(Findings())))
@@ -63,7 +66,7 @@ def warn_of_labels_without_rows(labels: list[str], file: Where, findings: Findin
         findings.warn(file, f"{lost} the file that taught them is not among the uploads. {cure}")
 
 
-def _as_the_new_file(source: Source, own: DataOptions, new: DataOptions, task: Task) -> DataOptions:
+def _as_the_new_file(source: Source, own: DataOptions, new: DataOptions, task: Task, form: Form) -> DataOptions:
     """Returns the options that give an earlier file's prompts the new file's form, if its columns allow that.
 
     Otherwise the form alone would tell the old labels from the new ones.
@@ -71,5 +74,5 @@ def _as_the_new_file(source: Source, own: DataOptions, new: DataOptions, task: T
     if own.prompt_template != new.prompt_template and own.label_column:
         question = {"prompt_template": new.prompt_template, "text_column": new.text_column}
         with suppress(DataError):
-            return matched(source, own.model_copy(update=question), task, Findings())
+            return matched(source, own.model_copy(update=question), task, form, Findings())
     return own

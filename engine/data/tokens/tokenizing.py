@@ -124,7 +124,7 @@ class Tokenizing:
         if any(message.role == "user" and self._tokenizer.chat.is_laid_out(message.content) for message in messages):
             self._findings.warn(where, _LAID_OUT_TWICE)
         corpus.add_conversation(where, marked, messages, self._hashes(whole, marked))
-        if self._trimmer.task == "label":
+        if self._trimmer.form.has_labels:
             corpus.add_label(encodable(messages[-1].content))
 
     def _hashes(self, messages: list[Message], marked: Marked) -> Hashes:

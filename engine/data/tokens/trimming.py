@@ -7,11 +7,12 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.items import Counter, Findings, Where
 from tiletune.engine.data.rows.labels import MAX_LABELS
 from tiletune.engine.data.tokens.corpus import Marked
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import TaskName, reply_tokens
+from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _MOST_CHARS_PER_TOKEN = 16  # bounds the search for where to cut a text
@@ -27,10 +28,10 @@ class Trimmer:
         tokenizer: Tokenizer,
         sequence_length: int,
         findings: Findings,
-        task: TaskName | None,
+        form: Form,
         labels: Sequence[str] = (),
     ) -> None:
-        self.task = task
+        self.form = form
         self._tokenizer, self._findings = tokenizer, findings
         self.sequence_length = sequence_length
         self.trimmed = Counter()
@@ -60,7 +61,7 @@ class Trimmer:
         messages, lost = self._shortened(messages, lambda each: len(self._encode(each)), room)
         marked = self._encode(messages) if lost else marked
         if len(marked) > room:
-            if self.task in ("label", "json") or not (marked[1:room] >= 0).any():
+            if self.form.has_one_answer or not (marked[1:room] >= 0).any():
                 reason = f"its prompt leaves no room for the reply in {limit}. Raise hyperparameters.sequence_length"
                 self._findings.skipped.add(where, f"{reason}, or shorten the prompt")
                 return None
@@ -84,7 +85,7 @@ class Trimmer:
             [*messages, Message("assistant", "")], lambda each: len(encode(each[:-1])), room
         )
         limit = f"the model's context of {self.sequence_length:,} tokens"
-        if len(tokens := encode(messages)) > (room if self.task == "label" else self.sequence_length - 1):
+        if len(tokens := encode(messages)) > (room if self.form.has_labels else self.sequence_length - 1):
             self._findings.skipped.add(where, f"its prompt leaves no room for the answer in {limit}. Shorten it")
             return None
         if lost:
@@ -107,7 +108,7 @@ class Trimmer:
             turn = bisect_left(starts, True, hi=last, key=lambda at: size(_from(whole, at)) <= room)
             messages = _from(whole, starts[turn])
             lost.append(f"its first {turn + 1:,} turns" if turn else "its first turn")
-        if self.task == "label" and (length := size(messages)) > room and (cut := _text_cut(messages, size, room)):
+        if self.form.has_labels and (length := size(messages)) > room and (cut := _text_cut(messages, size, room)):
             messages = cut
             lost.append(f"the last {length - size(cut):,} tokens of the text")
         return messages, lost

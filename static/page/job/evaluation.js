@@ -6,6 +6,7 @@ import { count, counted, date, interval, loss, modelName, percent } from "../lib
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
 import { hasEnded } from "../lib/state.js";
+import { taskOf } from "../lib/tasks.js";
 import { Card, Failure, Fold, Notice, Pending } from "../parts/blocks.js";
 import { Answers, Breakdown, Scores } from "../parts/breakdown.js";
 import { Button, Select } from "../parts/controls.js";
@@ -33,7 +34,7 @@ function resultInWords(evaluation) {
   const { scores, interval: range, scored_rows: scored, task } = evaluation;
   if (!scores) return `${filledInWords(evaluation)} The file has no answers, so there is no score.`;
   if (!range) return `The model's loss on this text is ${loss(scores.loss)}. Lower is better.`;
-  const right = task === "label" ? "right" : "exactly right";
+  const { right } = taskOf(task);
   const [main] = Object.values(scores);
   return `The model is ${right} on ${percent(main)} of ${counted(scored, "row")} (95% interval: ${interval(range)}).`;
 }
@@ -58,7 +59,7 @@ function Details({ evaluation, path, isLatest }) {
     <${Fold} title="Details" reveal=${isLatest}>
       ${scores && html`<${Scores} of=${scores} />`}
       <${Breakdown} of=${evaluation} />
-      ${data && task !== "text" && html`<${Rows} path=${path} onlyMistakes=${Boolean(scores)} />`}
+      ${data && taskOf(task).has_prompts && html`<${Rows} path=${path} onlyMistakes=${Boolean(scores)} />`}
     <//>
   `;
 }
@@ -95,7 +96,7 @@ function Actions({ evaluation, path, query, onDeleted }) {
     const click = () => (verb !== "delete" || confirm("Delete this result?")) && steering.run(verb);
     return html`<${Button} kind="quiet" label=${label} isOff=${steering.isBusy} onClick=${click} />`;
   }
-  const hasRows = hasEnded(evaluation) && data && progress.rows > 0 && task !== "text";
+  const hasRows = hasEnded(evaluation) && data && progress.rows > 0 && taskOf(task).has_prompts;
   return html`
     ${hasRows && html`<${FilledFile} ...${{ evaluation, path, query }} />`}
     <div class="row">

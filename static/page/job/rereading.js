@@ -6,7 +6,8 @@ import { modelName, quoted } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { labelOf, typed } from "../lib/settings.js";
 import { hasEnded } from "../lib/state.js";
-import { COLUMN_FIELDS, draftName, withRoles } from "../new_job/roles.js";
+import { taskOf } from "../lib/tasks.js";
+import { COLUMN_FIELDS, draftName, isPairOfColumns, withRoles } from "../new_job/roles.js";
 import { Failure, Notice } from "../parts/blocks.js";
 import { Button, TextArea } from "../parts/controls.js";
 import { FILE_OPTIONS, NamePicker, TableControls, TextControls, optionInWords } from "../parts/reading.js";
@@ -36,7 +37,7 @@ function askedOf({ data }, columns) {
 
 /** Returns the `data` that the controls stand for. The model's training decides a column that is left open. */
 function dataOf({ data, task }, draft) {
-  const isPair = ["reply", "json"].includes(task);
+  const isPair = Boolean(task) && isPairOfColumns(task);
   const chosen = [
     ...FILE_OPTIONS.map((option) => [option, typed(`data.${option}`, draft[option])]),
     [isPair ? "prompt_column" : "text_column", draft.input],
@@ -94,9 +95,9 @@ function Form({ evaluation, known: { columns, sheets, found }, changes, setChang
   return html`
     <div class="fields">
       <${TableControls} fieldOf=${fieldOf} sheets=${sheets} />
-      ${(task === "text" ? ["input"] : ["input", "answer"]).map(column)}
+      ${(taskOf(task).has_prompts ? ["input", "answer"] : ["input"]).map(column)}
     </div>
-    ${task !== "text" && !draft.input && html`<${TextArea} placeholder=${usedTemplate ?? ""} ...${template} />`}
+    ${taskOf(task).has_prompts && !draft.input && html`<${TextArea} placeholder=${usedTemplate ?? ""} ...${template} />`}
     <${TextControls}
       fieldOf=${fieldOf}
       sheets=${sheets}

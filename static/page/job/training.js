@@ -6,6 +6,7 @@ import { bytes, count, duration, energyBasis, joules, loss } from "../lib/format
 import { html } from "../lib/html.js";
 import { figuresOf } from "../lib/results.js";
 import { settingsOf, labelOf } from "../lib/settings.js";
+import { taskOf } from "../lib/tasks.js";
 import { Card, Figures, Fold, Message, Pending } from "../parts/blocks.js";
 import { Chart } from "../parts/chart.js";
 import { Download } from "../parts/download.js";
@@ -13,7 +14,6 @@ import { Table } from "../parts/table.js";
 import { LossChart } from "./loss_chart.js";
 import { useReport } from "./report.js";
 
-const LABEL_LOSSES = "The training loss is of spelling a label out, and the validation loss only of choosing it.";
 const SETTING_COLUMNS = [
   { title: "Setting", cell: ([name]) => labelOf(name) },
   { title: "Value", kind: "prose", cell: ([name, value]) => settingValue(name, value) },
@@ -43,7 +43,7 @@ function Curves({ job, metrics, basis }) {
   return html`
     <${Card} title="Loss" basis="measured">
       <${LossChart} rows=${rows} />
-      ${job.task === "label" && html`<p class="faint">${LABEL_LOSSES}</p>`}
+      ${taskOf(job.task).losses && html`<p class="faint">${taskOf(job.task).losses}</p>`}
       <${Download} kind="quiet" label="Download every step as CSV" path="${pathOf(JOBS, job.id)}/metrics?format=csv" />
     <//>
     <div class="columns">

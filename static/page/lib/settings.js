@@ -1,5 +1,6 @@
 // A job's settings: the API's name for each, the page's words for it, and the kind of value that it takes.
 
+import { TASKS } from "./tasks.js";
 import { ApiError } from "./api.js";
 import { readingsOf } from "./numbers.js";
 
@@ -36,12 +37,10 @@ export const SETTINGS = {
   training_file: text("Training file"),
   validation_file: text("Validation file"),
   suffix: text("Name"),
-  task: choice("Task", [
-    ["label", "Labels"],
-    ["reply", "Free replies"],
-    ["json", "JSON objects"],
-    ["text", "Running text"],
-  ]),
+  task: choice(
+    "Task",
+    Object.entries(TASKS).map(([name, task]) => [name, task.title]),
+  ),
   ...readingOf("data"),
   ...readingOf("validation_data", "Validation"),
   "data.system": text("System message", "An instruction before every row. It stays with the model."),

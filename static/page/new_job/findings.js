@@ -2,6 +2,7 @@
 
 import { bytes, count, counted, duration, joules, quoted } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { taskOf } from "../lib/tasks.js";
 import { Bar, Card, Figures, Fold, Message, Notice, Text } from "../parts/blocks.js";
 import { Table } from "../parts/table.js";
 import { GoToNamed } from "./named.js";
@@ -15,17 +16,12 @@ const PLACE_COLUMNS = [
 
 function taskInWords({ task, labels, label_column: label, completion_column: reply }) {
   const column = label ?? reply;
-  const source = column ? `, as in ${quoted(column)}` : "";
-  return {
-    label: `The model will learn to choose one of ${count(labels?.length)} labels${source}.`,
-    reply: `The model will learn to write a reply${source}.`,
-    json: `The model will learn to fill in a JSON object${source}.`,
-    text: "The model will learn to continue text in this style.",
-  }[task];
+  const source = column && taskOf(task).has_prompts ? `, as in ${quoted(column)}` : "";
+  return `The model will learn to ${taskOf(task).goal.replace("{labels}", count(labels?.length))}${source}.`;
 }
 
 function sizeInWords({ format, encoding, task, examples, tokens, validation }, isCheckKnown) {
-  const isText = task === "text";
+  const isText = !taskOf(task).has_prompts;
   const size = `${counted(examples, isText ? "document" : "row")} with ${count(tokens)} tokens`;
   const heldOut = isText ? counted(validation.tokens, "token") : counted(validation.sequences, "row");
   const check = validation.tokens ? `It is checked on ${heldOut} that it never trains on.` : "Nothing is held out.";

@@ -1,6 +1,8 @@
 // A file's two roles: its input column and its answer column. A draft holds them as `GROUP.input` and `GROUP.answer`,
 // so that they outlast a change of task. The API names them by the task, and takes some choices only together.
 
+import { TASKS, taskOf } from "../lib/tasks.js";
+
 /** Gives the field of each file, by the group of settings that says how it is read. */
 export const FILES = { data: "training_file", validation_data: "validation_file" };
 export const TEMPLATE = "data.prompt_template";
@@ -8,12 +10,16 @@ export const TEMPLATE = "data.prompt_template";
 const ROLES = { text_column: "input", prompt_column: "input", label_column: "answer", completion_column: "answer" };
 export const COLUMN_FIELDS = Object.keys(ROLES);
 const PAIR = { input: "prompt_column", answer: "completion_column" };
-const FIELDS = {
-  text: { input: "text_column" },
-  label: { input: "text_column", answer: "label_column" },
-  reply: PAIR,
-  json: PAIR,
-};
+const LABELLED = { input: "text_column", answer: "label_column" };
+
+/** Gives each role of a task its field. */
+function fieldsOf(name) {
+  const task = taskOf(name);
+  if (!task.has_prompts) return { input: "text_column" };
+  return task.has_labels ? LABELLED : PAIR;
+}
+
+export const isPairOfColumns = (task) => fieldsOf(task) === PAIR;
 
 /** Returns the draft's name for a field of the API. They differ only for a column. */
 export function draftName(name) {
@@ -23,7 +29,7 @@ export function draftName(name) {
 
 /** Returns the roles for which a file can be given a column. Running text has no answer, and a template is the input. */
 export function rolesOf(draft, group) {
-  const roles = Object.keys(FIELDS[draft.task] ?? PAIR);
+  const roles = Object.keys(fieldsOf(draft.task));
   return roles.filter((role) => !(role === "input" && group === "data" && draft[TEMPLATE]));
 }
 
@@ -37,15 +43,18 @@ function chosenRoles(draft) {
 export function openChoices(draft) {
   const chosen = chosenRoles(draft);
   if (!chosen.length) return [];
-  if (!Object.hasOwn(FIELDS, draft.task)) return ["task"];
-  if (FIELDS[draft.task] !== PAIR || !chosen.some(([group]) => group === "data")) return [];
+  if (!Object.hasOwn(TASKS, draft.task)) return ["task"];
+  if (!isPairOfColumns(draft.task) || !chosen.some(([group]) => group === "data")) return [];
   const names = rolesOf(draft, "data").map((role) => `data.${role}`);
   return names.filter((name) => !draft[name]);
 }
 
 /** Lists the chosen columns as the API's [dotted name, value] pairs. The draft must have no open choice. */
 export function columnFields(draft) {
-  return chosenRoles(draft).map(([group, role]) => [`${group}.${FIELDS[draft.task][role]}`, draft[`${group}.${role}`]]);
+  return chosenRoles(draft).map(([group, role]) => [
+    `${group}.${fieldsOf(draft.task)[role]}`,
+    draft[`${group}.${role}`],
+  ]);
 }
 
 /**
@@ -58,7 +67,7 @@ export function confirmed(pick, draft, found) {
   const asked = openChoices(draft); // their pickers show nothing to confirm
   const isOpen = (name) => !(name in pick) && openChoices(next()).includes(name) && !asked.includes(name);
   const answer = next()["data.answer"];
-  if (isOpen("task") && found.task && !(found.task === "text" && answer)) changes.task = found.task;
+  if (isOpen("task") && found.task && (taskOf(found.task).has_prompts || !answer)) changes.task = found.task;
   if (isOpen("data.answer") && found.answer && found.answer !== next()["data.input"]) {
     changes["data.answer"] = found.answer;
   }

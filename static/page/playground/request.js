@@ -2,24 +2,25 @@
 // A lane is the `name` of the model to ask, its `mode`, and `like`: the entry of /v1/models by which it is asked.
 // A row is what the user typed: a plain `text`, and `cells` by their columns.
 
+import { taskOf } from "../lib/tasks.js";
 import { readSampling } from "./sampling.js";
 
 const FREE_TEXT_TEMPERATURE = 0.7; // small models wander at the API's default of 1
 const SYSTEM_COLUMN = /^\s*system([ _-](prompt|message|instruction)|instruction)?\s*$/i;
 
 /** Labels and JSON answer one row at a time, and the service decodes them as they were scored. */
-export const answersRows = (model) => ["label", "json"].includes(model?.task);
+export const answersRows = (model) => taskOf(model?.task).has_one_answer;
 
 /** Returns the way to ask that suits a model: "chat", or "text" to have it continue the prompt. */
 function usualMode({ id, task, template }) {
-  if (task) return task === "text" || template === "raw" ? "text" : "chat";
+  if (task) return !taskOf(task).has_prompts || template === "raw" ? "text" : "chat";
   return /instruct|chat|qwen3|-it\b/i.test(id) ? "chat" : "text";
 }
 
 export const usualTemperature = (model) => (answersRows(model) ? null : FREE_TEXT_TEMPERATURE);
 
 /** A model that was trained to answer has one way to be asked, since another would change its answers. */
-export const isAsTrained = ({ like }) => Boolean(like.task) && like.task !== "text";
+export const isAsTrained = ({ like }) => Boolean(like.task) && taskOf(like.task).has_prompts;
 
 export const laneOf = (name, like, mode) => ({ name, like, mode: (!isAsTrained({ like }) && mode) || usualMode(like) });
 

@@ -1,0 +1,31 @@
+"""Defines what the way from files to tokens asks of a task. Each task in engine/tasks/ answers it."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from tiletune.engine.data.detection.survey import Survey
+from tiletune.engine.data.items import Findings, Item, Where
+from tiletune.engine.text.task import Task, TaskName
+
+
+class Form:
+    """Describes the form of a task's rows. The defaults are those of prompts with free replies."""
+
+    name: ClassVar[TaskName]
+    has_prompts: ClassVar = True  # or else its rows are documents
+    # A prompt with one right answer gets it greedily and without thinking. The answer is never cut, and is scored.
+    has_one_answer: ClassVar = False
+    has_labels: ClassVar = False  # whether the answers are a closed set, which the model keeps
+    has_objects: ClassVar = False  # whether they are JSON objects
+    chat_template: ClassVar[str | None] = None  # which takes the place of the model's own
+
+    def examples(self, items: Iterator[Item], found: Survey, findings: Findings) -> Iterator[Item]:
+        """Gives what a file's reader yields the form that is trained, and skips what cannot have it."""
+        return items
+
+    def check_kinds(self, file: Where, *, has_conversations: bool) -> None:
+        """Refuses the file of a job that asks for this task, if its examples are of the wrong kind."""
+
+    def expected(self, task: Task, answer: str, where: Where, findings: Findings) -> str | None:
+        """Returns a row's answer as it would be trained, or None if it cannot be scored."""
+        return answer

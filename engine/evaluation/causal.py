@@ -1,0 +1,181 @@
+"""The predictors of causal models: one writes its answer, and one chooses it among labels."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.data.tokens.dataset import Example
+from tiletune.engine.data.tokens.question import Asked, Passage, Question
+from tiletune.engine.errors import NotFiniteOutputError, StoppedError
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
+from tiletune.engine.evaluation.scores import Prediction
+from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
+from tiletune.engine.generation.decode import Piece, generate
+from tiletune.engine.generation.decoder import Decoder, LabelDecoder
+from tiletune.engine.generation.labels import LabelTree, label_log_probabilities
+from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.models.model import CausalModel
+from tiletune.engine.models.prefixes import PrefixTree
+from tiletune.engine.objectives.next_token import NextToken
+from tiletune.engine.text.tokenizer import Tokenizer
+
+CACHED_TOKENS, CACHE_BYTES = 2048, 256 << 20  # of the prompts and right answers that are asked together
+_BLOCK_TOKENS = 1024  # of a document
+
+
+def cached_tokens(model: CausalModel) -> int:
+    """Returns how many tokens the questions that are asked together may have. A longer one is asked by itself."""
+    return min(CACHED_TOKENS, CACHE_BYTES // token_bytes(model))
+
+
+class _CausalPredictor(Predictor):
+    def __init__(self, model: CausalModel, backend: Backend, tokenizer: Tokenizer) -> None:
+        self._model, self._tokenizer = CachedModel(model, backend), tokenizer
+
+    def predict(self, questions: Sequence[Asked], should_stop: ShouldStop = lambda: False) -> list[Prediction]:
+        asked = [each for each in questions if isinstance(each, Question) and len(each.prompt)]
+        answers = (
+            answer
+            for group in _groups(asked, cached_tokens(self._model.model))
+            for answer in self._answer(group, self._model.read([q.prompt for q in group], should_stop), should_stop)
+        )
+
+        def prediction(each: Asked) -> Prediction:
+            if isinstance(each, Passage):
+                return self._read_document(each.answer, should_stop)
+            return next(answers) if len(each.prompt) else Prediction()
+
+        return list(map(prediction, questions))
+
+    @abstractmethod
+    def _answer(
+        self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
+    ) -> list[Prediction]: ...
+
+    def _read_document(self, tokens: Sequence[int], should_stop: ShouldStop) -> Prediction:
+        """Sums the loss of each token but the first, in blocks that each start afresh."""
+        model, backend = self._model.model, self._model.backend
+        length, total = min(_BLOCK_TOKENS, model.body.context_length), 0.0
+        for first in range(0, len(tokens) - 1, length):
+            if should_stop():
+                raise StoppedError
+            block = np.array(tokens[first : first + length + 1], np.int32)
+            total += NextToken().summed_loss(model, backend, [Example(block[:-1], block[1:])])
+        return Prediction(summed_loss=_finite(total), loss_tokens=max(0, len(tokens) - 1))
+
+
+class LabelChooser(_CausalPredictor):
+    def __init__(self, model: CausalModel, backend: Backend, tokenizer: Tokenizer, labels: Sequence[str]) -> None:
+        super().__init__(model, backend, tokenizer)
+        self._tree = LabelTree(tokenizer, labels)
+
+    def decoder(self) -> Decoder:
+        return LabelDecoder(self._model, self._tokenizer, self._tree)
+
+    def _answer(
+        self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
+    ) -> list[Prediction]:
+        """Takes each prompt's likeliest label. The loss of a label that the model lacks is left to the `Scorer`."""
+        sought = [question.expected for question in questions]
+        found = label_log_probabilities(self._model, self._tree, caches, sought=sought, should_stop=should_stop)
+        predictions = []
+        for expected, log_probabilities in zip(sought, found, strict=True):
+            label = next(iter(log_probabilities))
+            prediction = Prediction(
+                predicted=label,
+                right=None if expected is None else expected == label,
+                confidence=math.exp(log_probabilities[label]),
+                summed_loss=-log_probabilities[expected] if expected in log_probabilities else 0.0,
+                loss_tokens=int(expected in log_probabilities),
+            )
+            predictions.append(prediction)
+        return predictions
+
+
+class ReplyWriter(_CausalPredictor):
+    """`is_right` compares the expected reply with the written one."""
+
+    def __init__(
+        self,
+        model: CausalModel,
+        backend: Backend,
+        tokenizer: Tokenizer,
+        sampling: Sampling,
+        is_right: Callable[[str, str], bool],
+    ) -> None:
+        super().__init__(model, backend, tokenizer)
+        self._sampling, self._is_right = sampling, is_right
+
+    def decoder(self) -> Decoder:
+        return Decoder(self._model, self._tokenizer)
+
+    def _answer(
+        self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
+    ) -> list[Prediction]:
+        losses = self._token_losses(questions, caches, should_stop)
+        written: list[list[Piece]] = [[] for _ in questions]
+        for piece in generate(self._model, self._tokenizer, caches, self._sampling):
+            if should_stop():
+                raise StoppedError
+            written[piece.prompt].append(piece)
+        predictions = []
+        for question, pieces, own_losses in zip(questions, written, losses, strict=True):
+            text = "".join(piece.text for piece in pieces)
+            prediction = Prediction(
+                predicted=text,
+                right=None if question.expected is None else self._is_right(question.expected, text),
+                confidence=math.exp(sum(piece.logprob for piece in pieces)),
+                stopped=pieces[-1].finish_reason == "stop",
+                summed_loss=_finite(sum(own_losses)),
+                loss_tokens=len(own_losses),
+            )
+            predictions.append(prediction)
+        return predictions
+
+    def _token_losses(
+        self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
+    ) -> list[list[float]]:
+        """Returns the loss of each token of each right answer, as far as it fits in the model's context."""
+        cached, context = self._model, self._model.model.body.context_length
+        answers = [question.answer[: context - len(question.prompt) + 1] for question in questions]
+        longer = [(cache, answer[:-1]) for cache, answer in zip(caches, answers, strict=True) if len(answer) > 1]
+        extended = iter(cached.extend([cache for cache, _ in longer], [tokens for _, tokens in longer], should_stop))
+        states = []
+        for cache, answer in zip(caches, answers, strict=True):
+            states.append(cache.states[: len(answer)])  # the prompt's last state, unless there is no answer
+            if len(answer) > 1:
+                states.append(next(extended).states)
+        all_states, targets = np.concatenate(states), np.array([t for answer in answers for t in answer], np.int32)
+        losses: list[float] = []
+        for first in range(0, len(targets), PASS_TOKENS):
+            chunk = slice(first, first + PASS_TOKENS)
+            logits = cached.model.head.logits(all_states[chunk], cached.backend)
+            losses += cached.backend.ops.cross_entropy(logits, targets[chunk], None, 0).tolist()
+        remaining = iter(losses)
+        return [[next(remaining) for _ in answer] for answer in answers]
+
+
+def _groups(questions: Sequence[Question], most_tokens: int) -> Iterator[list[Question]]:
+    """Groups questions, in order, into as many as are asked together. What their prompts start with counts once."""
+    group: list[Question] = []
+    tree, answer_tokens = PrefixTree(), 0
+    for question in questions:
+        prompt = question.prompt
+        new_tokens = len(prompt) - len(tree.shared_rows(prompt[:-1])) + len(question.answer)
+        if group and (tree.row_count + answer_tokens + new_tokens > most_tokens or len(group) == QUESTIONS_AT_ONCE):
+            yield group
+            group, tree, answer_tokens = [], PrefixTree(), 0
+        group.append(question)
+        tree.add(prompt, len(prompt) - 1)
+        answer_tokens += len(question.answer)
+    if group:
+        yield group
+
+
+def _finite(loss: float) -> float:
+    if not math.isfinite(loss):
+        raise NotFiniteOutputError
+    return loss
