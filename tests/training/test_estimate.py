@@ -1,13 +1,17 @@
-"""The memory and disk that a run is said to need, against counts made by hand for GPT-2. Nothing is measured."""
+"""The memory that a run is said to need against its measured peak, its disk, and the refusals that follow."""
 
 import dataclasses
 import json
 import shutil
+import sys
 
+import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from tests import runs, tiny
+from tests.commands import run
+from tests.live import environment
 from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.engine import machine
 from tiletune.engine.data.tokens.dataset import Dataset
@@ -20,17 +24,26 @@ from tiletune.engine.training.spec import Lora
 # GPT-2 has 12 blocks of width 768. Its linear layers are 768 × 2304, 768 × 768, 768 × 3072 and 3072 × 768.
 WEIGHTS = 124_439_808
 BLOCK_WEIGHTS = 7_087_872
-VOCAB_SIZE = 50_257
-BLOCK_INPUTS = 768 + 768 + 768 + 3072
-BLOCK_OUTPUTS = 2304 + 768 + 3072 + 768
-LORA_WEIGHTS_PER_RANK = 12 * (BLOCK_INPUTS + BLOCK_OUTPUTS)
+LORA_WEIGHTS_PER_RANK = 12 * (768 + 2304 + 768 + 768 + 768 + 3072 + 3072 + 768)
+TRAINED_BYTES = 3 * 4  # a trained value is held in float32 with AdamW's two moments
 
-# A trained value is held in float32 with AdamW's two moments.
-TRAINED_BYTES = 3 * 4
-# For the backward pass, a token keeps each linear layer's input in bfloat16 and about its output in float32.
-BLOCK_TOKEN_BYTES = 2 * BLOCK_INPUTS + 4 * BLOCK_OUTPUTS
-# A token's logits are float32. Their gradient is bfloat16, and is held once more as the kernel packs it.
-HEAD_TOKEN_BYTES = (4 + 2 + 2) * VOCAB_SIZE
+# In each of these models, one part of the estimate outweighs the rest.
+SHAPES = {
+    "nothing": {},
+    "weights": {"n_embd": 768, "n_head": 12, "n_layer": 4},
+    "activations": {"n_embd": 96, "n_layer": 24},
+    "norms": {"family": "qwen3", "hidden_size": 96, "intermediate_size": 256, "head_dim": 32, "num_hidden_layers": 24},
+    "logits": {"vocab_size": 20_000},
+}
+HUGE_PAGES_BYTES = 3 << 21  # a peak may rise by 2 MiB at a time
+TRAIN = """
+import pathlib, sys
+from tests import runs
+from tiletune.engine import machine
+from tiletune.engine.training.spec import RunSpec
+runs.run(RunSpec.model_validate_json(sys.argv[1]), pathlib.Path(sys.argv[2]), threads=1)
+print(machine.peak_memory_bytes())
+"""
 
 
 @pytest.fixture
@@ -63,15 +76,53 @@ def close_to(byte_count):
     return pytest.approx(byte_count, rel=0.002)
 
 
-def test_a_full_run_needs_its_trained_weights_and_one_pass_beside_the_process(job):
-    counted = TRAINED_BYTES * WEIGHTS + 256 * (12 * BLOCK_TOKEN_BYTES + HEAD_TOKEN_BYTES)
-    process_bytes = memory_bytes(job()) - counted
-    assert 50e6 < process_bytes < 250e6
+@pytest.fixture(scope="module")
+def beyond_the_process(tmp_path_factory):
+    """Returns a function that gives a run's estimated and measured peaks, less those of a run that holds nothing."""
+    if sys.platform != "linux":
+        pytest.skip("the estimate is fitted to Linux's allocator")
+    root = tmp_path_factory.mktemp("measured")
+    folders = {name: tiny.write_model(root / name, **sizes) for name, sizes in SHAPES.items()}
+
+    def peaks(shape, batch_size=1, passes=1, **fields):
+        # The moments take memory only once they are written, so the second step is the first at the peak.
+        h = {"max_steps": 2, "sequence_length": 64, "batch_size": batch_size, "gradient_accumulation_steps": passes}
+        spec = runs.spec(folders[shape], root / "cache", h=h, eval_tokens=64, **fields)
+        command = sys.executable, "-c", TRAIN, spec.model_dump_json(), root / "run"
+        measured = int(run(*command, cwd=tiny.ROOT, env=environment()))
+        shutil.rmtree(root / "run")
+        assert measured < memory_bytes(spec)
+        return np.array([memory_bytes(spec), measured])
+
+    process = peaks("nothing")
+    return lambda shape, **settings: peaks(shape, **settings) - process
 
 
-def test_each_block_adds_its_trained_weights_and_its_activations(job):
-    added = memory_bytes(job(blocks=13)) - memory_bytes(job(blocks=12))
-    assert added == close_to(TRAINED_BYTES * BLOCK_WEIGHTS + 256 * BLOCK_TOKEN_BYTES)
+@pytest.mark.parametrize(
+    ("shape", "settings", "error"),
+    [
+        pytest.param("weights", {}, 0.05, id="weights and moments"),
+        pytest.param("weights", {"passes": 2}, 0.05, id="a gradient between passes"),
+        pytest.param("weights", {"lora": Lora(rank=128), "backend": "cpu"}, 0.1, id="an adapter on float32"),
+        pytest.param("activations", {"batch_size": 16}, 0.1, id="activations"),
+        pytest.param("activations", {"batch_size": 32}, 0.1, id="one pass of a large batch"),
+        pytest.param("norms", {"batch_size": 16}, 0.12, id="norms of heads"),
+        # With adapters on so narrow a model, the estimate is up to a fifth too low.
+        pytest.param("activations", {"batch_size": 16, "lora": Lora(layers=12)}, 0.3, id="frozen blocks"),
+        pytest.param("activations", {"batch_size": 16, "lora": Lora(), "recompute": True}, 0.3, id="recomputation"),
+        # It counts a packed copy of the logits' gradient, which a head this narrow does not need.
+        pytest.param("logits", {"batch_size": 16}, 0.3, id="logits"),
+    ],
+)
+def test_the_estimate_is_near_the_measured_peak(beyond_the_process, shape, settings, error):
+    estimated, measured = beyond_the_process(shape, **settings)
+    assert measured == pytest.approx(estimated, rel=error, abs=HUGE_PAGES_BYTES)
+
+
+def test_quantised_weights_save_what_is_estimated(beyond_the_process):
+    wide, q8_0, q4_0 = (beyond_the_process("weights", lora=Lora(quantization=kind)) for kind in (None, "q8_0", "q4_0"))
+    for estimated, measured in (wide - q8_0, q8_0 - q4_0):
+        assert measured == pytest.approx(estimated, rel=0.25, abs=HUGE_PAGES_BYTES)
 
 
 def test_one_conversation_among_documents_saves_them_no_memory(job, models, tmp_path):
@@ -82,51 +133,10 @@ def test_one_conversation_among_documents_saves_them_no_memory(job, models, tmp_
     assert memory_bytes(job().model_copy(update={"dataset_folder": mixed.folder})) == close_to(memory_bytes(job()))
 
 
-def test_lora_holds_the_model_in_bfloat16_and_trains_only_the_adapter(job):
-    saved = memory_bytes(job()) - memory_bytes(job(lora=Lora(rank=8)))
-    assert saved == close_to((TRAINED_BYTES - 2) * WEIGHTS - TRAINED_BYTES * 8 * LORA_WEIGHTS_PER_RANK)
-    added = memory_bytes(job(lora=Lora(rank=72))) - memory_bytes(job(lora=Lora(rank=8)))
-    assert added == close_to(TRAINED_BYTES * 64 * LORA_WEIGHTS_PER_RANK)
-
-
-def test_the_cpu_backend_holds_in_float32_what_npu_holds_in_bfloat16(job):
-    added = memory_bytes(job(lora=Lora(), backend="cpu")) - memory_bytes(job(lora=Lora()))
-    assert added == close_to(2 * (WEIGHTS + 256 * (12 * BLOCK_INPUTS + 2 * VOCAB_SIZE)))
-
-
-@pytest.mark.parametrize("lora", [None, Lora()], ids=["full", "lora"])
-def test_each_token_of_a_pass_adds_its_activations_and_its_logits(job, lora):
-    added = memory_bytes(job(lora=lora, batch_size=8)) - memory_bytes(job(lora=lora, batch_size=4))
-    assert added == close_to(256 * (12 * BLOCK_TOKEN_BYTES + HEAD_TOKEN_BYTES))
-
-
-def test_a_step_of_several_passes_adds_one_stored_gradient_and_no_activations(job):
-    """Sixteen blocks of 64 tokens are the most that one pass takes."""
-    assert memory_bytes(job(batch_size=64)) - memory_bytes(job(batch_size=16)) == close_to(4 * WEIGHTS)
-    assert memory_bytes(job(gradient_accumulation_steps=8)) - memory_bytes(job()) == close_to(4 * WEIGHTS)
-
-
 def test_the_gradients_that_clipping_stores_take_the_place_of_activations(job):
     """At 256 tokens every norm comes from the factors. At 1,024 that holds only for the head."""
     assert memory_bytes(job(max_grad_norm=1)) == memory_bytes(job())
     assert memory_bytes(job(batch_size=16, max_grad_norm=1)) == memory_bytes(job(batch_size=16))
-
-
-def test_recomputation_keeps_only_the_input_of_each_block_but_the_last(job):
-    plain = job(lora=Lora(), batch_size=16)
-    saved = memory_bytes(plain) - memory_bytes(plain.model_copy(update={"recompute": True}))
-    assert saved == close_to(11 * 1024 * (BLOCK_TOKEN_BYTES - 4 * 768) - 4 * 8 * LORA_WEIGHTS_PER_RANK)
-
-
-def test_blocks_without_adapters_keep_nothing(job):
-    saved = memory_bytes(job(lora=Lora(), batch_size=16)) - memory_bytes(job(lora=Lora(layers=3), batch_size=16))
-    assert saved == close_to(9 * 1024 * BLOCK_TOKEN_BYTES + TRAINED_BYTES * 8 * LORA_WEIGHTS_PER_RANK * 9 / 12)
-
-
-def test_quantised_weights_take_their_blocks_bytes_and_gpt2s_tables_stay_wide(job):
-    wide, q8_0, q4_0 = (memory_bytes(job(lora=Lora(quantization=kind))) for kind in (None, "q8_0", "q4_0"))
-    assert wide - q8_0 == close_to((2 - 34 / 32) * 12 * BLOCK_WEIGHTS)
-    assert q8_0 - q4_0 == close_to((34 - 18) / 32 * 12 * BLOCK_WEIGHTS)
 
 
 def test_an_evaluation_asks_a_cluster_for_the_weights_as_its_job_held_them(job, tmp_path):
