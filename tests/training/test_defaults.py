@@ -1,6 +1,5 @@
 """The defaults, against the tables in docs/training.md."""
 
-import math
 from types import SimpleNamespace
 
 import pytest
@@ -76,13 +75,25 @@ def test_few_rows_with_a_score_get_more_epochs_and_smaller_batches(task, rows, e
     assert (h.n_epochs, h.batch_size, h.learning_rate, h.lr_schedule) == (epochs, batch_size, 3e-4, "linear")
 
 
-@pytest.mark.parametrize("task", ["label", "json"])
-@pytest.mark.parametrize("rows", [90, 360, 1800, 4500])
-def test_scores_are_estimated_to_take_at_most_a_tenth_of_a_default_run(task, rows):
-    h, data = resolve(rows, task=task), summary(rows, task)
-    steps = schedule.total_steps(h, rows)
-    scoring = (1 + math.ceil(steps / defaults.score_every(h, steps, data))) * defaults.scoring_tokens(data)
-    assert scoring <= 0.1 * (scoring + h.n_epochs * data.train.tokens)
+@pytest.mark.parametrize(
+    ("task", "rows", "asked", "steps", "every"),
+    [
+        ("label", 90, {}, 120, 24),
+        ("label", 360, {}, 180, 36),
+        ("label", 4500, {}, 846, 170),
+        ("label", 360, {"max_steps": 90}, 90, 30),
+        ("label", 360, {"max_steps": 10}, 10, 10),
+        ("json", 90, {}, 84, 17),
+        ("json", 360, {}, 90, 90),
+    ],
+)
+def test_a_run_gets_up_to_five_scores_and_fewer_if_it_is_short_or_they_are_dear(task, rows, asked, steps, every):
+    """90 steps of 8 rows train 14,400 tokens, and 8% of that pays for 1,152.
+
+    A score of 40 labels costs 267, so there are three beside the base model's. One of 40 objects costs 427.
+    """
+    h = resolve(rows, task=task, **asked)
+    assert (schedule.total_steps(h, rows), defaults.score_every(h, steps, summary(rows, task))) == (steps, every)
 
 
 def test_words_are_dropped_only_from_labelled_rows_and_most_from_few():
