@@ -15,6 +15,7 @@ _STATUSES = {
     "damaged_checkpoint": 409,
     "damaged_rows": 409,
     "newer_checkpoint": 409,
+    "newer_record": 409,
     "database_busy": 503,
     "no_process": 503,
     "storage_error": 503,

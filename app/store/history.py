@@ -94,8 +94,8 @@ def scores_of(db: Connection, job: int) -> Scored | None:
 
 
 def offload_of(db: Connection, job: int) -> OffloadReport | None:
-    report = db.scalar(select(offloads.c.report).where(offloads.c.job == job))
-    return OffloadReport.model_validate(report) if report else None
+    row = db.execute(select(offloads).where(offloads.c.job == job)).first()
+    return OffloadReport.model_validate(row.report) if row else None
 
 
 def _metric_rows(db: Connection, job: int, condition: Any, limit: int) -> list[dict[str, Any]]:

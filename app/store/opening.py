@@ -7,9 +7,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock
+from sqlalchemy import func, select
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.store.database import Database, sqlite_errors
+from tiletune.app.store.tables import VERSIONED
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
@@ -26,8 +28,9 @@ def open_database(root: Path, lease_seconds: float = 30) -> Database:
         if stored != REVISION:
             _migrate(database, stored)
         data.create()
-        with database.read():  # the first connection makes SQLite's shared index, which takes room
-            pass
+        with database.read() as db:  # the first connection makes SQLite's shared index, which takes room
+            for table in VERSIONED:  # reading a newer version raises
+                db.scalar(select(func.max(table.c.format_version)))
 
     database.insist(attempt)
     data.hold_reserve()

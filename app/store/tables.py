@@ -1,6 +1,13 @@
 """The database's tables. A change here needs a migration: a test holds the two equal."""
 
+from typing import Any
+
 from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy.types import TypeDecorator
+
+from tiletune.engine.errors import TemporaryError
+
+FORMAT_VERSION = 1  # of the JSON columns. Raise it when they gain anything that the last release cannot read.
 
 metadata = MetaData()
 Json = JSON(none_as_null=True)
@@ -166,3 +173,22 @@ remains = Table(
     Column("path", Text),  # of a file or a folder that is to be removed, from the data directory
     Column("job", Integer),  # or the number of a deleted job, whose rows in the other tables are
 )
+
+
+class _FormatVersion(TypeDecorator[int]):
+    """Refuses a row of a newer format as it is read, before its JSON can be misunderstood."""
+
+    impl, cache_ok = Integer, True
+
+    def process_result_value(self, value: int | None, dialect: object) -> int | None:
+        if value and value > FORMAT_VERSION:
+            message = f"A newer tiletune wrote to this data directory (record format {value}). Upgrade tiletune"
+            raise TemporaryError(f"{message}, or choose another with --data-dir.", code="newer_record")
+        return value
+
+
+# Each row with JSON holds the newest format that has been written to it.
+VERSIONED = [table for table in metadata.tables.values() if any(isinstance(column.type, JSON) for column in table.c)]
+for _table in VERSIONED:
+    _stamps: dict[str, Any] = {"default": FORMAT_VERSION, "onupdate": text(f"max(format_version, {FORMAT_VERSION})")}
+    _table.append_column(Column("format_version", _FormatVersion, nullable=False, server_default="1", **_stamps))

@@ -1,4 +1,4 @@
-"""What deletions have yet to remove, and when a job made way for an evaluation."""
+"""What deletions have yet to remove, when a job made way for an evaluation, and the version of each row's JSON."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,3 +15,5 @@ def upgrade() -> None:
         sa.Column("job", sa.Integer),
     )
     op.add_column("jobs", sa.Column("made_way_at", sa.Integer))
+    for table in ("jobs", "sweeps", "events", "offloads", "scores", "evaluations"):
+        op.add_column(table, sa.Column("format_version", sa.Integer, nullable=False, server_default="1"))

@@ -11,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import Pool, event, update
 
-from tests.live import environment
+from tests.live import JOBS, Service, environment, refusal
 from tests.released.records import FOLDER
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import ApiError
@@ -85,7 +85,7 @@ def test_processes_that_start_together_migrate_a_released_directory_once(tmp_pat
     assert [process.returncode for process in starting] == [0, 0]
     with Database(DataDir(tmp_path)).read() as db:
         assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
-        assert len(db.execute(tables.jobs.select()).all()) == 7
+        assert [row.format_version for row in db.execute(tables.jobs.select())] == [1] * 7
 
 
 def test_a_newer_data_directory_is_refused_untouched(tmp_path):
@@ -95,6 +95,35 @@ def test_a_newer_data_directory_is_refused_untouched(tmp_path):
     with pytest.raises(EngineError, match="newer tiletune"):
         open_database(tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_row_holds_the_newest_format_that_was_written_to_it(database, add_job):
+    ids = [add_job() for _ in range(3)]
+    with database.write() as db:
+        db.exec_driver_sql("UPDATE jobs SET format_version = ? WHERE id = ?", [(0, ids[0]), (99, ids[1])])
+        db.execute(update(tables.jobs).where(tables.jobs.c.id != ids[2]).values(step=1))
+        stored = db.exec_driver_sql("SELECT format_version FROM jobs ORDER BY number").scalars().all()
+    assert stored == [tables.FORMAT_VERSION, 99, tables.FORMAT_VERSION]
+
+
+@pytest.mark.parametrize("table", ["jobs", "evaluations", "events"])
+def test_a_data_directory_with_a_newer_row_is_refused(database, add_job, add_evaluation, tmp_path, table):
+    add_job(), add_evaluation()
+    with database.write() as db:
+        db.exec_driver_sql(f"UPDATE {table} SET format_version = {tables.FORMAT_VERSION + 1}")
+    with pytest.raises(EngineError, match=r"A newer tiletune .* Upgrade tiletune"):
+        open_database(tmp_path)
+
+
+def test_a_running_service_refuses_a_job_that_a_newer_release_wrote(tmp_path):
+    with Service(tmp_path, TILETUNE_NO_WORKER="1") as service:
+        newer, other = (service.post(JOBS, service.body())["id"] for _ in range(2))
+        with Database(DataDir(tmp_path)).write() as db:
+            change = "format_version = 99, settings = json_set(settings, '$.unheard_of', 1)"
+            db.exec_driver_sql(f"UPDATE jobs SET {change} WHERE id = ?", (newer,))
+        fault = refusal(service.http.get(f"{JOBS}/{newer}"), 409)
+        assert (fault["code"], "Upgrade tiletune" in fault["message"]) == ("newer_record", True)
+        assert service.get(f"{JOBS}/{other}")["id"] == other
 
 
 def test_every_commit_and_checkpoint_locks_out_all_others(tmp_path):
