@@ -46,7 +46,7 @@ def until(service, evaluation, status="succeeded", rows=0):
         assert not now["finished_at"], (now["status"], now["error"])
         return None
 
-    return wait_for(reached)
+    return wait_for(reached, lasting=status in ("succeeded", "failed"))
 
 
 def catch(service, evaluation, worker=None):

@@ -19,11 +19,16 @@ POLL_SECONDS = 0.03
 ENDLESS = {"max_steps": 1_000_000}
 
 
-def wait_for(condition, seconds=400):
-    deadline = time.monotonic() + seconds
+def wait_for(condition, seconds=400, *, lasting=False):
+    """Asks until the condition holds. One that is `lasting` cannot be missed, so it is asked for ever less often.
+
+    Asking the service at the full rate takes a sixth of a core from the work that is waited for.
+    """
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(POLL_SECONDS)
+        waited = time.monotonic() - start
+        assert waited < seconds, "waited in vain"
+        time.sleep(max(POLL_SECONDS, min(waited / 10, 0.3) if lasting else 0))
     return value
 
 
@@ -120,7 +125,7 @@ class Service:
             assert job["status"] not in ("succeeded", "failed", "cancelled"), (job["status"], job["error"])
             return None
 
-        return wait_for(reached, seconds)
+        return wait_for(reached, seconds, lasting=statuses in (("succeeded",), ("failed",)))
 
     def train(self, h=None, **fields):
         return self.until(self.submit(h, **fields), "succeeded", seconds=600)

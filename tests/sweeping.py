@@ -8,5 +8,5 @@ RATE = "hyperparameters.learning_rate"
 
 def ended(service, sweep):
     path = f"{SWEEPS}/{sweep['id']}"
-    wait_for(lambda: service.get(path)["finished_at"], 600)
+    wait_for(lambda: service.get(path)["finished_at"], 600, lasting=True)
     return service.get(path)
