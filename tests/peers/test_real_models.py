@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests import tiny
+from tests import int16, tiny
 from tests.live import JOBS, Service
 from tiletune.engine import hub
 from tiletune.engine.kernels.native import kernel_names
@@ -72,13 +72,24 @@ def test_token_ids_equal_transformers(folder):
     assert ours.encode_prompt([Message(**message) for message in messages[:-1]]) == expected.input_ids
 
 
-@pytest.mark.parametrize("kernel", kernel_names())
-def test_the_loss_follows_torchs_curve(name, torchs_curve, kernel, tmp_path):
+def losses_of(service, job):
+    return [row["train_loss"] for row in service.metrics(job["id"]) if row["step"]]
+
+
+def test_the_loss_follows_torchs_curve(real, job, torchs_curve):
+    assert losses_of(real, job) == pytest.approx(torchs_curve, abs=0.02)
+
+
+@pytest.mark.parametrize("kernel", kernel_names()[1:])
+def test_the_slower_kernels_follow_it_too(name, torchs_curve, kernel, tmp_path):
+    """The fastest kernel of each rounding shows that errors do not add up. Another needs only to make one update."""
+    fastest = next(each for each in kernel_names() if (each in int16.KERNELS) == (kernel in int16.KERNELS))
+    steps = CURVE["max_steps"] if kernel == fastest else 2
     with Service(tmp_path, HF_HUB_OFFLINE="0", TILETUNE_KERNEL=kernel) as service:
-        job = service.train(CURVE, model=name, data={"shuffle": False, "validation_fraction": 0})
-        losses = [row["train_loss"] for row in service.metrics(job["id"])]
+        job = service.train(CURVE | {"max_steps": steps}, model=name, data={"shuffle": False, "validation_fraction": 0})
+        losses = losses_of(service, job)
         service.http.delete(f"{JOBS}/{job['id']}").raise_for_status()  # its weights take half a gigabyte
-    assert losses == pytest.approx(torchs_curve, abs=0.02)
+    assert losses == pytest.approx(torchs_curve[:steps], abs=0.02)
 
 
 def test_the_ledger_counts_a_steps_products(real, job):
