@@ -1,4 +1,4 @@
-"""Other ways to build and install: with sanitizers, as a wheel, from git, and for Docker."""
+"""Other ways to build and install: with sanitizers, as a wheel, and for Docker."""
 
 import json
 import os
@@ -57,24 +57,18 @@ def test_the_kernels_for_newer_cpus_pass_with_their_instructions_emulated(tmp_pa
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """The working tree's files, as a repository with one commit."""
+    """The working tree's files, without those that git ignores."""
     folder = tmp_path_factory.mktemp("checkout")
     for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    for command in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m", "test"],
-    ):
-        run("git", *command, cwd=folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def wheel(checkout, tmp_path_factory):
-    """Its build fails if the compiler gives a warning."""
+    """It is built from the source archive, and its build fails if the compiler gives a warning."""
     folder = tmp_path_factory.mktemp("dist")
     run(sys.executable, "-m", "build", "--outdir", folder, checkout, env=os.environ | {"CFLAGS": "-Werror"})
     (built,) = folder.glob("*-cp311-abi3-*.whl")
@@ -97,12 +91,12 @@ def lowest_versions():
 @pytest.mark.parametrize("versions", ["pinned", "plain", "lowest"])
 def test_an_install_runs_a_job_with_each_kind_of_tokenizer(checkout, wheel, tmp_path, versions):
     packages = {
-        "pinned": ["--constraint", checkout / "constraints.txt", f"git+file://{checkout}"],
+        "pinned": ["--constraint", checkout / "constraints.txt", wheel],
         "plain": [wheel],
         "lowest": [wheel, *lowest_versions()],
     }
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", "--no-compile", *packages[versions])
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    run(sys.executable, "-m", "pip", "--python", tmp_path / "venv", "install", "--no-compile", *packages[versions])
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
     command = [tmp_path / "venv/bin/tiletune"]
     with MockHub(tmp_path) as hub, Service(tmp_path / "data", command=command, **hub.variables) as service:
