@@ -119,8 +119,7 @@ def get_job_request(job_id: str, service: ServiceOf) -> dict[str, Any]:
     """Get the body that a job was created with, to change it and send it again.
 
     It holds only the fields that were given. A job of release 0.1.0 has all its resolved settings instead."""
-    with service.database.read() as db:
-        settings = jobs.get(db, job_id).settings
+    settings = jobs.read(service.database, job_id).settings
     return settings.request or settings.shown().model_dump(mode="json")
 
 

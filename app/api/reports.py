@@ -66,8 +66,7 @@ def list_events(job_id: str, query: Annotated[Paging, Query()], service: Service
 @router.get("/checkpoints")
 def list_checkpoints(job_id: str, query: Annotated[Paging, Query()], service: ServiceOf) -> List[JobCheckpoint]:
     """List the checkpoints that a job keeps, newest first. Each can be downloaded, or used as a `model`."""
-    with service.database.read() as db:
-        checkpoints = JobCheckpoint.all_of(jobs.get(db, job_id))
+    checkpoints = JobCheckpoint.all_of(jobs.read(service.database, job_id))
     if query.after:
         if not (cursor := re.fullmatch(r"ftckpt-\w+-([0-9]{1,9})", query.after)):
             raise unknown_cursor(query.after)
@@ -114,8 +113,7 @@ async def download_weights(
     For a job that is paused or did not succeed, `chosen` and `final` are its last checkpoint."""
 
     def check() -> None:
-        with service.database.read() as db:
-            job = jobs.get(db, job_id)
+        job = jobs.read(service.database, job_id)
         check_dtype(query.format, query.dtype)
         catalog.choose_checkpoint(job, query.checkpoint)
         if query.format == "adapter" and not job.settings.lora:

@@ -52,8 +52,8 @@ class Service:
             finally:
                 process.end()
 
-    async def download(self, task: str, request: object) -> tuple[Any, AsyncGenerator[bytes]]:
-        """Starts one of the tasks that make a download. Returns its first event, and the bytes that follow it.
+    async def download(self, module: str, request: object) -> tuple[Any, AsyncGenerator[bytes]]:
+        """Starts one of the programs that make a download. Returns its first event, and the bytes that follow it.
 
         A refusal is raised here, while it can still be the response.
         """
@@ -62,7 +62,7 @@ class Service:
         async def content() -> AsyncGenerator[bytes]:
             nonlocal first
             async with AsyncExitStack() as turn:
-                process = await turn.enter_async_context(self._download_process(task))
+                process = await turn.enter_async_context(self._download_process(module))
                 first = await run_in_threadpool(process.ask, request)
                 yield b""
                 while data := await run_in_threadpool(process.next):
@@ -80,7 +80,7 @@ class Service:
         return first, chunks
 
     @asynccontextmanager
-    async def _download_process(self, task: str) -> AsyncIterator[ChildProcess]:
+    async def _download_process(self, module: str) -> AsyncIterator[ChildProcess]:
         """Yields a process once it is this download's turn. Each may take the memory of a model's largest tensor."""
         try:
             await asyncio.wait_for(self._downloads.acquire(), _DOWNLOAD_WAIT_SECONDS)
@@ -88,7 +88,7 @@ class Service:
             message = f"{LIMITS.downloads_at_once} downloads are running, which is the limit. Let one of them end."
             raise ApiError(429, "too_many_downloads", message) from None
         try:
-            process = ChildProcess(f"tiletune.app.child.{task}", "download", self.settings)
+            process = ChildProcess(f"tiletune.app.child.{module}", "download", self.settings)
             try:
                 yield process
             finally:

@@ -63,8 +63,7 @@ def _stack_under(database: Database, job: JobRecord, adapter: Adapter) -> tuple[
     """Gathers the adapters that were fused into a job's base. Also returns the job that trained the first of them."""
     adapters, first = [adapter], catalog.under_the_adapter(database, job)
     while parent_id := first.base.job_id:
-        with database.read() as db:
-            parent = jobs.get(db, parent_id)
+        parent = jobs.read(database, parent_id)
         if not parent.settings.lora:
             break
         adapters.insert(0, catalog.open_with(database, parent_id, str(first.base.step), _open_adapter)[1])

@@ -26,6 +26,11 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def progress_bar(out: Console) -> Progress:
+    columns = BarColumn(24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+    return Progress(*columns, console=out, refresh_per_second=2)
+
+
 def print_table(title: str | None, header: list[str], rows: list[list[str]]) -> None:
     table = Table(*header, title=title, title_justify="left", box=None, pad_edge=False)
     for row in rows:
@@ -66,8 +71,7 @@ def watchable(api: Api, noun: str, identifier: str) -> Iterator[None]:
 def follow(api: Api, job: Json) -> Json:
     """Shows a job until it ends or pauses, across a restart of the service too, and returns its last state."""
     out, shown, heard = console(stderr=True), set(), time.monotonic()
-    columns = BarColumn(24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=out, refresh_per_second=2) as bar:
+    with progress_bar(out) as bar:
         task = bar.add_task(state_of(job), total=None)
         while True:
             try:

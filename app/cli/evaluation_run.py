@@ -7,16 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tiletune.app.cli.client import Api, Json
-from tiletune.app.cli.display import console, duration, printable
+from tiletune.app.cli.display import RECONNECT_SECONDS, console, duration, printable, progress_bar
 from tiletune.engine.errors import EngineError
 from tiletune.engine.text.counts import counted
 
 _PURPOSE = "command-line evaluation"  # marks the uploads that these commands may use again, and may delete
 _POLL_SECONDS = 0.25
-_RECONNECT_SECONDS = 60
 _NOTICE_SECONDS = 2  # in the queue, after which the user is told what it waits for
 
 
@@ -106,10 +104,9 @@ def _create(api: Api, body: Json, *, to_predict: bool) -> Json:
 
 def _follow(api: Api, evaluation: Json, *, to_predict: bool) -> Json:
     """Shows an evaluation until it ends, across a restart of the service too, and returns its last state."""
-    columns = BarColumn(24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
     heard = began = time.monotonic()
     explained = False
-    with Progress(*columns, console=console(stderr=True), refresh_per_second=2) as bar:
+    with progress_bar(console(stderr=True)) as bar:
         task = bar.add_task("queued", total=None)
         while True:
             if to_predict and not api.task_of(evaluation).get("has_prompts", True):
@@ -130,7 +127,7 @@ def _follow(api: Api, evaluation: Json, *, to_predict: bool) -> Json:
             try:
                 evaluation, heard = api.get(path_of(evaluation)), time.monotonic()
             except httpx.TransportError:
-                if api.own or time.monotonic() - heard > _RECONNECT_SECONDS:
+                if api.own or time.monotonic() - heard > RECONNECT_SECONDS:
                     raise
 
 

@@ -4,11 +4,10 @@ import json
 import time
 
 import httpx
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from typer import Exit
 
 from tiletune.app.cli.client import Api, Json, sweep_path
-from tiletune.app.cli.display import RECONNECT_SECONDS, console, duration, print_table, printable
+from tiletune.app.cli.display import RECONNECT_SECONDS, console, duration, print_table, printable, progress_bar
 
 _POLL_SECONDS = 0.5
 
@@ -17,8 +16,7 @@ def follow_sweep(api: Api, sweep: Json) -> Json:
     """Shows a sweep until it ends or pauses, across a restart of the service too, and returns its last state."""
     out, shown, heard = console(stderr=True), set(), time.monotonic()
     out.print(f"The sweep {sweep['id']} has {len(sweep['jobs'])} job{'s' * (len(sweep['jobs']) != 1)}.", soft_wrap=True)
-    columns = BarColumn(24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=out, refresh_per_second=2) as bar:
+    with progress_bar(out) as bar:
         task = bar.add_task("", total=len(sweep["jobs"]))
         while True:
             for row in sweep["ranking"]:

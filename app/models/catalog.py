@@ -143,9 +143,7 @@ def whole_folder(database: Database, base: Base, progress: hub.Progress | None =
     if base.repository:
         return hub.fetch(base.repository, base.revision, progress)
     if base.job_id and base.adapter_apart:
-        with database.read() as db:
-            parent = jobs.get(db, base.job_id)
-        return base_in_use(database, parent.base, progress)
+        return base_in_use(database, jobs.read(database, base.job_id).base, progress)
     if base.job_id:
         folder = database.data.jobs / base.job_id / f"model-{base.step}"
         if not folder.exists():
@@ -187,8 +185,7 @@ def folder_under(database: Database, job: JobRecord) -> Path:
 
 def open_checkpoint(database: Database, job_id: str, which: str) -> tuple[Tuned, Weights]:
     """Checks and opens a job's weights, which can then be read even if the job prunes them."""
-    with database.read() as db:
-        job = jobs.get(db, job_id)
+    job = jobs.read(database, job_id)
     choose_checkpoint(job, which)
     folder = folder_under(database, job)
     return open_with(database, job_id, which, lambda checkpoint: Weights(folder, checkpoint))
@@ -198,8 +195,7 @@ def open_with(database: Database, job_id: str, which: str, opener: Callable[[Pat
     """Checks a checkpoint and opens its folder with `opener`. If the job prunes it meanwhile, it is chosen again."""
 
     def choose() -> Tuned:
-        with database.read() as db:
-            job = jobs.get(db, job_id)
+        job = jobs.read(database, job_id)
         return Tuned(job, choose_checkpoint(job, which))
 
     checkpoints = Checkpoints(database.data.jobs / job_id)

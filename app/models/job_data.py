@@ -9,7 +9,7 @@ from tiletune.app.planning.job_plan import inputs_of
 from tiletune.app.planning.job_settings import JobSettings
 from tiletune.app.store import files, jobs
 from tiletune.app.store.database import Database
-from tiletune.app.store.records import Base, JobRecord
+from tiletune.app.store.records import Base, FileRecord, JobRecord
 from tiletune.engine.data import earlier_rules, prepare
 from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.reading import Source
@@ -30,10 +30,8 @@ def dataset_for(database: Database, settings: JobSettings, base: Base, model_fol
 def dataset_again(database: Database, job: JobRecord) -> Dataset:
     """Makes the dataset of a job that has begun again, with the template and the rules that its run recorded."""
     folder = catalog.config_folder_of(database, job.id)
-    inputs, tokenizer = (
-        _inputs(database, job.settings, job.base, folder),
-        load_tokenizer(folder, rules=trained_rules(folder)),
-    )
+    inputs = _inputs(database, job.settings, job.base, folder)
+    tokenizer = load_tokenizer(folder, rules=trained_rules(folder))
     task, cache = task_of(database.data, job), _cache(database, job.settings)
     return _used(earlier_rules.prepare_again(inputs, tokenizer, task, cache), inputs)
 
@@ -47,16 +45,16 @@ def is_yet_to_be_merged(database: Database, base: Base) -> bool:
     """Tells whether a base is an earlier job's adapter, which has first to be written out as a whole model."""
     if not base.job_id or base.adapter_apart or (database.data.jobs / base.job_id / f"model-{base.step}").exists():
         return False
-    with database.read() as db:
-        return jobs.get(db, base.job_id).settings.lora is not None
+    return jobs.read(database, base.job_id).settings.lora is not None
+
+
+def source_of(database: Database, file: FileRecord) -> Source:
+    return Source(database.data.files / file.id, file.filename)
 
 
 def _inputs(database: Database, settings: JobSettings, base: Base, model_folder: Path | None) -> Inputs:
     with database.read() as db:
-        sources = {
-            field: Source(database.data.files / file_id, files.get(db, file_id, field).filename)
-            for field, file_id in settings.file_ids.items()
-        }
+        sources = {field: source_of(database, files.get(db, name, field)) for field, name in settings.file_ids.items()}
     return inputs_of(settings, sources, model_folder, _parent(database, base))
 
 
@@ -71,7 +69,7 @@ def _parent(database: Database, base: Base) -> Parent | None:
         task, uploads = task_of(database.data, job), {}
         while job and job.data_summary and TASKS[job.data_summary.task].has_labels:
             if (file := files.find(db, job.settings.training_file)) and file.id not in uploads:
-                uploads[file.id] = Source(database.data.files / file.id, file.filename), trained_options(job)
+                uploads[file.id] = source_of(database, file), trained_options(job)
             job = jobs.find(db, job.parent_id) if job.parent_id else None
     return Parent(task, tuple(uploads.values()))
 

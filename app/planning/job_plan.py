@@ -42,9 +42,8 @@ def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = 
     fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
     fields["request"]["hyperparameters"] = asked
     if request.eval_tokens == "auto":
-        fields["eval_tokens"] = (
-            None if request.validation_file or request.data.split_by == "rows" else defaults.EVAL_TOKENS
-        )
+        takes_all = request.validation_file or request.data.split_by == "rows"
+        fields["eval_tokens"] = None if takes_all else defaults.EVAL_TOKENS
     return StoredSettings.model_validate(fields)
 
 

@@ -15,11 +15,8 @@ def check_job(request: JobRequest) -> None:
     A job's resolved settings, which give every hyperparameter, may be sent again. Their epochs are checked against
     their steps once the data is known.
     """
-    if (
-        request.validation_data
-        and request.validation_data.model_dump(exclude_none=True)
-        and not request.validation_file
-    ):
+    has_options = request.validation_data and request.validation_data.model_dump(exclude_none=True)
+    if has_options and not request.validation_file:
         message = "validation_data says how to read a validation_file, and there is none. Give one, or leave it out."
         raise SettingError(message, param="validation_data")
     given = request.given_hyperparameters().keys()

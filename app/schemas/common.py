@@ -2,7 +2,7 @@
 
 from typing import Generic, Literal, TypeVar
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from tiletune.app.limits import Limits
 from tiletune.app.store.cluster_report import Node
@@ -10,6 +10,12 @@ from tiletune.engine.energy.report import EnergySource
 from tiletune.engine.record import Record
 
 Item = TypeVar("Item")
+Schema = TypeVar("Schema", bound=Record)
+
+
+def filled(schema: type[Schema], stored: BaseModel, /, **others: object) -> Schema:
+    """Returns a reply with the given values, and with the stored ones that have the names of its other fields."""
+    return schema(**{name: value for name, value in stored if name in schema.model_fields} | others)
 
 
 class List(Record, Generic[Item]):

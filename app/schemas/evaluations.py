@@ -8,7 +8,7 @@ from tiletune.app.errors import Fault
 from tiletune.app.planning.job_request import Name
 from tiletune.app.planning.survey import AnyColumns
 from tiletune.app.prediction_files.formats import FileFormat
-from tiletune.app.schemas.common import Paging
+from tiletune.app.schemas.common import Paging, filled
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Activity, EvaluationRecord, EvaluationStatus
 from tiletune.engine.data.options import DataOptions, Format
@@ -104,27 +104,12 @@ class Evaluation(Record):
     def of(cls, evaluation: EvaluationRecord) -> Self:
         """Returns a stored evaluation as the API shows it."""
         survey, report = evaluation.survey, evaluation.report
-        return cls(
-            id=evaluation.id,
-            status=evaluation.status,
-            created_at=evaluation.created_at,
-            finished_at=evaluation.finished_at,
-            estimated_finish=evaluation.estimated_finish,
-            seconds=evaluation.seconds,
-            error=evaluation.error,
-            resumable=evaluation.resumable,
-            model=evaluation.model,
+        return filled(
+            cls,
+            evaluation,
             file=evaluation.file_id,
-            data=evaluation.data,
-            task=evaluation.task,
-            node=evaluation.node,
             disk_bytes=evaluation.rows_bytes,
-            progress=EvaluationProgress(
-                rows=evaluation.rows,
-                total_rows=evaluation.total_rows,
-                activity=evaluation.activity,
-                starts=evaluation.starts,
-            ),
+            progress=filled(EvaluationProgress, evaluation, total_rows=evaluation.total_rows),
             scored_rows=report.rows if report else 0,
             **(survey.shown() if survey else {}),
             **(report.model_dump(exclude={"rows"}) if report else {}),
@@ -170,14 +155,13 @@ class EvaluationRow(Record):
     @classmethod
     def of(cls, row: AnsweredRow) -> Self:
         """Returns a stored row as the API shows it."""
-        return cls(
+        return filled(
+            cls,
+            row,
             id=str(row.number),
             row=row.number,
             location=row.location or f"data row {row.number}",
-            prompt=row.prompt,
-            expected=row.expected,
             predicted=row.prediction.predicted,
             right=row.prediction.right,
             confidence=row.prediction.confidence,
-            cells=row.cells,
         )

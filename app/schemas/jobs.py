@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from tiletune.app.errors import Fault
 from tiletune.app.planning.hyperparameters import JobHyperparameters
 from tiletune.app.planning.job_settings import JobSettings
-from tiletune.app.schemas.common import Paging
+from tiletune.app.schemas.common import Paging, filled
 from tiletune.app.store.records import Activity, EventRecord, JobRecord, Status
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.evaluation.scores import Report
@@ -78,31 +78,19 @@ class Job(JobSettings):
         settings = dict(job.settings.shown())
         if job.data_summary:  # release 0.1.0 stored no task in the settings
             settings["task"] = job.data_summary.task
-        return cls(
+        return filled(
+            cls,
+            job,
             **settings,
-            id=job.id,
-            status=job.status,
-            created_at=job.created_at,
-            finished_at=job.finished_at,
-            estimated_finish=job.estimated_finish,
-            error=job.error,
             fine_tuned_model=job.model_name if job.status == "succeeded" else None,
             trained_tokens=job.results.trained_tokens if job.results else None,
             base_revision=job.base.revision,
             resumable=job.resumable,
-            node=job.node,
             sweep=job.sweep_id,
             stop_reason=job.shown_stop_reason,
             method=JobMethod(supervised=JobSupervised(hyperparameters=job.settings.hyperparameters)),
-            progress=Progress(
-                step=job.step,
-                total_steps=job.total_steps,
-                activity=job.activity,
-                stopping=None if job.stop_request == "queued" else job.stop_request,
-                starts=job.starts,
-            ),
+            progress=filled(Progress, job, stopping=None if job.stop_request == "queued" else job.stop_request),
             results=job.shown_results,
-            data_summary=job.data_summary,
         )
 
 
@@ -163,14 +151,7 @@ class JobEvent(Record):
     @classmethod
     def of(cls, event: EventRecord) -> Self:
         """Returns a stored event as the API shows it."""
-        return cls(
-            id=f"ftevent-{event.number}",
-            created_at=event.created_at,
-            level=event.level,
-            message=event.message,
-            type="metrics" if event.data else "message",
-            data=event.data,
-        )
+        return filled(cls, event, id=f"ftevent-{event.number}", type="metrics" if event.data else "message")
 
 
 class Sample(Sampled):
@@ -215,21 +196,16 @@ class JobCheckpoint(Record):
     def all_of(cls, job: JobRecord) -> list[Self]:
         """Returns a job's checkpoints, with the newest first."""
         return [
-            cls(
+            filled(
+                cls,
+                saved,
                 id=f"ftckpt-{job.id.removeprefix('ftjob-')}-{saved.step}",
-                created_at=saved.created_at,
                 fine_tuning_job_id=job.id,
                 fine_tuned_model_checkpoint=f"{job.model_name}:ckpt-step-{saved.step}",
                 step_number=saved.step,
-                metrics=CheckpointMetrics(
-                    step=saved.step,
-                    train_loss=saved.train_loss,
-                    valid_loss=saved.valid_loss,
-                    valid_score=saved.valid_score,
-                ),
+                metrics=filled(CheckpointMetrics, saved),
                 best=saved == job.best_checkpoint,
                 chosen=saved.step == job.shown_results.chosen_step,
-                resumable=saved.resumable,
                 bytes=saved.size_bytes,
             )
             for saved in reversed(job.checkpoints or ())

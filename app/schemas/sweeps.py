@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, field_validator
 from tiletune.app.figures import own_figures, score_in_words
 from tiletune.app.limits import LIMITS
 from tiletune.app.planning.sweep_grid import in_words
+from tiletune.app.schemas.common import filled
 from tiletune.app.store import sweep_ranking
 from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Status, SweepRecord
 from tiletune.app.store.sweep_ranking import Measure, Ranking
@@ -96,16 +97,15 @@ class RankedJob(Record):
         note = job.error.message if job.error else job.shown_stop_reason
         if job.waits_at_rung and job.status == "queued":
             note = "It waits for the other jobs to come as far."
-        return cls(
+        return filled(
+            cls,
+            job,
             **own_figures(results, job.status)._asdict(),
             chosen_step=results.chosen_step,
             seconds=results.seconds,
             job=job.id,
             rank=rank,
             combination=job.combination or {},
-            status=job.status,
-            step=job.step,
-            total_steps=job.total_steps,
             fine_tuned_model=job.model_name if job.status == "succeeded" else None,
             stopped_early=job.shown_stop_reason is not None,
             note=note,

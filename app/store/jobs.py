@@ -42,6 +42,12 @@ def get(db: Connection, job_id: str) -> JobRecord:
     raise not_found("job", job_id)
 
 
+def read(database: Database, job_id: str) -> JobRecord:
+    """Does what `get` does, in a transaction of its own."""
+    with database.read() as db:
+        return get(db, job_id)
+
+
 def create(
     database: Database, settings: StoredSettings, base: Base, idempotency_key: str | None, request_hash: str
 ) -> JobRecord:

@@ -7,7 +7,7 @@ from tiletune.app.store import claims, evaluation_rows
 from tiletune.app.store.claims import Outcome
 from tiletune.app.store.records import Activity, EvaluationRecord
 from tiletune.app.worker.attempt import Attempt, patiently
-from tiletune.app.worker.evaluation_messages import Answered, EvaluationAssignment, Surveyed
+from tiletune.app.worker.messages import Answered, Surveyed
 from tiletune.engine.errors import DataError
 from tiletune.engine.evaluation.scores import Report
 from tiletune.engine.tasks.registry import type_of
@@ -19,18 +19,7 @@ class EvaluationAttempt(Attempt):
 
     def _converse(self) -> Outcome:
         evaluation, task = patiently(self._record, Activity(kind="preparing")), None
-        assert evaluation.data  # it goes only with the file, which an unfinished evaluation keeps
-        message = self._process.ask(
-            EvaluationAssignment(
-                evaluation_id=evaluation.id,
-                model=evaluation.model,
-                job_id=evaluation.job_id,
-                base=evaluation.base,
-                file_id=evaluation.file_id,
-                data=evaluation.data,
-                answered_rows=evaluation.rows,
-            )
-        )
+        message = self._process.ask(evaluation)
         while message is not None:
             evaluation = patiently(self._record, message)
             if isinstance(message, Surveyed):

@@ -9,7 +9,7 @@ from typing import Self
 
 from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files
 from tiletune.app.store.evaluation_rows import AnsweredRow
-from tiletune.app.worker.evaluation_messages import Answered
+from tiletune.app.worker.messages import Answered
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow, read_rows
 from tiletune.engine.data.formats.values import encodable

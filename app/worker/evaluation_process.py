@@ -9,18 +9,17 @@ from contextlib import contextmanager
 from tiletune.app.child.channel import Channel
 from tiletune.app.child.share import host_for_work
 from tiletune.app.cluster.shipment import pack
-from tiletune.app.models import catalog
+from tiletune.app.models import catalog, job_data
 from tiletune.app.models.trained_task import trained_options
 from tiletune.app.planning import evaluation_file
 from tiletune.app.processes.place import Placed
 from tiletune.app.store import files, held_checkpoints, jobs
-from tiletune.app.store.records import Activity, Base, JobRecord
-from tiletune.app.worker.evaluation_messages import EvaluationAssignment, Surveyed
+from tiletune.app.store.records import Activity, Base, EvaluationRecord, JobRecord
 from tiletune.app.worker.evaluation_order import EvaluationOrder
+from tiletune.app.worker.messages import Surveyed
 from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.reading import Source
 from tiletune.engine.errors import DataError
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -31,36 +30,35 @@ class EvaluationProcess:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._database = channel, channel.database
 
-    def work(self, assignment: EvaluationAssignment) -> None:
+    def work(self, evaluation: EvaluationRecord) -> None:
         with _blaming_the_file():
             if self._channel.settings.ray:
-                order, _ = self._survey(assignment, *self._open(assignment))
+                order, _ = self._survey(evaluation, *self._open(evaluation))
                 self._channel.send(pack(order))
             else:
-                self._answer(assignment)
+                self._answer(evaluation)
 
-    def _answer(self, assignment: EvaluationAssignment) -> None:
+    def _answer(self, evaluation: EvaluationRecord) -> None:
         channel = self._channel
         channel.send(Placed())
-        base, job, opened = self._open(assignment)
+        base, job, opened = self._open(evaluation)
         backend = choose_backend(host_for_work(channel.settings))
         model, _ = load_model(opened.weights, backend)
-        order, tokenizer = self._survey(assignment, base, job, opened)
+        order, tokenizer = self._survey(evaluation, base, job, opened)
         for answered in order.answers(model, backend, tokenizer, channel.should_stop):
             channel.send(answered)
 
     def _survey(
-        self, assignment: EvaluationAssignment, base: Base, job: JobRecord | None, opened: catalog.Opened
+        self, evaluation: EvaluationRecord, base: Base, job: JobRecord | None, opened: catalog.Opened
     ) -> tuple[EvaluationOrder, Tokenizer]:
         """Reads the file to its end, and reports what is in it. Returns the order to answer it, with its tokenizer."""
-        database, options, weights = self._database, assignment.data, opened.weights
+        database, options, weights = self._database, evaluation.data, opened.weights
+        assert options  # they go only with the file, which an unfinished evaluation keeps
         self._channel.send(Activity(kind="preparing"))
         with database.read() as db:
-            source = Source(database.data.files / assignment.file_id, files.get(db, assignment.file_id).filename)
+            source = job_data.source_of(database, files.get(db, evaluation.file_id))
             file = files.find(db, job.settings.training_file) if job else None
-        training = None
-        if job and file:
-            training = Source(database.data.files / file.id, file.filename), trained_options(job)
+        training = (job_data.source_of(database, file), trained_options(job)) if job and file else None
         task = opened.task or find_task(source, options)
         tokenizer_folder, tokenizer = opened.folder, opened.tokenizer
         if not (opened.task and evaluation_file.has_same_layout(options, job.settings.data if job else DataOptions())):
@@ -80,26 +78,25 @@ class EvaluationProcess:
             options=options,
             trained_task=opened.task,
             task=task,
-            answered_rows=assignment.answered_rows,
+            answered_rows=evaluation.rows,
         )
         return order, tokenizer
 
-    def _open(self, assignment: EvaluationAssignment) -> tuple[Base, JobRecord | None, catalog.Opened]:
+    def _open(self, evaluation: EvaluationRecord) -> tuple[Base, JobRecord | None, catalog.Opened]:
         """Opens the model. A base model is held to one revision, which every later attempt then needs too."""
-        if assignment.job_id:
-            with self._database.read() as db:
-                job = jobs.get(db, assignment.job_id)
-            return job.base, job, self._open_tuned(job, assignment)
-        assert assignment.base
-        base = catalog.pinned(self._database, assignment.base)
+        if evaluation.job_id:
+            job = jobs.read(self._database, evaluation.job_id)
+            return job.base, job, self._open_tuned(job, evaluation)
+        assert evaluation.base
+        base = catalog.pinned(self._database, evaluation.base)
         catalog.whole_folder(self._database, base, self._report_download)
         return base, None, catalog.open_model(self._database, f"{base.origin}@{base.revision}")
 
-    def _open_tuned(self, job: JobRecord, assignment: EvaluationAssignment) -> catalog.Opened:
+    def _open_tuned(self, job: JobRecord, evaluation: EvaluationRecord) -> catalog.Opened:
         """Opens the checkpoint that is held for the evaluation, or else the job's own."""
         database = self._database
-        if not (held := held_checkpoints.find(database.data, job.id, assignment.evaluation_id)):
-            return catalog.open_model(database, assignment.model)
+        if not (held := held_checkpoints.find(database.data, job.id, evaluation.id)):
+            return catalog.open_model(database, evaluation.model)
         return catalog.with_weights(database, job, Weights(catalog.folder_under(database, job), held))
 
     def _report_download(self, done: int, total: int) -> None:

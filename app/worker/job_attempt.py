@@ -4,8 +4,8 @@ from tiletune.app.processes.place import Placed, Waiting
 from tiletune.app.store import claims, queue, sweep_halving
 from tiletune.app.store.claims import Outcome
 from tiletune.app.store.records import Activity, JobRecord
-from tiletune.app.worker.assignment import Assignment
 from tiletune.app.worker.attempt import Attempt, patiently
+from tiletune.app.worker.messages import Assignment
 from tiletune.app.worker.recorder import Report, record
 from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.training import events

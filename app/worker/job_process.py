@@ -14,8 +14,8 @@ from tiletune.app.models import catalog, job_data
 from tiletune.app.planning import job_plan
 from tiletune.app.processes.place import Placed
 from tiletune.app.store.records import Activity, JobRecord
-from tiletune.app.worker.assignment import Assignment, Validated
 from tiletune.app.worker.job_order import JobOrder
+from tiletune.app.worker.messages import Assignment, Validated
 from tiletune.engine import hub
 from tiletune.engine.data.tokens.dataset import Dataset, open_if_whole
 from tiletune.engine.durable import Workspace

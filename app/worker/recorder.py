@@ -8,7 +8,7 @@ from tiletune.app.figures import score_in_words
 from tiletune.app.planning import job_plan
 from tiletune.app.store import history
 from tiletune.app.store.records import Activity, JobRecord
-from tiletune.app.worker.assignment import Validated
+from tiletune.app.worker.messages import Validated
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.text.counts import counted
 from tiletune.engine.training import events
