@@ -63,5 +63,6 @@ def test_predict_saves_the_same_file_and_says_how_many_cells_it_guarded(service,
 
 
 def test_a_file_without_answers_is_refused_with_the_readers_notes(tmp_path):
-    evaluation = {"task": "label", "columns": ["text", "label"], "notes": ["a.csv: every label is -1."]}
-    assert _no_answers(tmp_path / "a.csv", evaluation).message.endswith("\nNote: a.csv: every label is -1.")
+    evaluation = {"columns": ["text", "label"], "notes": ["a.csv: every label is -1."]}
+    error = _no_answers(tmp_path / "a.csv", evaluation, {"has_labels": True})
+    assert error.message.endswith("\nNote: a.csv: every label is -1.")
