@@ -64,7 +64,8 @@ def create_app(service: Service, keys: Keys, announcement: Announcement) -> Fast
         """Show the API reference."""
         return FileResponse(_STATIC / "reference/index.html")
 
-    @app.get("/tasks.json", include_in_schema=False)
+    @app.get("/tasks.json", include_in_schema=False)  # the page needs it before it has a key
+    @app.get("/v1/tasks.json", include_in_schema=False)
     def tasks() -> dict[str, dict[str, Any]]:
         """Give the page and the command line the one table from which they show each task."""
         return {name: task.facts() for name, task in TASKS.items()}

@@ -58,7 +58,7 @@ class Api:
 
     @cached_property
     def _tasks(self) -> Json:
-        return self.get(str(self.http.base_url.join("../tasks.json")))
+        return self.get("/tasks.json")
 
     def events(self, method: str, path: str, **content: Any) -> Iterator[tuple[str, Json]]:
         """Yields the name and the data of each server-sent event, and raises an error that comes as an event."""

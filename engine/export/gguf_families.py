@@ -22,9 +22,7 @@ class GgufFamily(NamedTuple):
     settings: GgufSettings  # without the architecture's name in front of each key
     extra_tensors: Mapping[str, Floats] = {}  # which it wants beside the weights, under its own names
     layout: Callable[[str, Floats], Floats] = lambda _, tensor: tensor  # rearranges a tensor
-    ollama_settings: Mapping[
-        str, int
-    ] = {}  # the keys that need other values in Ollama, which has some families' own code
+    ollama_settings: Mapping[str, int] = {}  # the keys that Ollama's own code for the family reads otherwise
 
 
 def gguf_family(config: Config) -> GgufFamily:

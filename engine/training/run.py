@@ -114,7 +114,8 @@ class _Run:
         examples = self._type.training_examples(self._dataset, self.tokenizer)
         self._batches = schedule.Batches(examples, spec.hyperparameters, spec.shuffle, spec.seed)
         self._total = state.fitted_steps or schedule.total_steps(spec.hyperparameters, len(examples))
-        dropout = spec.hyperparameters.word_dropout if self._type.has_labels else 0
+        takes_dropout = self._type.defaults(self._dataset.summary).word_dropout is not None
+        dropout = spec.hyperparameters.word_dropout if takes_dropout else 0
         self._word_dropout = WordDropout(dropout, self._dataset, self.tokenizer, spec.seed) if dropout else None
         self._validation = Validation(spec, self._dataset, self.tokenizer)
         self._ledger = Ledger(spec.npu, state.ledger) if spec.backend == "npu" else None

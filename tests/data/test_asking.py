@@ -11,6 +11,7 @@ from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.tokens.question import Passage
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.chat import LABEL_TEMPLATE, Message
 from tiletune.engine.text.task import Task, reply_tokens
@@ -160,7 +161,7 @@ def test_a_row_has_the_tokens_that_it_is_trained_by(ask, models, tmp_path, heade
     assert find_task(source, DataOptions()).model_dump() == data.task.model_dump() | {"columns": ANY}
     for task in (data.task, None):
         first, second = (row.question for row in read_rows(source, DataOptions(), task, tokenizer, 256, Findings()))
-        tokens = [*first.prompt, *first.answer, *(() if first.prompt else second.answer)]
+        tokens = [*first.answer, *second.answer] if isinstance(first, Passage) else [*first.prompt, *first.answer]
         assert [*data.train[0].inputs, data.train[0].targets[-1]] == tokens
 
 

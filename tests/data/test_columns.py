@@ -13,6 +13,7 @@ from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prompt_template import template_texts
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.errors import DataError
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.task import Columns, Task
 
 INPUTS = Path(__file__).parent / "inputs"
@@ -108,7 +109,7 @@ def test_a_file_that_lacks_a_joined_column_is_refused_with_the_cure(source):
     options = survey(source({"subject": SUBJECTS, "body": BODIES, "team": TEAMS}), DataOptions(), None).options
     task = Task(name="label", labels=tuple(TEAMS[:3]))
     with pytest.raises(DataError, match=r"built from 'subject', which this file lacks.* data.text_column"):
-        matched(source({"body": BODIES}), options, task, Findings())
+        matched(source({"body": BODIES}), options, task, type_of(task), Findings())
 
 
 @pytest.mark.parametrize(
@@ -225,7 +226,7 @@ def test_a_file_without_the_context_of_training_is_refused(source, column, other
     task = Task(name="reply", columns=Columns(context_columns=(column,)))
     for lacking in ({"question": BODIES}, {"question": BODIES, "answer": REPLIES}, {"input": BODIES}):
         with pytest.raises(DataError, match=f"trained with {column!r} in its prompts, which this file lacks"):
-            matched(source(lacking), options, task, Findings())
+            matched(source(lacking), options, task, type_of(task), Findings())
     chat = {"messages": [{"role": "user", "content": "Rye?"}]}
     for records in ([{"question": "Rye?"}, {"question": "Oats?", other_name: "Hm"}], [chat]):
-        matched(source(jsonl(records), "a.jsonl"), options, task, Findings())
+        matched(source(jsonl(records), "a.jsonl"), options, task, type_of(task), Findings())

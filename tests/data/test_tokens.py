@@ -14,6 +14,7 @@ from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
+from tiletune.engine.tasks.registry import TASKS
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.tokenizer import load_tokenizer
 
@@ -131,7 +132,7 @@ def test_reasoning_is_trained_or_gets_a_warning(models, tmp_path, template, drop
     tokenizer, findings = load_tokenizer(models["llama"], template), Findings()
     messages = [Message("user", "Half of 18?"), Message("assistant", "9", reasoning="Eighteen over two.")]
     with Corpus(tmp_path) as corpus:
-        tokenizing = Tokenizing(tokenizer, Trimmer(tokenizer, 256, findings, "reply"), findings)
+        tokenizing = Tokenizing(tokenizer, Trimmer(tokenizer, 256, findings, TASKS["reply"]), findings)
         tokenizing.add_all([Conversation(Where("a.jsonl"), messages)], corpus)
         (marked,) = corpus.read(0, corpus.bounds[1])
     assert ("Eighteen over two." in tokenizer.decode(marked[marked >= 0])) != dropped

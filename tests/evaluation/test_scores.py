@@ -24,9 +24,9 @@ def test_labels_are_scored_one_by_one():
     assert found.scores == pytest.approx({"accuracy": 3 / 6, "macro_f1": (4 / 7 + 2 / 4 + 0) / 3, "loss": 1.5})
     assert (found.rows, found.majority_score) == (6, 4 / 6)
     assert [tuple(label.model_dump().values()) for label in found.labels] == [
-        ("a", 4, 2 / 3, 2 / 4, True),
-        ("b", 1, 1 / 3, 1, True),
-        ("d", 1, 0, 0, False),
+        ("a", 4, 3, 2 / 3, 2 / 4, True),
+        ("b", 1, 3, 1 / 3, 1, True),
+        ("d", 1, 0, 0, 0, False),
     ]
     assert [tuple(pair.model_dump().values()) for pair in found.confusions] == [("a", "b", 2), ("d", "a", 1)]
 
