@@ -99,10 +99,8 @@ def _train(weights: Weights, dataset: Dataset, h: Hyperparameters, host: Host, n
 
 def _divergence(shape: tuple[int, int, int], host: Host) -> Divergence:
     (M, K, N), random = shape, np.random.default_rng(0)
-    a, b = (
-        random.standard_normal((min(M, 256), K), np.float32),
-        random.standard_normal((K, min(N, 256)), np.float32),
-    )
+    a = random.standard_normal((min(M, 256), K), np.float32)
+    b = random.standard_normal((K, min(N, 256)), np.float32)
     error = choose_backend(host).matmul(a, Weight.plain(b), "forward") - a @ b
     of_terms = np.abs(error).sum() / (np.abs(a) @ np.abs(b)).sum()
     return Divergence(float(of_terms), float(np.linalg.norm(error) / np.linalg.norm(a @ b)))
