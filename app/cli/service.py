@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from tiletune.engine.errors import SettingError
 
@@ -27,6 +27,7 @@ RayWithoutToken = Annotated[
 
 
 def serve(
+    context: Context,
     host: Annotated[str | None, Option(help="By default 127.0.0.1. Any other address needs a key.")] = None,
     port: Annotated[int | None, Option(help="By default 8000. 0 takes a free one.")] = None,
     data_dir: DataDir = None,
@@ -40,21 +41,11 @@ def serve(
     """Start the API, its page and a worker. Each flag is also a variable, such as TILETUNE_PORT."""
     from tiletune.app import server
 
-    settings = read_settings(
-        host=host,
-        port=port,
-        data_dir=data_dir,
-        threads=threads,
-        jobs_at_once=jobs_at_once,
-        no_worker=no_worker or None,
-        ray=ray,
-        ray_cores=ray_cores,
-        ray_without_token=ray_without_token or None,
-    )
-    server.serve(settings)
+    server.serve(read_settings(**context.params))
 
 
 def worker(
+    context: Context,
     data_dir: DataDir = None,
     threads: Threads = None,
     jobs_at_once: JobsAtOnce = None,
@@ -66,14 +57,7 @@ def worker(
     from tiletune.app.processes.supervisor import supervise_until_stopped
     from tiletune.app.worker.loop import run_worker
 
-    settings = read_settings(
-        data_dir=data_dir,
-        threads=threads,
-        jobs_at_once=jobs_at_once,
-        ray=ray,
-        ray_cores=ray_cores,
-        ray_without_token=ray_without_token or None,
-    )
+    settings = read_settings(**context.params)
     print(f"Working on the jobs in {settings.data_dir}", flush=True)
     if settings.ray:  # a driver ends with its cluster's head
         supervise_until_stopped(settings)
@@ -88,10 +72,11 @@ def read_settings(**flags: Any) -> "Settings":
     from tiletune.app.errors import cause_of
     from tiletune.app.settings import Settings
 
+    given = {name: value for name, value in flags.items() if value is not None and value is not False}
     try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
+        return Settings(**given)
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
-        source = f"--{name.replace('_', '-')}" if flags.get(name) is not None else f"TILETUNE_{name.upper()}"
+        source = f"--{name.replace('_', '-')}" if name in given else f"TILETUNE_{name.upper()}"
         raise SettingError(f"{source} is wrong: {cause_of(fault)}.") from None
