@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, select, update
+from sqlalchemy import ColumnElement, Connection, Table, null, select, update
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.errors import Fault
@@ -68,11 +68,8 @@ def held(db: Connection) -> dict[Claim, StopRequest | None]:
     """Returns every claim, with the status that a user wants its job to take. An evaluation is never asked to stop."""
     job, evaluation = tables.jobs.c, tables.evaluations.c
     claimed_jobs = db.execute(select(job.id, job.claim, job.stop_request).where(job.claim > "")).all()
-    claimed_evaluations = db.execute(select(evaluation.id, evaluation.claim).where(evaluation.claim > "")).all()
-    stop_requests: dict[Claim, StopRequest | None] = {
-        Claim(row.id, row.claim): row.stop_request for row in claimed_jobs
-    }
-    return stop_requests | {Claim(row.id, row.claim): None for row in claimed_evaluations}
+    claimed_evaluations = db.execute(select(evaluation.id, evaluation.claim, null()).where(evaluation.claim > "")).all()
+    return {Claim(work_id, token): stop for work_id, token, stop in (*claimed_jobs, *claimed_evaluations)}
 
 
 def claim_next(

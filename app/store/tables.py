@@ -1,5 +1,6 @@
 """The database's tables. A change here needs a migration: a test holds the two equal."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, MetaData, Table, Text, text
@@ -11,6 +12,30 @@ FORMAT_VERSION = 1  # of the JSON columns. Raise it when they gain anything that
 
 metadata = MetaData()
 Json = JSON(none_as_null=True)
+
+
+def _requested_columns() -> Iterator[Column[Any]]:
+    """Yields the columns of all that a request with an Idempotency-Key can create."""
+    yield Column("number", Integer, primary_key=True)
+    yield Column("id", Text, nullable=False, unique=True)
+    yield Column("created_at", Integer, nullable=False)
+    yield Column("idempotency_key", Text, unique=True)
+    yield Column("request_hash", Text, nullable=False)
+
+
+def _work_columns() -> Iterator[Column[Any]]:
+    """Yields the columns that jobs and evaluations share."""
+    yield from _requested_columns()
+    yield Column("status", Text, nullable=False, index=True)
+    yield Column("finished_at", Integer)
+    yield Column("estimated_finish", Integer)
+    yield Column("claim", Text, index=True)  # "WORKER.TOKEN", while a worker has the work
+    yield Column("activity", Json)
+    yield Column("starts", Integer, nullable=False, server_default="0")
+    yield Column("crashes", Integer, nullable=False, server_default="0")  # since the work last got further
+    yield Column("error", Json)
+    yield Column("node", Text)  # the machine of a cluster that it runs on, or last ran on
+
 
 files = Table(
     "files",
@@ -26,32 +51,19 @@ files = Table(
 jobs = Table(
     "jobs",
     metadata,
-    Column("number", Integer, primary_key=True),
-    Column("id", Text, nullable=False, unique=True),
-    Column("status", Text, nullable=False, index=True),
-    Column("created_at", Integer, nullable=False),
-    Column("finished_at", Integer),
-    Column("estimated_finish", Integer),
-    Column("idempotency_key", Text, unique=True),
-    Column("request_hash", Text, nullable=False),
+    *_work_columns(),
     Column("settings", Json, nullable=False),  # the body, with every value that is resolved so far
     Column("base", Json, nullable=False),  # where the base model is
     Column("parent_id", Text, index=True),  # the job that made the base model
     Column("model_name", Text, nullable=False),
     Column("dataset", Text),  # its folder's name, once the files are validated
     Column("data_summary", Json),
-    Column("claim", Text, index=True),  # "WORKER.TOKEN", while a worker has the job
     Column("stop_request", Text),  # the status that a user wants the running job to take
-    Column("activity", Json),
-    Column("starts", Integer, nullable=False, server_default="0"),
-    Column("crashes", Integer, nullable=False, server_default="0"),  # since the job last got further
     Column("step", Integer, nullable=False, server_default="0"),
     Column("furthest_step", Integer, nullable=False, server_default="0"),
     Column("total_steps", Integer),
     Column("results", Json),
     Column("checkpoints", Json),
-    Column("error", Json),
-    Column("node", Text),  # the machine of a cluster that it runs on, or last ran on
     Column("sweep_id", Text, index=True),
     Column("combination", Json),  # its value of each field in the sweep's grid
     Column("rungs", Json),  # how it did at each point where its sweep stops the trailing jobs
@@ -63,11 +75,7 @@ jobs = Table(
 sweeps = Table(
     "sweeps",
     metadata,
-    Column("number", Integer, primary_key=True),
-    Column("id", Text, nullable=False, unique=True),
-    Column("created_at", Integer, nullable=False),
-    Column("idempotency_key", Text, unique=True),
-    Column("request_hash", Text, nullable=False),
+    *_requested_columns(),
     Column("job", Json, nullable=False),  # the body that its jobs share, as the request gave it
     Column("grid", Json, nullable=False),
     Column("early_stopping", Json),
@@ -138,14 +146,7 @@ scores = Table(
 evaluations = Table(
     "evaluations",
     metadata,
-    Column("number", Integer, primary_key=True),
-    Column("id", Text, nullable=False, unique=True),
-    Column("status", Text, nullable=False, index=True),
-    Column("created_at", Integer, nullable=False),
-    Column("finished_at", Integer),
-    Column("estimated_finish", Integer),
-    Column("idempotency_key", Text, unique=True),
-    Column("request_hash", Text, nullable=False),
+    *_work_columns(),
     Column("model", Text, nullable=False),  # its name, as the request gave it
     Column("job_id", Text, index=True),  # the job that made the model
     Column("base", Json),  # where the model is, if no job made it
@@ -153,17 +154,11 @@ evaluations = Table(
     Column("data", Json),  # the options by which the file is read; null once the file is deleted
     Column("task", Text),
     Column("survey", Json),  # what a first reading of the file found
-    Column("claim", Text, index=True),
-    Column("activity", Json),
-    Column("starts", Integer, nullable=False, server_default="0"),
-    Column("crashes", Integer, nullable=False, server_default="0"),  # since it last stored a row
     Column("rows", Integer, nullable=False, server_default="0"),  # that have been answered
     Column("rows_bytes", Integer, nullable=False, server_default="0"),  # that they take in their file
     Column("seconds", Float, nullable=False, server_default="0"),  # that they took to answer
     Column("report", Json),
-    Column("error", Json),
     Column("resumable", Boolean, nullable=False, server_default="0"),
-    Column("node", Text),
 )
 
 remains = Table(
