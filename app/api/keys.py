@@ -2,8 +2,6 @@
 
 import hmac
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -41,14 +39,14 @@ class Keys:
     def begin_session(self) -> str:
         """Stores a new session, and returns its token. Past the limit, the oldest session ends."""
         token = secrets.token_urlsafe(24)
-        with self._changing_sessions() as digests:
-            digests.append(self._digest(token))
+        with self._lock():
+            self._store([*self._sessions(), self._digest(token)])
         return token
 
     def end_session(self, token: str) -> None:
         if self.is_session(token):
-            with self._changing_sessions() as digests:
-                digests[:] = [digest for digest in digests if digest != self._digest(token)]
+            with self._lock():
+                self._store([digest for digest in self._sessions() if digest != self._digest(token)])
 
     def _digest(self, token: str) -> str:
         return hmac.new(self.key.encode(), token.encode(), "sha256").hexdigest()
@@ -60,14 +58,8 @@ class Keys:
         except (FileNotFoundError, ValidationError):
             return ()
 
-    @contextmanager
-    def _changing_sessions(self) -> Iterator[list[str]]:
-        with self._lock():
-            digests = list(self._sessions())
-            yield digests
-            self._write(
-                self._sessions_file, _StoredSessions(digests=tuple(digests[-_MOST_SESSIONS:])).model_dump_json()
-            )
+    def _store(self, digests: list[str]) -> None:
+        self._write(self._sessions_file, _StoredSessions(digests=tuple(digests[-_MOST_SESSIONS:])).model_dump_json())
 
     def _kept_key(self, path: Path) -> str:
         with durable.storage_errors(path.parent), self._lock():

@@ -62,7 +62,7 @@ class Service:
         async def content() -> AsyncGenerator[bytes]:
             nonlocal first
             async with AsyncExitStack() as turn:
-                process = await turn.enter_async_context(self._download_process(module))
+                process = await self._download_process(module, turn)
                 first = await run_in_threadpool(process.ask, request)
                 yield b""
                 while data := await run_in_threadpool(process.next):
@@ -79,22 +79,17 @@ class Service:
         await anext(chunks)
         return first, chunks
 
-    @asynccontextmanager
-    async def _download_process(self, module: str) -> AsyncIterator[ChildProcess]:
-        """Yields a process once it is this download's turn. Each may take the memory of a model's largest tensor."""
+    async def _download_process(self, module: str, turn: AsyncExitStack) -> ChildProcess:
+        """Starts a process once it is this download's turn. Each may take the memory of a model's largest tensor."""
         try:
             await asyncio.wait_for(self._downloads.acquire(), _DOWNLOAD_WAIT_SECONDS)
         except TimeoutError:
             message = f"{LIMITS.downloads_at_once} downloads are running, which is the limit. Let one of them end."
             raise ApiError(429, "too_many_downloads", message) from None
-        try:
-            process = ChildProcess(f"tiletune.app.child.{module}", "download", self.settings)
-            try:
-                yield process
-            finally:
-                process.end()
-        finally:
-            self._downloads.release()
+        turn.callback(self._downloads.release)
+        process = ChildProcess(f"tiletune.app.child.{module}", "download", self.settings)
+        turn.callback(process.end)
+        return process
 
 
 async def _service(request: Request) -> Service:

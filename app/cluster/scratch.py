@@ -31,12 +31,8 @@ class Scratch:
         self.path = root / name
 
 
-def _keep(root: Path) -> None:
-    durable.remove_partials(root)
-    with durable.workspace_in(root) as workspace:
+if __name__ == "__main__":  # the keeper
+    durable.remove_partials(Path(sys.argv[1]))
+    with durable.workspace_in(Path(sys.argv[1])) as workspace:
         print(workspace.path.name, flush=True)
         sys.stdin.buffer.read()
-
-
-if __name__ == "__main__":
-    _keep(Path(sys.argv[1]))

@@ -1,11 +1,19 @@
-"""Chooses how an evaluation's file is written again."""
+"""Chooses how an evaluation's file is written again, and writes it if it is CSV, TSV or JSON Lines."""
 
+import codecs
+import csv
+import datetime
+from decimal import Decimal
+from itertools import chain
 from typing import IO
 
 from tiletune.app.data_dir import DataDir
+from tiletune.app.planning.formulas import could_run
 from tiletune.app.prediction_files.request import FileRequest
 from tiletune.app.prediction_files.table import Table
-from tiletune.app.prediction_files.text_files import write_delimited, write_json_lines
+from tiletune.app.prediction_files.values import text_of
+from tiletune.engine.data.detection.json_shape import read_reply
+from tiletune.engine.data.formats.values import Number
 from tiletune.engine.tasks.registry import form_named
 
 # The writers of xlsx and Parquet are imported when a file needs them, as each loads a large library.
@@ -16,7 +24,7 @@ def write_predictions(data: DataDir, request: FileRequest, file: IO[bytes]) -> N
     table, survey = Table(data, request), request.evaluation.survey
     is_own_format = survey is not None and survey.format == request.format
     if request.format == "jsonl":
-        write_json_lines(table, file, predicts_objects=form_named(request.evaluation.task).has_objects)
+        _write_json_lines(table, file, predicts_objects=form_named(request.evaluation.task).has_objects)
     elif request.format == "parquet":
         from tiletune.app.prediction_files.parquet import extend_parquet, write_parquet
 
@@ -32,4 +40,32 @@ def write_predictions(data: DataDir, request: FileRequest, file: IO[bytes]) -> N
     else:
         own = survey.delimiter if survey and is_own_format else None
         delimiter = request.delimiter or own or ("\t" if request.format == "tsv" else ",")
-        write_delimited(table, file, delimiter, byte_order_mark=not survey or survey.byte_order_mark)
+        _write_delimited(table, file, delimiter, byte_order_mark=not survey or survey.byte_order_mark)
+
+
+def _write_delimited(table: Table, file: IO[bytes], delimiter: str, *, byte_order_mark: bool) -> None:
+    """Writes a CSV or TSV file. Excel misreads UTF-8 without a byte order mark, and scripts trip on one."""
+    text = codecs.getwriter("utf-8-sig" if byte_order_mark else "utf-8")(file)
+    lines = chain([table.header], table.lines(only_numbers=True))
+    csv.writer(text, delimiter=delimiter).writerows(map(_guarded, map(text_of, line)) for line in lines)
+
+
+def _write_json_lines(table: Table, file: IO[bytes], *, predicts_objects: bool) -> None:
+    """Writes a record for each row. An object that the model did not finish stays text."""
+    for values, (predicted, confidence) in table.records():
+        reply = read_reply(predicted) if predicts_objects and predicted else None
+        added = dict(zip(table.new_names, (reply.value if reply else predicted, confidence), strict=True))
+        record = {name: _as_json_holds(value) for name, value in values.items()} | added
+        file.write(text_of(record).encode() + b"\n")
+
+
+def _guarded(text: str) -> str:
+    return f"'{text}" if could_run(text) else text
+
+
+def _as_json_holds(value: object) -> object:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return Number(value)
+    return str(value) if isinstance(value, datetime.timedelta) else value

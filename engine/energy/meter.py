@@ -65,13 +65,11 @@ class Meter:
                 seconds = min(cpu_seconds, seconds, _TICK_SECONDS)
                 joules = estimate_joules(self._options, cpu_seconds, seconds) if not measured else 0.0
             else:
-                source, joules = measured[0] if measured else self._estimate(cpu_seconds, seconds)
+                estimate = estimate_joules(self._options, cpu_seconds, seconds)
+                source, joules = measured[0] if measured else ("estimated", estimate)
                 self._source = joint_source(self._source or source, source)
             self._total = Reading(self._total.seconds + seconds, self._total.joules + joules)
             return self._total
-
-    def _estimate(self, cpu_seconds: float, seconds: float) -> tuple[EnergySource, float]:
-        return "estimated", estimate_joules(self._options, cpu_seconds, seconds)
 
     def _tick(self) -> None:
         while not self._closed.wait(_TICK_SECONDS):

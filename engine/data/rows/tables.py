@@ -30,10 +30,8 @@ def read_table(
     names, top = first[place].names, where.at("row", first[place].number)
     findings.detect(header=has_header)
     if not has_header:
-        names, place = (
-            [numbered(column) for column in range(max(row.width for row in first))],
-            header.title_rows(first) - 1,
-        )
+        names = [numbered(column) for column in range(max(row.width for row in first))]
+        place = header.title_rows(first) - 1
         if place >= 0:
             title = f"what is above row {first[place + 1].number} is taken for a title, and left out."
             findings.note(where, f"{title} If it is data, give the table a header.")

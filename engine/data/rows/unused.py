@@ -28,6 +28,7 @@ def report_unused(
     for name in dict.fromkeys(unused):
         key = folded(name)
         is_author = key == "user" and cure == KEEP_IN_DOCUMENT
+        is_aside = is_metadata(name) or names.is_split(name) or key == "parallel_tool_calls"
         if key in names.REJECTED:
             lost = f"these are preference pairs: the chosen reply is trained, and {name!r} never is."
             findings.warn(file, f"{lost} To learn from the contrast as well, use a tool for DPO.")
@@ -36,15 +37,7 @@ def report_unused(
             findings.warn(file, f"{lost} To keep the definitions, put them in the system message.")
         elif names.label_names([name]):
             warn_of_label(name, file, findings)
-        elif name in never_metadata:
-            unknown.append(name)
-        elif (
-            name in metadata_too
-            or is_metadata(name)
-            or names.is_split(name)
-            or key == "parallel_tool_calls"
-            or is_author
-        ):
+        elif (name in metadata_too or is_aside or is_author) and name not in never_metadata:
             metadata.append(name)
         else:
             unknown.append(name)

@@ -1,12 +1,24 @@
 // The draft and the turns of a conversation. A turn has what was `typed`, and a reply for each model that was asked.
 
 import { postForEvents } from "../lib/api.js";
-import { useEffect, useRef } from "../lib/html.js";
+import { useEffect, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { checkpointName } from "../lib/results.js";
 import { inBoxes, inWords, isBlank } from "./boxes.js";
-import { useKept } from "./kept.js";
 import { converses } from "./request.js";
 import { withLatest } from "./weights.js";
+
+// The conversation outlasts leaving the screen and a reload. It is private text, so it stays out of the URL, in the
+// tab's storage, which Sign out clears.
+const KEY = "playground";
+const VERSION = 1;
+
+function keep(value) {
+  try {
+    sessionStorage.setItem(KEY, JSON.stringify({ version: VERSION, value }));
+  } catch {
+    sessionStorage.removeItem(KEY); // it has no room, and an older value must not come back in its place
+  }
+}
 
 /** Streams a reply, and calls `update` with what has changed. Leaving the request makes the service stop its model. */
 async function stream({ path, body }, update, signal) {
@@ -58,9 +70,10 @@ function opened({ lane, request: { body } }) {
   };
 }
 
-/** A reply that was being written when the user left has been stopped by that. */
-function resumed(kept) {
-  if (!kept) return { draft: {}, turns: [] };
+/** Returns what was kept. A reply that was being written when the user left has been stopped by that. */
+function resumed() {
+  const { version, value: kept } = JSON.parse(sessionStorage.getItem(KEY)) ?? {};
+  if (version !== VERSION || !kept) return { draft: {}, turns: [] };
   const closed = (reply) => (reply.isOpen ? { ...reply, isOpen: false, ending: "stopped" } : reply);
   return { ...kept, turns: kept.turns.map((turn) => ({ ...turn, replies: turn.replies.map(closed) })) };
 }
@@ -77,7 +90,9 @@ function handedBack(state, id, typed) {
 }
 
 export function useConversation() {
-  const [{ draft, turns }, setState] = useKept(resumed);
+  const [state, setState] = useState(resumed);
+  useLayoutEffect(() => keep(state), [state]);
+  const { draft, turns } = state;
   const writing = useRef(null);
   const stop = () => writing.current?.abort();
   useEffect(() => stop, []);
