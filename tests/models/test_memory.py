@@ -173,7 +173,7 @@ def test_a_saved_adapter_is_held_as_in_training_and_is_fused_into_the_original(t
     np.testing.assert_array_equal(logits(loaded), logits(trainer.model))
     _, read_at_once, decoded = logits(loaded)
     assert runs.relative_error(decoded, read_at_once) < 0.01
-    adapted = {f"{layer.name}.weight" for layer in lora.adapted_layers(loaded)}
+    adapted = {f"{layer.name}.weight" for layer in lora.adapted_layers(loaded.body)}
     for name in base.linear_layers:  # rounding errors would give the change a full rank
         change = saved.read(name) - base.read(name)
         assert np.linalg.matrix_rank(change, tol=1e-5) == (4 if name in adapted else 0), name

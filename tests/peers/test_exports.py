@@ -272,7 +272,7 @@ def test_each_program_puts_a_text_into_the_prompt_template_as_we_do(models, tmp_
 def write_adapter(folder, base, lora, seed):
     """Writes a checkpoint with a random adapter that changes the model much."""
     random, tensors = np.random.default_rng(seed), {}
-    for layer in lora.adapted_layers(read_config(base).build()):
+    for layer in lora.adapted_layers(read_config(base).body()):
         shapes = (lora.rank, layer.inputs), (layer.outputs, lora.rank)
         for name, shape in zip(adapter_names(layer.name), shapes, strict=True):
             tensors[name] = random.normal(0, 0.1, shape).astype(np.float32)
