@@ -48,6 +48,7 @@ class Sequences(NamedTuple):
     key_rows: Ints | None = None
     key_bounds: Ints | None = None
     decoding: bool = False  # each sequence has one query, which is summed in another order
+    looks_ahead: bool = False  # a query sees the keys after it too, which rules out `key_rows`
 
     @classmethod
     def of(cls, queries: Sequence[int], keys: Sequence[Ints] | None = None, *, decoding: bool = False) -> "Sequences":

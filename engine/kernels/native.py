@@ -24,6 +24,9 @@ except ImportError as error:
     ) from error
 
 
+_KINDS: dict[Activation, int] = {"gelu": 0, "silu": 1, "erf_gelu": 2}  # as kernels.h numbers them
+
+
 def kernel_names() -> list[str]:
     """Lists the kernels that this CPU can run, fastest first."""
     return _native.names()
@@ -115,24 +118,24 @@ class NativeOps(Ops):
         sums = self.column_sums(partial)
         return dx, sums[:width], sums[width:]
 
-    def gelu(self, x: Floats) -> Array:
+    def gelu(self, x: Floats, activation: Activation = "gelu") -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, out, x, None, False)
+        self._call(_native.activation, out, x, None, _KINDS[activation])
         return out
 
-    def gelu_backward(self, dy: Floats, x: Floats) -> Array:
+    def gelu_backward(self, dy: Floats, x: Floats, activation: Activation = "gelu") -> Array:
         dx = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, dx, x, None, False, dy)
+        self._call(_native.activation, dx, x, None, _KINDS[activation], dy)
         return dx
 
     def glu(self, x: Floats, up: Floats, activation: Activation) -> Array:
         out = self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, out, x, up, activation == "silu")
+        self._call(_native.activation, out, x, up, _KINDS[activation])
         return out
 
     def glu_backward(self, dy: Floats, x: Floats, up: Floats, activation: Activation) -> tuple[Array, Array]:
         dx, dup = self.empty(x.shape, for_matmul=True), self.empty(x.shape, for_matmul=True)
-        self._call(_native.activation, dx, x, up, activation == "silu", dy, dup)
+        self._call(_native.activation, dx, x, up, _KINDS[activation], dy, dup)
         return dx, dup
 
     def rope(self, x: Array, cosine: Floats, sine: Floats) -> Floats:

@@ -15,7 +15,7 @@ from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Int
 from tiletune.engine.kernels.quantized import Quantized, row_pieces
 from tiletune.engine.kernels.tape import Tape
 
-Activation = Literal["gelu", "silu"]
+Activation = Literal["gelu", "silu", "erf_gelu"]  # the first is GELU's tanh form
 
 _WIDENED_AT_ONCE = 1 << 22  # values of a quantised factor
 _GELU_LINEAR = 1.5957691216  # 2 · √(2/π)
@@ -124,25 +124,30 @@ class Ops:
         dx /= deviation
         return dx if add is None else dx + add, (dy * unit).sum(axis=0), dy.sum(axis=0)
 
-    def gelu(self, x: Floats) -> Array:
-        """Applies GELU in its tanh form, which is written here with a sigmoid."""
+    def gelu(self, x: Floats, activation: Activation = "gelu") -> Array:
+        """Applies GELU. Its tanh form is written here with a sigmoid."""
+        if activation == "erf_gelu":
+            return x * _normal_distribution(x)[0]
         return x * _sigmoid(x * (_GELU_LINEAR + _GELU_CUBIC * x * x))
 
-    def gelu_backward(self, dy: Floats, x: Floats) -> Array:
+    def gelu_backward(self, dy: Floats, x: Floats, activation: Activation = "gelu") -> Array:
+        if activation == "erf_gelu":
+            gate, density = _normal_distribution(x)
+            return dy * (gate + x * density)
         gate = _sigmoid(x * (_GELU_LINEAR + _GELU_CUBIC * x * x))
         slope: Floats = gate * (1 + x * (1 - gate) * (_GELU_LINEAR + 3 * _GELU_CUBIC * x * x))
         return dy * slope
 
     def glu(self, x: Floats, up: Floats, activation: Activation) -> Array:
         """Returns activation(x) · up. With SiLU this is called SwiGLU, and with GELU it is GeGLU."""
-        if activation == "gelu":
-            return self.gelu(x) * up
+        if activation != "silu":
+            return self.gelu(x, activation) * up
         return x * _sigmoid(x) * up
 
     def glu_backward(self, dy: Floats, x: Floats, up: Floats, activation: Activation) -> tuple[Array, Array]:
         """Returns the gradients of x and of up."""
-        if activation == "gelu":
-            return self.gelu_backward(dy * up, x), dy * self.gelu(x)
+        if activation != "silu":
+            return self.gelu_backward(dy * up, x, activation), dy * self.gelu(x, activation)
         gate = _sigmoid(x)
         return dy * up * gate * (1 + x * (1 - gate)), dy * x * gate
 
@@ -155,14 +160,15 @@ class Ops:
     def attention(
         self, q: Floats, k: Floats, v: Floats, sequences: Sequences, head_size: int, window: int | None = None
     ) -> Array:
-        """Attends with q (M, H·D) to k and v (keys, KV·D), causally within each sequence.
+        """Attends with q (M, H·D) to k and v (keys, KV·D), within each sequence.
 
-        With a `window`, a query sees only that many keys, of which its own is the last.
+        With a `window`, a query sees only that many keys, of which its own is the last. One that looks ahead sees
+        as many on its other side.
         """
         KV, out = k.shape[1] // head_size, np.empty_like(q)
         for queries, keys in sequences.rows():
             qs, ks, vs = (_heads(x, KV, head_size) for x in (q[queries], k[keys], v[keys]))
-            out[queries] = _join_heads(_attention_weights(qs, ks, window) @ vs)
+            out[queries] = _join_heads(_attention_weights(qs, ks, window, sequences.looks_ahead) @ vs)
         return out
 
     def attention_backward(
@@ -180,7 +186,7 @@ class Ops:
         dq, dk, dv = np.empty_like(q), np.zeros_like(k), np.zeros_like(v)
         for queries, keys in sequences.rows():
             dys, qs, ks, vs = (_heads(x, KV, head_size) for x in (dy[queries], q[queries], k[keys], v[keys]))
-            p = _attention_weights(qs, ks, window)  # (KV, G, queries, keys)
+            p = _attention_weights(qs, ks, window, sequences.looks_ahead)  # (KV, G, queries, keys)
             dp = dys @ vs.mT
             dscores = p * (dp - (p * dp).sum(axis=-1, keepdims=True)) * head_size**-0.5
             dq[queries] = _join_heads(dscores @ ks)
@@ -224,12 +230,13 @@ def _join_heads(x: Floats) -> Floats:
     return x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)
 
 
-def _attention_weights(q: Floats, k: Floats, window: int | None) -> Floats:
-    """Returns the weights (…, queries, keys). The queries are the last positions, and none sees a later key."""
+def _attention_weights(q: Floats, k: Floats, window: int | None, looks_ahead: bool) -> Floats:
+    """Returns the weights (…, queries, keys). The queries are the last positions."""
     queries, keys = q.shape[-2], k.shape[-2]
     scores = q @ k.mT * q.shape[-1] ** -0.5
     if queries > 1:
-        scores[..., ~np.tri(queries, keys, keys - queries, dtype=bool)] = -np.inf
+        ahead = (window or keys) - 1 if looks_ahead else 0
+        scores[..., ~np.tri(queries, keys, keys - queries + ahead, dtype=bool)] = -np.inf
     if window:
         scores[..., np.tri(queries, keys, keys - queries - window, dtype=bool)] = -np.inf
     weights: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
@@ -242,6 +249,14 @@ def _normalise(x: Floats, epsilon: float, centred: bool) -> tuple[Floats, Floats
         x = x - x.mean(axis=1, keepdims=True)
     deviation = np.sqrt((x * x).mean(axis=1, keepdims=True) + epsilon)
     return x / deviation, deviation
+
+
+def _normal_distribution(x: Floats) -> tuple[Floats, Floats]:
+    """Returns the normal distribution's function within 1e-7, by Abramowitz and Stegun's 26.2.17, and its density."""
+    t, density = 1 / (1 + 0.2316419 * np.abs(x)), 0.3989422804 * np.exp(-0.5 * x * x)
+    series = 0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))
+    tail = density * series * t
+    return np.where(x < 0, tail, 1 - tail), density
 
 
 def _sigmoid(x: Array) -> Floats:

@@ -1,4 +1,4 @@
-/* Causal attention, a task for each head of each sequence and a block of queries at a time.
+/* Attention, a task for each head of each sequence and a block of queries at a time.
  *
  * Scores are held as (keys, queries), with the queries across a vector's lanes, so that softmax needs no sum
  * across lanes. The backward pass computes them again: nothing of size T × T is kept. Each sum runs
@@ -142,14 +142,16 @@ static void transpose_block(float *to, const float *from, Index width) {
     }
 }
 
-/* A lane past the last query may see no key at all. Its weights are then NaN, and nothing reads them. */
-static void causal_softmax(float *scores, Index keys, Index first_query, Index window) {
+/* A lane past the last query may see no key at all. Its weights are then NaN, and nothing reads them.
+ * A query sees no key that lies over `ahead` after it, nor the padding from `real_keys` on. */
+static void masked_softmax(float *scores, Index keys, Index real_keys, Index first_query, Index window, Index ahead) {
     Floats(*s)[2] = (Floats(*)[2])scores, hidden = splat(-INFINITY), top[2] = {hidden, hidden}, sum[2] = {{0}};
     for (int half = 0; half < 2; half++) {
         Words queries = lane_numbers() + (uint32_t)(first_query + half * LANES);
-        for (Index j = first_query; j < keys; j++) {
-            s[j][half] = choose((Words)(queries < (uint32_t)j), hidden, s[j][half]);
+        for (Index j = first_query + ahead; j < keys; j++) {
+            s[j][half] = choose((Words)(queries < (uint32_t)(j - ahead)), hidden, s[j][half]);
         }
+        for (Index j = real_keys; j < keys; j++) s[j][half] = hidden;
         for (Index j = 0; window && j < smaller(keys, first_query + QUERY_BLOCK - window); j++) {
             s[j][half] = choose((Words)(queries >= (uint32_t)(j + window)), hidden, s[j][half]);
         }
@@ -216,6 +218,7 @@ static void attend(const Attention *a, Index s, Index head_number, float *memory
     const AttentionMemory m = attention_memory(memory, padded, width);
     float scale = 1.0f / sqrtf((float)D);
     bool backward = a->dy.data != NULL;
+    Index ahead = !a->looks_ahead ? 0 : a->window ? a->window - 1 : T;
 
     gather_keys(m.k, head_of(&a->k, kv_head, D), own, padded, width);
     gather_keys(m.v, head_of(&a->v, kv_head, D), own, padded, width);
@@ -228,7 +231,7 @@ static void attend(const Attention *a, Index s, Index head_number, float *memory
         Index queries = smaller(QUERY_BLOCK, T - first), rows = round_up(queries, TILE_ROWS);
         /* Whole tiles of keys that lie before the block's window are skipped. */
         Index skipped = window_start(a, earlier + first) / TILE_ROWS * TILE_ROWS, at = skipped * row_words;
-        Index keys = round_up(earlier + first + queries, TILE_ROWS) - skipped;
+        Index keys = round_up(smaller(earlier + first + queries + ahead, own.count), TILE_ROWS) - skipped;
         Matrix out = part_of(&a->out, start + first, queries, head, D);
         const uint32_t *left, *right;
 
@@ -236,7 +239,7 @@ static void attend(const Attention *a, Index s, Index head_number, float *memory
         transpose_block(m.transposed, m.q, width);
         right = words_down(m.block_words, m.transposed, width, QUERY_BLOCK);
         small_product(m.p, false, k_along + at, row_words, 1, right, keys, D, QUERY_BLOCK); /* k · qᵀ */
-        causal_softmax(m.p, keys, earlier + first - skipped, a->window);
+        masked_softmax(m.p, keys, own.count - skipped, earlier + first - skipped, a->window, ahead);
         if (!backward) {
             left = words_down(m.score_words, m.p, keys, QUERY_BLOCK);
             small_product(m.result, false, left, 1, QUERY_BLOCK, v + at, rows, keys, width); /* pᵀ · v */

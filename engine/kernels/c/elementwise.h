@@ -62,12 +62,41 @@ static void norm(const Norm *job) {
     run_tasks(job->dy.data ? norm_backward_task : norm_forward_task, job, divide_up(job->x.rows, NORM_CHUNK_ROWS));
 }
 
+/* Returns the normal distribution's function within 1e-7, by Abramowitz and Stegun's 26.2.17, and its density. */
+INLINE Floats normal_distribution(Floats x, Floats *density) {
+    static const float terms[] = {-1.821255978f, 1.781477937f, -0.356563782f, 0.319381530f};
+    Floats t = 1.0f / (1.0f + 0.2316419f * maximum(x, -x)), series = splat(1.330274429f);
+    UNROLL for (int i = 0; i < 4; i++) series = series * t + terms[i];
+    *density = 0.3989422804f * exponential(-0.5f * x * x);
+    Floats tail = *density * series * t;
+    return choose((Words)(x < 0.0f), tail, 1.0f - tail);
+}
+
+static void erf_gelu_task(const void *argument, Index task, int thread) {
+    (void)thread;
+    const Activation job = *(const Activation *)argument;
+    Index rows = rows_per_task(&job.x);
+    for (Index r = task * rows; r < smaller((task + 1) * rows, job.x.rows); r++) {
+        for (Index c = 0; c < job.x.columns; c += LANES) {
+            Floats x = load(&job.x, r, c), density, gate = normal_distribution(x, &density);
+            Floats up = job.up.data ? load(&job.up, r, c) : splat(1);
+            if (job.dy.data) {
+                Floats dy = load(&job.dy, r, c);
+                store(&job.out, r, c, dy * up * (gate + x * density));
+                if (job.dup.data) store(&job.dup, r, c, dy * x * gate);
+            } else {
+                store(&job.out, r, c, x * gate * up);
+            }
+        }
+    }
+}
+
 static void activation_task(const void *argument, Index task, int thread) {
     (void)thread;
     const Activation job = *(const Activation *)argument;
     Index rows = rows_per_task(&job.x);
     /* GELU in its tanh form is x · sigmoid(linear · x + cubic · x³), and SiLU is x · sigmoid(x). */
-    float linear = job.silu ? 1.0f : 1.5957691216f, cubic = job.silu ? 0.0f : 0.0713548163f;
+    float linear = job.kind == SILU ? 1.0f : 1.5957691216f, cubic = job.kind == SILU ? 0.0f : 0.0713548163f;
     for (Index r = task * rows; r < smaller((task + 1) * rows, job.x.rows); r++) {
         for (Index c = 0; c < job.x.columns; c += LANES) {
             Floats x = load(&job.x, r, c), gate = sigmoid(x * (linear + cubic * x * x));
@@ -84,7 +113,8 @@ static void activation_task(const void *argument, Index task, int thread) {
 }
 
 static void activation(const Activation *job) {
-    run_tasks(activation_task, job, divide_up(job->x.rows, rows_per_task(&job->x)));
+    Index tasks = divide_up(job->x.rows, rows_per_task(&job->x));
+    run_tasks(job->kind == ERF_GELU ? erf_gelu_task : activation_task, job, tasks);
 }
 
 static void rope_task(const void *argument, Index task, int thread) {

@@ -64,7 +64,7 @@ typedef struct {
 /* GELU or SiLU of x, times `up` if there is one. With `dy`, `out` and `dup` get the gradients of x and of up. */
 typedef struct {
     Matrix x, up, out, dy, dup;
-    bool silu;
+    enum { TANH_GELU, SILU, ERF_GELU } kind;
 } Activation;
 
 /* Turns the pair (i, i + D/2) of each head by the angle whose cosine and sine are in column i. */
@@ -72,7 +72,7 @@ typedef struct {
     Matrix x, cosine, sine, out;
 } Rope;
 
-/* Causal attention for sequences whose queries are the rows bounds[s] to bounds[s + 1]. Without `key_rows`, those are
+/* Attention for sequences whose queries are the rows bounds[s] to bounds[s + 1]. Without `key_rows`, those are
  * a sequence's keys too. With them, its keys are the rows key_rows[key_bounds[s]] and on, of which several sequences
  * may share some, and its queries stand at its last positions. With `dy`, `out` gets the gradient of q, and `dk` and
  * `dv` those of k and v. */
@@ -82,6 +82,7 @@ typedef struct {
     Index sequences, head_size;
     Index window;  /* a query sees only this many keys, its own being the last; or all before it, if this is 0 */
     bool decoding; /* each sequence has one query, and a kernel for just that is used */
+    bool looks_ahead; /* a query sees as far after itself as before itself. It takes no `key_rows`. */
 } Attention;
 
 /* `losses` is one row. `gradient`, if there is one, gets scale · (softmax − one-hot). Overwrites `logits`. */

@@ -116,11 +116,11 @@ static PyObject *norm(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *activation(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     Activation a = {0};
-    int silu;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&p|O&O&", call_on, &call, output, &a.out, input, &a.x, input, &a.up, &silu,
+    int kind;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&i|O&O&", call_on, &call, output, &a.out, input, &a.x, input, &a.up, &kind,
                           input, &a.dy, output, &a.dup))
         return NULL;
-    a.silu = silu;
+    a.kind = kind;
     Index rows = a.x.rows, width = a.x.columns;
     if (!like(&a.out, &a.x) || !absent_or(&a.up, rows, width) || !absent_or(&a.dy, rows, width) ||
         !absent_or(&a.dup, rows, width))
@@ -164,17 +164,18 @@ static PyObject *attention(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     Attention a = {0};
     Integers bounds, key_rows, key_bounds;
-    int decoding;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&(O&O&O&p)nn|O&O&O&", call_on, &call, output, &a.out, input, &a.q, input,
+    int decoding, looks_ahead;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&(O&O&O&pp)nn|O&O&O&", call_on, &call, output, &a.out, input, &a.q, input,
                           &a.k, input, &a.v, integers, &bounds, optional_integers, &key_rows, optional_integers,
-                          &key_bounds, &decoding, &a.head_size, &a.window, input, &a.dy, output, &a.dk, output, &a.dv))
+                          &key_bounds, &decoding, &looks_ahead, &a.head_size, &a.window, input, &a.dy, output, &a.dk,
+                          output, &a.dv))
         return NULL;
     a.bounds = bounds.values, a.key_rows = key_rows.values, a.key_bounds = key_bounds.values;
-    a.sequences = bounds.count - 1, a.decoding = decoding;
+    a.sequences = bounds.count - 1, a.decoding = decoding, a.looks_ahead = looks_ahead;
     if (!like(&a.out, &a.q) || !like(&a.v, &a.k) || a.head_size < 1 || a.window < 0 || a.k.columns % a.head_size ||
         a.q.columns % a.k.columns || !sequences_agree(&a, key_rows, key_bounds) ||
         (a.dy.data && !(like(&a.dy, &a.q) && like(&a.dk, &a.k) && like(&a.dv, &a.k))) ||
-        (a.decoding && (a.dy.data || a.sequences != a.q.rows)))
+        (a.decoding && (a.dy.data || a.sequences != a.q.rows)) || (a.looks_ahead && (a.key_rows || a.decoding)))
         return mismatch();
     return leave(&call, enter(&call)->attention(&a));
 }
