@@ -54,6 +54,11 @@ class TensorFile:
             for name, fields in header.items()
         }
 
+    def shape_of(self, name: str) -> Shape:
+        if name not in self.entries:
+            raise self._damaged(f"it lacks {name}")
+        return self.entries[name].shape
+
     def read(self, name: str, out: Floats | None = None) -> Floats:
         """Returns a tensor in float32, in `out` if that is given."""
         out = np.empty(self.entries[name].shape, np.float32) if out is None else out

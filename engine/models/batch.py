@@ -48,6 +48,7 @@ class Batch:
         wanted: Ints | None = None,
         training: bool = False,
         decoding: bool = False,
+        looks_ahead: bool = False,
     ) -> None:
         self.backend, self.ops = backend, backend.ops
         self.tokens: Ints = np.concatenate(sequences, dtype=np.int32)
@@ -55,7 +56,7 @@ class Batch:
         ends = lengths if keys is None else [len(rows) for rows in keys]
         positions = [np.arange(end - length, end) for length, end in zip(lengths, ends, strict=True)]
         self.positions: Ints = np.concatenate(positions, dtype=np.int32)
-        self.sequences = Sequences.of(lengths, keys, decoding=decoding)
+        self.sequences = Sequences.of(lengths, keys, decoding=decoding)._replace(looks_ahead=looks_ahead)
         self.wanted = Wanted(None if wanted is None or len(wanted) == len(self.tokens) else wanted)
         self.training, self.decoding = training, decoding
         self.shared: dict[object, Any] = {}  # what every block would otherwise compute again
@@ -96,5 +97,5 @@ class Batch:
             self._last_to_save = None
 
     def attend(self, layer: object, q: Floats, k: Floats, v: Floats, head_size: int, window: int | None) -> Array:
-        """Lets each token attend to those before it in its sequence. In generation, their keys lie in a cache."""
+        """Lets each token attend within its sequence. In generation, their keys lie in a cache."""
         return self.ops.attention(q, k, v, self.sequences, head_size, window)

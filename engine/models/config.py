@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tiletune.engine.errors import ModelError
 from tiletune.engine.models.body import Body
 from tiletune.engine.models.heads import VocabularyHead
-from tiletune.engine.models.model import CausalModel, Model
+from tiletune.engine.models.model import Model
 from tiletune.engine.tensor_file import Shape
 
 Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
@@ -37,6 +37,7 @@ class Config(BaseModel):
     buffer_suffixes: ClassVar[tuple[str, ...]]  # of tensors in older checkpoints that are not weights
     depth_key: ClassVar[str]  # the field that counts the blocks
     learning_rates: ClassVar[LearningRates]
+    is_encoder: ClassVar = False
 
     model_type: str
     vocab_size: Size
@@ -53,9 +54,17 @@ class Config(BaseModel):
     def body(self) -> Body:
         """Makes the body without its tensors, which costs next to nothing."""
 
-    def build(self) -> CausalModel:
+    def build(self) -> Model[Any]:
         body = self.body()
         return Model(body, VocabularyHead(body.tokens, tied=self.tie_word_embeddings))
+
+    def own_name(self, stored_name: str) -> str:
+        """Returns the name under which a tensor of an older checkpoint is known now."""
+        return stored_name
+
+    def has_no_use_for(self, stored_name: str) -> bool:
+        """Tells whether a tensor that the model has no place for may be in its files all the same."""
+        return stored_name.endswith((*self.buffer_suffixes, "lm_head.weight"))
 
     def shapes(self) -> dict[str, Shape]:
         return self.build().shapes()

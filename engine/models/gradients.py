@@ -39,6 +39,7 @@ class Parameter:
 
     def __init__(self, values: Floats, backend: Backend) -> None:
         self.values = values
+        self.is_fixed = False  # whether it is only saved with the trained tensors, and never changes
         self._backend = backend
         self._dense: Floats | None = None
         self._factors: tuple[Array, Array] | None = None

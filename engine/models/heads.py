@@ -2,9 +2,13 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.backends.weight import Weight
 from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.models.batch import Batch
+from tiletune.engine.models.gradients import Parameter
 from tiletune.engine.models.layers import Embedding, Layer
 
 
@@ -29,3 +33,31 @@ class VocabularyHead(Head):
     def logits_backward(self, dlogits: Array, batch: Batch, out: Floats) -> None:
         """Writes the gradient of the states. The caller adds the table's, once it has the gradient of all logits."""
         batch.backend.matmul(dlogits, self.words.table, "input_gradient", out=out)
+
+
+class PooledHead(Head):
+    """Gives a text's vector a logit for each label.
+
+    A base model has no such tensors, and LoRA trains them too. So they are no layer's, and have a file of their own.
+    """
+
+    def __init__(self) -> None:
+        self.parameters: dict[str, Parameter] = {}
+
+    def layers(self) -> list[Layer]:
+        return []
+
+    def make(self, labels: int, width: int, backend: Backend) -> None:
+        """Gives the head its tensors, which start at zero."""
+        shapes = {"weight": (labels, width), "bias": (labels,)}
+        self.parameters = {name: Parameter(np.zeros(shape, np.float32), backend) for name, shape in shapes.items()}
+
+    def logits(self, vectors: Floats, backend: Backend) -> Floats:
+        weight, bias = self.parameters["weight"].values, self.parameters["bias"].values
+        return backend.matmul(vectors, Weight.plain(weight).T, "forward", bias=bias)
+
+    def logits_backward(self, dlogits: Floats, vectors: Floats, backend: Backend) -> Floats:
+        """Adds to the head's gradient, and returns that of the vectors."""
+        self.parameters["weight"].add_product(dlogits, vectors)
+        self.parameters["bias"].add_dense(dlogits.sum(axis=0))
+        return backend.matmul(dlogits, Weight.plain(self.parameters["weight"].values), "input_gradient")

@@ -79,12 +79,11 @@ class Norm(Layer):
     subtracts_mean: bool = False
     heads: int = 1
     for_matmul: bool = True  # whether the result feeds only matmuls
+    lacks_bias: bool = False  # although it subtracts the mean
 
     def shapes(self) -> dict[str, Shape]:
-        return {
-            f"{self.name}.{kind}": (self.width,)
-            for kind in (("weight", "bias") if self.subtracts_mean else ("weight",))
-        }
+        kinds = ("weight", "bias") if self.subtracts_mean and not self.lacks_bias else ("weight",)
+        return {f"{self.name}.{kind}": (self.width,) for kind in kinds}
 
     def load(self, loader: Loader) -> None:
         self.weight, self.trained_weight = loader.tensor(f"{self.name}.weight")
@@ -139,10 +138,10 @@ class Embedding(Layer):
 
 @dataclass(eq=False)
 class Attention:
-    """Causal attention of q (M, H·D) on k and v (M, KV·D), for H query heads and KV key heads of size D."""
+    """Attention of q (M, H·D) on k and v (M, KV·D), for H query heads and KV key heads of size D."""
 
     head_size: int
-    window: int | None = None  # how many tokens a query sees, with its own, if not all before it
+    window: int | None = None  # how many tokens a query sees, on one side, with its own, if not all
 
     def forward(self, q: Floats, k: Floats, v: Floats, batch: Batch) -> Array:
         batch.save(self, q, k, v)

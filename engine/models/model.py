@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tiletune.engine.models.body import Body
-from tiletune.engine.models.heads import Head, VocabularyHead
+from tiletune.engine.models.calibration import Calibration
+from tiletune.engine.models.heads import Head, PooledHead, VocabularyHead
 from tiletune.engine.models.layers import Layer, Linear
 from tiletune.engine.tensor_file import Shape
 
@@ -15,6 +16,7 @@ H = TypeVar("H", bound=Head)
 class Model(Generic[H]):
     body: Body
     head: H
+    calibration: Calibration | None = None  # of a label model that has been scored
 
     def layers(self) -> list[Layer]:
         """Lists each layer once. A checkpoint, and the sum of the gradient's norm, follow this order."""
@@ -30,3 +32,4 @@ class Model(Generic[H]):
 
 
 CausalModel = Model[VocabularyHead]
+PooledModel = Model[PooledHead]

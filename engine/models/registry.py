@@ -7,10 +7,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from tiletune.engine.errors import ModelError
+from tiletune.engine.models.bert import BertConfig, DistilBertConfig, RobertaConfig
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gemma3 import Gemma3Config
 from tiletune.engine.models.gpt2 import GPT2Config
 from tiletune.engine.models.llama import LlamaConfig
+from tiletune.engine.models.modernbert import ModernBertConfig
 from tiletune.engine.models.qwen2 import Qwen2Config
 from tiletune.engine.models.qwen3 import Qwen3Config
 from tiletune.engine.text.settings import read_object
@@ -21,6 +23,11 @@ ARCHITECTURES: dict[str, type[Config]] = {
     "qwen2": Qwen2Config,
     "qwen3": Qwen3Config,
     "gemma3_text": Gemma3Config,
+    "bert": BertConfig,
+    "roberta": RobertaConfig,
+    "xlm-roberta": RobertaConfig,
+    "distilbert": DistilBertConfig,
+    "modernbert": ModernBertConfig,
 }
 
 

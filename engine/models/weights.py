@@ -1,20 +1,23 @@
 """A model's tensors on disk: a transformers folder, with a run's checkpoint laid over it if there is one."""
 
 import copy
+import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import ModelError
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.kernels.quantized import row_pieces
 from tiletune.engine.models import lora
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import Parameter
+from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.loader import Loader
 from tiletune.engine.models.lora import Adapter, Lora
-from tiletune.engine.models.model import CausalModel
+from tiletune.engine.models.model import Model
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.tensor_file import Shape, TensorFile
 from tiletune.engine.text.settings import damaged, read_object
@@ -22,6 +25,9 @@ from tiletune.engine.text.settings import damaged, read_object
 MODEL_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 ADAPTER_FILE = "adapter_model.safetensors"
+HEAD_FILE = "tiletune_head.safetensors"  # of an encoder
+CALIBRATION_FILE = "tiletune_calibration.safetensors"  # of a label model
+OWN_FILES = (HEAD_FILE, CALIBRATION_FILE)
 PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
 
 # In the header of float32 weights that were trained from bfloat16 ones, and so still lie close to that grid.
@@ -50,6 +56,8 @@ class Weights:
             file.entries[name].dtype == "BF16" or _FROM_BFLOAT16 in file.metadata
             for file, name in self._places.values()
         )
+        own = [(checkpoint or folder) / name for name in OWN_FILES]
+        self.head_file, self.calibration_file = (TensorFile(path) if path.is_file() else None for path in own)
         self.adapter: Adapter | None = None
         if checkpoint and not self.trained_file:
             self.adapter = Adapter.open(checkpoint / ADAPTER_FILE)
@@ -94,7 +102,8 @@ class TrainedWeights(Weights):
 
     def __init__(self, base: Weights, parameters: Mapping[str, Parameter]) -> None:
         self.config, self.shapes, self.from_bfloat16 = base.config, base.shapes, base.from_bfloat16
-        self.adapter, self._parameters = None, parameters
+        self.adapter = self.head_file = self.calibration_file = None
+        self._parameters = parameters
 
     def read(self, name: str, out: Floats | None = None) -> Floats:
         return self._parameters[name].values
@@ -102,16 +111,37 @@ class TrainedWeights(Weights):
 
 def load_model(
     weights: Weights, backend: Backend, training: Training = "nothing", seed: int = 0
-) -> tuple[CausalModel, dict[str, Parameter]]:
-    """Returns the model with its tensors loaded, and those of them that are trained, by name.
+) -> tuple[Model[Any], dict[str, Parameter]]:
+    """Returns the model with its tensors loaded, and by name those that a checkpoint of its training holds.
 
-    If nothing is trained, a saved adapter is held as its run held it: apart from the frozen weights.
+    If nothing is trained, a saved adapter is held as its run held it: apart from the frozen weights. Such a model also
+    gets the head and the calibration that were saved with it.
     """
-    if training == "nothing" and (adapter := weights.adapter):
-        model, parameters = load_model(weights.without_adapter(), backend, adapter.lora)
-        for name, parameter in parameters.items():
-            adapter.file.read(name, parameter.values)
-        return model, {}
+    if training != "nothing":
+        return _load_layers(weights, backend, training, seed)
+    if adapter := weights.adapter:
+        model, parameters = _load_layers(weights.without_adapter(), backend, adapter.lora, seed)
+        read_into(parameters, adapter.file)
+    else:
+        model, _ = _load_layers(weights, backend, training, seed)
+    if isinstance(model.head, PooledHead) and (file := weights.head_file):
+        model.head.make(math.prod(file.shape_of("bias")), model.body.tokens.width, backend)
+        read_into(model.head.parameters, file)
+    if weights.calibration_file:
+        model.calibration = Calibration.read(weights.calibration_file)
+    return model, {}
+
+
+def read_into(parameters: Mapping[str, Parameter], file: TensorFile) -> None:
+    for name, parameter in parameters.items():
+        if file.shape_of(name) != parameter.values.shape:
+            raise _mismatch(f"{name} in {file.path.name} is not {list(parameter.values.shape)}")
+        file.read(name, parameter.values)
+
+
+def _load_layers(
+    weights: Weights, backend: Backend, training: Training, seed: int
+) -> tuple[Model[Any], dict[str, Parameter]]:
     model = weights.config.build()
     quantization = training.quantization if isinstance(training, Lora) else None
     loader = Loader(weights, backend, "trained" if training == "all" else "frozen", quantization)
@@ -119,6 +149,9 @@ def load_model(
         layer.load(loader)
     if isinstance(training, Lora):
         return model, lora.wrap(model.body, backend, training, seed)
+    for layer in model.body.embedding_layers():
+        for parameter in layer.parameters():
+            parameter.is_fixed = not model.body.trains_embeddings
     return model, loader.parameters
 
 
@@ -164,14 +197,15 @@ def _locate(
     places = {}
     for file in files:
         for stored_name, entry in file.entries.items():
-            name = stored_name if stored_name in shapes else config.name_prefix + stored_name
+            name = config.own_name(stored_name)
+            name = name if name in shapes else config.name_prefix + name
             if name in shapes and entry.shape == shapes[name]:
                 places[name] = file, stored_name
             elif name in shapes:
                 raise _mismatch(f"{stored_name} is {list(entry.shape)}, but the config makes it {list(shapes[name])}")
             elif tied and stored_name == _HEAD and entry.shape == shapes[tied]:
                 places.setdefault(tied, (file, stored_name))
-            elif not stored_name.endswith((*config.buffer_suffixes, _HEAD)):
+            elif not config.has_no_use_for(stored_name):
                 raise _mismatch(f"the config has no place for {stored_name}")
     if missing := [name for name in shapes if name not in places]:
         raise _mismatch(f"{missing[0]} is missing")

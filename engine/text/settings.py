@@ -18,6 +18,9 @@ TOKENIZER_FILES = (
     "tokenizer_config.json",
     "vocab.json",
 )
+# Where a sentence-transformers folder names its window, its prompts and its pooling.
+SENTENCE_FILES = ("sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json")
+ENCODER_TYPES = ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert")
 
 # In an export's chat template, these enclose what makes other programs do what tiletune does by itself.
 _PRELUDE_START, _PRELUDE_END = "{#- tiletune: for other programs -#}\n", "{#- tiletune: as trained -#}\n"

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from tiletune.engine.record import Record
 from tiletune.engine.text.chat import Message
@@ -26,6 +26,15 @@ class Columns(Record):
     completion_column: str | None = None
 
 
+class EncoderUse(Record):
+    """Says how an encoder reads a text: in windows, each between the same tokens, whose states are then pooled."""
+
+    pooling: Literal["mean", "cls"]
+    window: int = Field(ge=1)  # the most tokens in one, with those around the text
+    opening: tuple[int, ...]  # such as [CLS], and any prompt
+    closing: tuple[int, ...]
+
+
 class Task(Record):
     """Says what a model answers with: more of a document, a free reply, one of some labels, or a JSON object."""
 
@@ -35,6 +44,7 @@ class Task(Record):
     json_schema: dict[str, Any] | None = None  # the shape that the training file's replies have
     columns: Columns = Columns()  # format 1 has none
     system: str | None = None  # the message that the chat template gives to a conversation that has none
+    encoder: EncoderUse | None = None  # None for a causal model
 
 
 def read_task(folder: Path) -> Task | None:

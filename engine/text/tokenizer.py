@@ -17,7 +17,7 @@ from tiletune.engine.text.bpe import Bpe, any_of
 from tiletune.engine.text.chat import LABEL_TEMPLATE, PLAIN_TEMPLATE, RAW_TEMPLATE, ChatTemplate, Message, Part
 from tiletune.engine.text.jinja import literal
 from tiletune.engine.text.rules import CURRENT_RULES, TokenRules
-from tiletune.engine.text.settings import TokenizerSettings, read_settings
+from tiletune.engine.text.settings import ENCODER_TYPES, TokenizerSettings, read_settings
 from tiletune.engine.text.thinking import with_thinking
 from tiletune.engine.text.windows import WINDOW_CHARS, windows
 
@@ -146,7 +146,12 @@ def load_tokenizer(folder: Path, chat_template: str | None = None, rules: TokenR
         settings = replace(settings, chat_template=chat_template)
     rules = rules or settings.rules or CURRENT_RULES
     bpe: Bpe
-    if settings.model_type == "gpt2" and all((folder / f).is_file() for f in ("vocab.json", "merges.txt")):
+    kind = Tokenizer
+    if settings.model_type in ENCODER_TYPES:
+        from tiletune.engine.text.encoder_tokenizer import EncoderTokenizer, Pieces
+
+        bpe, kind = Pieces(folder), EncoderTokenizer
+    elif settings.model_type == "gpt2" and all((folder / f).is_file() for f in ("vocab.json", "merges.txt")):
         from tiletune.engine.text.tiktoken_bpe import TiktokenBpe
 
         bpe = TiktokenBpe(folder, settings, rules)
@@ -165,7 +170,7 @@ def load_tokenizer(folder: Path, chat_template: str | None = None, rules: TokenR
             f"{settings.embedding_rows:,}. Use the tokenizer that the model was trained with.",
             param="model",
         )
-    return Tokenizer(bpe, settings, rules)
+    return kind(bpe, settings, rules)
 
 
 def _end_of_text(bpe: Bpe, settings: TokenizerSettings) -> str:

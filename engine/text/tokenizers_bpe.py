@@ -29,19 +29,8 @@ class TokenizersBpe:
         self.files: tuple[Path, ...] = (folder / "tokenizer.json",)
         # Gemma's file takes hundreds of MB as Python objects, so those are let go before the library reads it.
         outline = _outline(read_object(self.files[0]))
-        try:
-            self._tokenizer = tokenizer = tokenizers.Tokenizer.from_file(str(self.files[0]))
-        except Exception as error:  # the library raises nothing narrower, whoever is at fault
-            raise ModelError(
-                f"The tokenizers package {tokenizers.__version__} cannot load the model's tokenizer.json: {error}. "
-                "A newer version of that package may have written it.",
-                param="model",
-                code="unsupported_model",
-            ) from error
+        self._tokenizer = tokenizer = load_file(self.files[0])
         self._is_sentencepiece = _is_sentencepiece(outline)
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        tokenizer.encode_special_tokens = True  # that is, encode their spellings as text
 
         added = tokenizer.get_added_tokens_decoder()
         # Gemma 3 lists a special token for images, for which its text models have no embedding.
@@ -72,6 +61,23 @@ class TokenizersBpe:
         if byte := _BYTE_PIECE.fullmatch(spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace(_SPACE, " ").encode()
+
+
+def load_file(path: Path) -> tokenizers.Tokenizer:
+    """Loads a tokenizer.json, to encode whole texts in which a special token's spelling is text."""
+    try:
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower, whoever is at fault
+        raise ModelError(
+            f"The tokenizers package {tokenizers.__version__} cannot load the model's tokenizer.json: {error}. "
+            "A newer version of that package may have written it.",
+            param="model",
+            code="unsupported_model",
+        ) from error
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
 
 
 def _outline(fields: dict[str, Any]) -> dict[str, Any]:

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.kernels.arrays import Floats
-from tiletune.engine.models.weights import Weights, load_model
+from tiletune.engine.models.gradients import Parameter
+from tiletune.engine.models.heads import PooledHead
+from tiletune.engine.models.weights import Weights, load_model, read_into
 from tiletune.engine.objectives.next_token import NextToken
 from tiletune.engine.objectives.protocol import Objective
 from tiletune.engine.tensor_file import TensorFile
@@ -29,7 +31,7 @@ def pass_tokens(hyperparameters: Hyperparameters) -> int:
 
 
 class Stepper:
-    """Holds a model and its optimiser, and trains it towards an objective."""
+    """Holds a model and its optimiser, and trains it towards an objective, on examples of the objective's shape."""
 
     def __init__(
         self,
@@ -38,39 +40,45 @@ class Stepper:
         hyperparameters: Hyperparameters,
         lora: Lora | None,
         seed: int,
-        objective: Objective[Example] = NextToken(),  # noqa: B008  # it has no state
+        objective: Objective[Any] = NextToken(),  # noqa: B008  # it has no state
         *,
         recompute: bool = False,
+        labels: int = 0,
     ) -> None:
         self.backend, self.objective = backend, objective
         self.model, self.parameters = load_model(weights, backend, lora or "all", seed)
         self.model.body.recompute = recompute
-        self.optimizer = AdamW(self.parameters, backend, hyperparameters.weight_decay, hyperparameters.max_grad_norm)
+        self.head_parameters: dict[str, Parameter] = {}  # which have a file of their own
+        if isinstance(self.model.head, PooledHead):
+            self.model.head.make(labels, self.model.body.tokens.width, backend)
+            self.head_parameters = self.model.head.parameters
+        self._trained = {
+            name: each for name, each in (self.parameters | self.head_parameters).items() if not each.is_fixed
+        }
+        self.optimizer = AdamW(self._trained, backend, hyperparameters.weight_decay, hyperparameters.max_grad_norm)
         self._pass_tokens = pass_tokens(hyperparameters)
 
     def read_parameters(self, path: Path) -> None:
         """Gives the trained tensors the values that a file holds."""
-        file = TensorFile(path)
-        for name, parameter in self.parameters.items():
-            file.read(name, parameter.values)
+        read_into(self.parameters, TensorFile(path))
 
-    def backward(self, examples: Sequence[Example], should_stop: Callable[[], object] = lambda: False) -> float:
+    def backward(self, examples: Sequence[Any], should_stop: Callable[[], object] = lambda: False) -> float:
         """Returns the mean loss of some examples, and leaves its gradient in the parameters."""
         count, total = self.objective.count(examples), 0.0
         for number, group in enumerate(self.passes(examples)):
             if number and should_stop():
-                for parameter in self.parameters.values():
+                for parameter in self._trained.values():
                     parameter.clear_gradient()
                 raise StoppedError
             if number:  # the factors of the last pass's gradients would keep its activations alive
-                for parameter in self.parameters.values():
+                for parameter in self._trained.values():
                     parameter.dense_gradient()
             total += self.summed_loss(group, 1 / count)
         return total / count
 
     def step(
         self,
-        examples: Sequence[Example],
+        examples: Sequence[Any],
         step: int,
         learning_rate: float,
         should_stop: Callable[[], object] = lambda: False,
@@ -85,13 +93,13 @@ class Stepper:
                 self.optimizer.update(step, learning_rate)
         return loss
 
-    def summed_loss(self, group: Sequence[Example], gradient_scale: float | None = None) -> float:
+    def summed_loss(self, group: Sequence[Any], gradient_scale: float | None = None) -> float:
         with np.errstate(all="ignore"):  # a run that diverges is reported as such, not by warnings
             return self.objective.summed_loss(self.model, self.backend, group, gradient_scale)
 
-    def token_losses(self, group: Sequence[Example]) -> list[Floats]:
+    def token_losses(self, group: Sequence[Any]) -> list[Floats]:
         with np.errstate(all="ignore"):
             return self.objective.token_losses(self.model, self.backend, group)
 
-    def passes(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
+    def passes(self, examples: Iterable[Any]) -> Iterator[list[Any]]:
         return self.objective.passes(examples, self._pass_tokens)
