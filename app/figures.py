@@ -13,7 +13,9 @@ def own_figures(results: "Results", status: str) -> "Figures":
 
     The last step of a job that has succeeded always is. `job_search.SCORE` and the page's `figuresOf` keep this rule.
     """
-    is_measured = status == "succeeded" or results.figures.valid_loss != results.initial_valid_loss
+    is_measured = (
+        status == "succeeded" or results.initial_step or results.figures.valid_loss != results.initial_valid_loss
+    )
     return (
         results.figures if is_measured else results.figures._replace(valid_loss=None, score=None, score_interval=None)
     )
@@ -24,5 +26,6 @@ def score_in_words(results: "Results") -> str:
     _, score, interval = results.figures
     assert results.score_name and interval  # only a job with a score is put into words
     name, (low, high) = results.score_name.replace("_", " "), interval
-    rows = counted(results.score_rows or 0, "held-out row")
+    count = results.score_rows or 0
+    rows = f"{counted(count, 'row')}, out of fold" if results.out_of_fold else counted(count, "held-out row")
     return f"{name} {score:.1%} (95% interval {low:.1%} to {high:.1%}, measured on {rows})"

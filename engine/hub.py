@@ -14,7 +14,7 @@ from tiletune.engine import durable
 from tiletune.engine.errors import HubError, ModelError
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import INDEX_FILE, MODEL_FILE, no_safetensors, shard_names, weight_files
-from tiletune.engine.text.settings import TOKENIZER_FILES
+from tiletune.engine.text.settings import SENTENCE_FILES, TOKENIZER_FILES
 
 
 class Offer(NamedTuple):
@@ -44,7 +44,7 @@ _REPOSITORY = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.
 _REVISION = re.compile(r"(?!.*\.\.)\w[\w./-]{0,99}", re.ASCII)
 _CONFIG_FILES = ("config.json", INDEX_FILE)
 _CARD = "README.md"
-_SMALL_FILES = (*_CONFIG_FILES, _CARD, "generation_config.json", *TOKENIZER_FILES)
+_SMALL_FILES = (*_CONFIG_FILES, _CARD, "generation_config.json", *TOKENIZER_FILES, *SENTENCE_FILES)
 _TIMEOUT_SECONDS = 15
 
 Progress = Callable[[int, int], None]  # bytes so far, and in all

@@ -83,5 +83,6 @@ def rows(seen):
 
 def final_weights(directory):
     checkpoints = Checkpoints(directory)
-    (path,) = checkpoints.folder(checkpoints.steps()[-1]).glob("*.safetensors")
-    return path.read_bytes()
+    paths = sorted(checkpoints.folder(checkpoints.steps()[-1]).glob("*.safetensors"))
+    assert paths
+    return b"".join(path.read_bytes() for path in paths)

@@ -1,12 +1,14 @@
 """Tiny random models, in the folders that transformers would save."""
 
 import json
+import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tests import vocabularies
 from tiletune.engine.models.registry import parse_config
@@ -57,6 +59,29 @@ CONFIGS = {
         "rope_local_base_freq": 100.0,
     },
 }
+BERT = {"hidden_size": 48, "intermediate_size": 72, "num_hidden_layers": 2, "num_attention_heads": 4}
+ENCODERS = {
+    "bert": BERT | {"max_position_embeddings": 64},
+    "roberta": BERT | {"max_position_embeddings": 66, "pad_token_id": 1, "type_vocab_size": 1},
+    "xlm-roberta": BERT | {"max_position_embeddings": 66, "pad_token_id": 1, "type_vocab_size": 1},
+    "distilbert": {"dim": 48, "hidden_dim": 72, "n_layers": 2, "n_heads": 4, "max_position_embeddings": 64},
+    "modernbert": BERT | {"max_position_embeddings": 64, "local_attention": 8, "global_attn_every_n_layers": 2},
+}
+
+
+@cache
+def word_pieces():
+    """Returns a WordPiece tokenizer of letters and of the commonest words in the sample and the tickets."""
+    text = (SAMPLE.read_text(encoding="utf-8") + (ROOT / "examples/tickets.csv").read_text(encoding="utf-8")).lower()
+    letters = [chr(code) for code in range(33, 127) if not chr(code).isupper()]
+    words = [word for word, _ in Counter(re.findall("[a-z]{2,}", text)).most_common(300)]
+    special = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]"]
+    spellings = [*special, *letters, *(f"##{letter}" for letter in letters if letter.isalnum()), *words]
+    pieces = Tokenizer(models.WordPiece({spelling: at for at, spelling in enumerate(spellings)}, unk_token="[UNK]"))
+    pieces.normalizer, pieces.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    pieces.decoder, pieces.post_processor = decoders.WordPiece(), processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
+    pieces.add_special_tokens(special)
+    return pieces
 
 
 @cache
@@ -74,6 +99,14 @@ def tokenizer(chat):
 
 def write_tokenizer(folder, family):
     """Write the family's kind of tokenizer, and return the fields of config.json that go with it."""
+    if family in ENCODERS:
+        word_pieces().save(str(folder / "tokenizer.json"))
+        named = {f"{name}_token": f"[{name.upper()}]" for name in ("cls", "pad", "sep", "unk", "mask")}
+        (folder / "tokenizer_config.json").write_text(
+            json.dumps(named | {"tokenizer_class": "PreTrainedTokenizerFast"})
+        )
+        ids = {"pad_token_id": 1, "bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
+        return ids | {"vocab_size": word_pieces().get_vocab_size()}
     if family in vocabularies.FAMILIES:
         return vocabularies.write(folder, family)
     chat = family != "gpt2"
@@ -90,7 +123,7 @@ def write_tokenizer(folder, family):
 def write_model(folder, family="gpt2", seed=0, **overrides):
     folder.mkdir(parents=True)
     ids = write_tokenizer(folder, family)
-    config = {"model_type": family, **ids, **CONFIGS[family], **overrides}
+    config = {"model_type": family, **ids, **(CONFIGS | ENCODERS)[family], **overrides}
     (folder / "config.json").write_text(json.dumps(config))
     random = np.random.default_rng(seed)
     norms_mean = 0 if family == "gemma3" else 1  # Gemma stores a gain minus one

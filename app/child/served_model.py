@@ -12,14 +12,13 @@ from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.rows.prompting import as_trained
-from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError, EngineError, SettingError
 from tiletune.engine.generation.cache import token_bytes
 from tiletune.engine.generation.decoder import Request
 from tiletune.engine.generation.sampling import Sampling
-from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.registry import check_has_head, type_of
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import Task, reply_tokens
+from tiletune.engine.text.task import Task
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer
 
@@ -43,9 +42,11 @@ class ServedModel:
         may_think = chosen_thinking(self._tokenizer.chat_template) is not False
         self._tokenizers[True] = self._tokenizer.with_thinking(may_think)
         self._type = type_of(self._task)
+        check_has_head(loaded.model, loaded.task)
         self._decoder = self._type.predictor(self._task, loaded.model, backend, self._tokenizer).decoder()
         self._context_length = loaded.model.body.context_length
-        self._label_tokens = max((len(reply_tokens(self._tokenizer, label)) for label in self._task.labels), default=0)
+        trimmer = self._type.trimmer(self._tokenizer, self._context_length, Findings(), self._type, self._task.labels)
+        self._label_tokens = trimmer.longest_label
         # A long context's cache can be larger than the machine, and a reply that repeats itself would fill it.
         self._reply_tokens = max(
             CONTINUATION_TOKENS, machine.available_memory_bytes() // 2 // token_bytes(loaded.model)
@@ -58,7 +59,7 @@ class ServedModel:
         return [each.number for each in self._open.values()]
 
     def add(self, number: int, order: Order) -> None:
-        is_reply = order.template == "chat" if order.template else self._type.has_prompts
+        is_reply = bool(self._task.encoder) or (order.template == "chat" if order.template else self._type.has_prompts)
         if is_reply:
             prompts = self._prompts(order)
         else:
@@ -109,7 +110,7 @@ class ServedModel:
     def _fitted(self, messages: list[Message], tokenizer: Tokenizer) -> list[int]:
         """Encodes a prompt. A text to be labelled loses its end if it must, as it does in training."""
         if self._type.has_labels:
-            trimmer = Trimmer(tokenizer, self._context_length, Findings(), self._type)
+            trimmer = self._type.trimmer(tokenizer, self._context_length, Findings(), self._type)
             if fitted := trimmer.fit_prompt(messages, self._label_tokens, Where("")):
                 return fitted[1]
         return tokenizer.encode_prompt(messages)

@@ -75,6 +75,7 @@ def inputs_of(
         seed=settings.seed,
         validation_options=settings.validation_data,
         parent=parent,
+        may_fold=not settings.budget.patience,
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from tiletune.engine.durable import Workspace
-from tiletune.engine.models.weights import INDEX_FILE, weight_files
+from tiletune.engine.models.weights import INDEX_FILE, OWN_FILES, weight_files
 from tiletune.engine.training.config_folder import read_config_folder
 from tiletune.engine.training.events import Stop
 from tiletune.engine.training.spec import Host
@@ -35,4 +35,9 @@ def config_files(folder: Path) -> list[Path]:
 
 def model_files(folder: Path) -> list[Path]:
     """Lists the files that a model is loaded from."""
-    return [*config_files(folder), *folder.glob(INDEX_FILE), *weight_files(folder)]
+    return [*config_files(folder), *folder.glob(INDEX_FILE), *weight_files(folder), *own_files(folder)]
+
+
+def own_files(folder: Path) -> list[Path]:
+    """Lists the head and the calibration that a model's or a checkpoint's folder has."""
+    return [folder / name for name in OWN_FILES if (folder / name).is_file()]

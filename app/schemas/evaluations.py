@@ -12,7 +12,7 @@ from tiletune.app.schemas.common import Paging, filled
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Activity, EvaluationRecord, EvaluationStatus
 from tiletune.engine.data.options import DataOptions, Format
-from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore
+from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore, Reliability
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
@@ -99,6 +99,7 @@ class Evaluation(Record):
     labels: tuple[LabelScore, ...] | None = None
     confusions: tuple[Confusion, ...] | None = Field(default=None, description="The commonest ones come first.")
     fields: tuple[FieldScore, ...] | None = None
+    reliability: tuple[Reliability, ...] | None = Field(default=None, description="For labels, by rising confidence.")
 
     @classmethod
     def of(cls, evaluation: EvaluationRecord) -> Self:
@@ -112,7 +113,7 @@ class Evaluation(Record):
             progress=filled(EvaluationProgress, evaluation, total_rows=evaluation.total_rows),
             scored_rows=report.rows if report else 0,
             **(survey.shown() if survey else {}),
-            **(report.model_dump(exclude={"rows"}) if report else {}),
+            **(report.model_dump(exclude={"rows", "thresholds"}) if report else {}),
         )
 
 

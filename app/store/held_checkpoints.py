@@ -18,7 +18,7 @@ from tiletune.app.store import remains, tables
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import EvaluationSettings
 from tiletune.engine import durable
-from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE
+from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, OWN_FILES
 from tiletune.engine.operating_system import sync
 from tiletune.engine.training.checkpoints import STATE_FILE, Checkpoints
 
@@ -68,7 +68,8 @@ def _duplicate(directory: Path, held: Path, step: int) -> None:
     source, target = Checkpoints(directory).folder(step), Checkpoints(held).folder(step)
     target.mkdir(parents=True)
     try:
-        for name in (STATE_FILE, MODEL_FILE if (source / MODEL_FILE).exists() else ADAPTER_FILE):
+        own = [name for name in OWN_FILES if (source / name).exists()]
+        for name in (STATE_FILE, MODEL_FILE if (source / MODEL_FILE).exists() else ADAPTER_FILE, *own):
             try:
                 os.link(source / name, target / name)
             except OSError:  # exFAT, for one, has no hard links

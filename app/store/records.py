@@ -215,7 +215,7 @@ class JobRecord(WorkRecord):
         results, best = self.results, None
         if not results or results.initial_valid_loss is None:
             return None
-        highest = merit(results.initial_score, results.initial_valid_loss)
+        highest = (-1.0, 0.0) if results.initial_step else merit(results.initial_score, results.initial_valid_loss)
         for saved in self.checkpoints or ():
             if saved.valid_loss is not None and merit(saved.valid_score, saved.valid_loss) > highest:
                 highest, best = merit(saved.valid_score, saved.valid_loss), saved

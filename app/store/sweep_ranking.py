@@ -33,7 +33,7 @@ class Ranking(NamedTuple):
 def basis_of(job: JobRecord) -> Basis | None:
     """Returns what a job is measured on. That is None until it is validated, and if it has no held-out rows."""
     data, settings = job.data_summary, job.settings
-    if not data or not data.validation.sequences:
+    if not data or not data.scored_rows:
         return None
     # Which examples `eval_tokens` takes depends on their number and their lengths.
     subset = (settings.eval_tokens, data.validation) if settings.eval_tokens else None

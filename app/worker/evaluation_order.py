@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files
+from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files, own_files
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.worker.messages import Answered
 from tiletune.engine.backends.protocol import Backend
@@ -52,6 +52,7 @@ class EvaluationOrder:
         files = [self.source.path, *config_files(self.tokenizer_folder)]
         if not self.checkpoint_folder:
             return [*files, *model_files(self.model_folder)]
+        files += own_files(self.checkpoint_folder)
         if (self.checkpoint_folder / MODEL_FILE).is_file():
             return [*files, *config_files(self.model_folder), self.checkpoint_folder / MODEL_FILE]
         return [*files, *model_files(self.model_folder), self.checkpoint_folder / ADAPTER_FILE]

@@ -22,6 +22,7 @@ from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import DataError
 from tiletune.engine.models.weights import Weights, load_model
+from tiletune.engine.tasks.registry import check_has_head
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
 
@@ -59,6 +60,7 @@ class EvaluationProcess:
             source = job_data.source_of(database, files.get(db, evaluation.file_id))
             file = files.find(db, job.settings.training_file) if job else None
         training = (job_data.source_of(database, file), trained_options(job)) if job and file else None
+        check_has_head(weights.config.build(), opened.task)
         task = opened.task or find_task(source, options)
         tokenizer_folder, tokenizer = opened.folder, opened.tokenizer
         if not (opened.task and evaluation_file.has_same_layout(options, job.settings.data if job else DataOptions())):

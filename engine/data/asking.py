@@ -19,8 +19,6 @@ from tiletune.engine.data.rows.labels import Spellings, is_placeholder
 from tiletune.engine.data.rows.names import among, folded
 from tiletune.engine.data.rows.records import with_messages_named
 from tiletune.engine.data.tokens.question import Asked, Passage, Question
-from tiletune.engine.data.tokens.tokenizing import Tokenizing
-from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
@@ -171,8 +169,10 @@ class _Asker:
     ) -> None:
         self._task, self._tokenizer, self._context_length, self._findings = task, tokenizer, context_length, findings
         self._form = type_of(task)
-        self._trimmer = Trimmer(tokenizer, context_length, findings, self._form, task.labels)
-        self._tokenizing = Tokenizing(tokenizer, self._trimmer, Findings())  # whose warnings are about training
+        self._trimmer = self._form.trimmer(tokenizer, context_length, findings, self._form, task.labels)
+        self._tokenizing = self._form.tokenizing(
+            tokenizer, self._trimmer, Findings()
+        )  # whose warnings are about training
         self._spellings, self._only_label = Spellings(task.labels), only_label
         self._answer_tokens = self._trimmer.longest_label or min(_REPLY_TOKENS, context_length // 4)
 
@@ -201,7 +201,7 @@ class _Asker:
         if expected is None:
             return Question(prompt)
         if self._form.has_labels:
-            answer = list(self._trimmer.label_tokens(expected))
+            answer = list(self._trimmer.answer_tokens(expected))
         else:
             reply = Message("assistant", expected, reasoning=reply.reasoning)
             tokens, trained = self._tokenizer.encode_conversation([*earlier, reply])

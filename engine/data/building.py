@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from tiletune.engine.data.items import Findings, Where
-from tiletune.engine.data.options import FileReading
+from tiletune.engine.data.options import DataOptions, FileReading
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.summary import DataSummary, LabelCount
-from tiletune.engine.data.tokens import holdout
+from tiletune.engine.data.tokens import holdout, whole_texts
 from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
 from tiletune.engine.data.tokens.label_warnings import warn_of_labels, warn_of_unknown_labels
@@ -33,7 +33,9 @@ from tiletune.engine.text.tokenizer import Tokenizer
 
 _TEXT_LENGTH = 128
 _LONGEST_SEQUENCE = 131_072  # that a run takes
+_LEAST_ROWS_TO_HOLD_OUT = 2000  # for an encoder. A tenth of fewer rows would give a score within several points.
 _PROMPTS, _PROMPT_TOKENS = 3, 256
+_OF_THE_SHARE = ("validation_fraction", "max_held_out")
 _SYSTEM_UNUSED = (
     "data.system is not trained, since the file has only documents. "
     "Give it prompts and replies, or leave data.system out."
@@ -64,10 +66,11 @@ class _Builder:
         self._inputs, self._plan, self._corpus, self._apart = inputs, plan, corpus, apart
         self._form, self._findings, self._file = plan.form, plan.survey.findings, Where(inputs.training.name)
         length = inputs.sequence_length or min(inputs.context_length, _LONGEST_SEQUENCE)
+        length = plan.encoder.window if plan.encoder else length
         self._trimmer = plan.trimmer(plan.tokenizer, length, self._findings, self._form, plan.survey.labels)
         self._tokenizing = plan.tokenizing(plan.tokenizer, self._trimmer, self._findings)
         self._splits_by_rows = inputs.options.split_by == "rows" and not inputs.validation
-        self._share = holdout.nothing(corpus)
+        self._share, self._out_of_fold_rows = holdout.nothing(corpus), 0
         self._validation_reading: FileReading | None = None
 
     def read_training_file(self) -> None:
@@ -107,7 +110,7 @@ class _Builder:
         Conversations are computed at their own lengths, so room for the longest costs the others nothing.
         """
         trimmer = self._trimmer
-        if self._inputs.sequence_length or trimmer.was_needed:
+        if self._inputs.sequence_length or trimmer.was_needed or self._plan.encoder:
             return
         lengths, conversations = np.diff(self._corpus.bounds), np.array(self._corpus.is_conversation, bool)
         text = min(_TEXT_LENGTH, int(lengths[~conversations].sum()) - 1)
@@ -142,7 +145,9 @@ class _Builder:
             found = splitter.found(corpus)
             splitter.split(apart, held_out, held_out, holdout.nothing(apart))
             found |= splitter.found_held_out() | {"train": train.finish(length), "validation": held_out.finish(length)}
-        summary = self._summary(found | {"shared_prefix_tokens": len(train.shared_prefix)})
+        if encoder := self._plan.encoder:
+            whole_texts.write_rows(folder, corpus, apart, self._share)
+        summary = self._summary(found | {"shared_prefix_tokens": 0 if encoder else len(train.shared_prefix)})
         openings = apart.openings if len(apart) else corpus.openings
         chosen = [openings[key] for key in sorted(splitter.held_out_hashes or openings)]
         blocks = Split(folder, "validation" if summary.validation.sequences else "train", length)
@@ -152,10 +157,11 @@ class _Builder:
             json_schema=self._plan.survey.json_schema,
             columns=summary.used_columns,
             system=self._plan.system,
+            encoder=encoder,
         )
         return Manifest(
             summary=summary,
-            examples=tuple(splitter.previews),
+            examples=tuple(whole_texts.previews(corpus, tokenizer) if encoder else splitter.previews),
             chat_template=tokenizer.chat_template,
             rules=tokenizer.rules,
             task=task,
@@ -168,11 +174,29 @@ class _Builder:
         corpus, options = self._corpus, self._inputs.options
         if self._inputs.validation or self._splits_by_rows:
             return holdout.nothing(corpus)
+        if self._scores_out_of_fold():
+            self._out_of_fold_rows = len(corpus)
+            return holdout.nothing(corpus)
         if self._form.has_one_answer:
             return holdout.share_of_rows(
                 corpus, corpus.label_ranks(), options.validation_fraction, options.max_held_out
             )
         return holdout.share_of_tokens(corpus, options.validation_fraction)
+
+    def _scores_out_of_fold(self) -> bool:
+        """Tells whether an encoder trains on all of a small file. A share that was asked for is held out as asked."""
+        inputs, options = self._inputs, self._inputs.options
+        is_left_open = all(getattr(options, name) == getattr(DataOptions(), name) for name in _OF_THE_SHARE)
+        if not (
+            self._plan.encoder and inputs.may_fold and is_left_open and len(self._corpus) < _LEAST_ROWS_TO_HOLD_OUT
+        ):
+            return False
+        how = "Each is scored by a model that is trained without it, and the job's model is trained on them all."
+        self._findings.note(self._file, f"with under {_LEAST_ROWS_TO_HOLD_OUT:,} rows, none is held out. {how}")
+        if inputs.parent:
+            cure = "For a fair score, give a validation_file of new rows, or start from a base model."
+            self._findings.warn(self._file, f"rows that the earlier job trained on flatter the score. {cure}")
+        return True
 
     def _label_counts(self) -> dict[str, int]:
         counts = self._corpus.label_counts()
@@ -184,13 +208,15 @@ class _Builder:
             "task": self._form.name if self._form.has_one_answer else None,  # the others follow from the kind
             "labels": [LabelCount(label=label, count=count) for label, count in self._label_counts().items()] or None,
             "sequence_length": self._trimmer.sequence_length,
+            "for_encoder": bool(self._plan.encoder),
+            "out_of_fold_rows": self._out_of_fold_rows,
             "skipped": findings.skipped.tally(),
             "trimmed": self._trimmer.trimmed.tally(),
         }
         summary = DataSummary.model_validate(vars(findings) | found | own, extra="ignore")
         if not summary.train.trained_tokens:
             raise nothing_left(inputs.training, findings)
-        if inputs.options.validation_fraction and not inputs.validation and not summary.validation.sequences:
+        if inputs.options.validation_fraction and not inputs.validation and not summary.scored_rows:
             note = "There is too little data to hold any out, so there is no validation loss."
             return summary.model_copy(update={"notes": (*summary.notes, note)})
         return summary

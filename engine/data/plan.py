@@ -16,8 +16,8 @@ from tiletune.engine.data.tokens.parent import Parent, parent_rows
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
-from tiletune.engine.tasks.registry import form_named
-from tiletune.engine.text.task import TaskName
+from tiletune.engine.tasks.registry import form_named, on_encoder
+from tiletune.engine.text.task import EncoderUse, TaskName
 from tiletune.engine.text.tokenizer import Tokenizer
 
 
@@ -33,6 +33,7 @@ class Inputs(NamedTuple):
     seed: int = 0
     validation_options: FileOptions | None = None
     parent: Parent | None = None  # if the model has been tuned before
+    may_fold: bool = True  # whether a small file may be scored out of fold, which gives no score along the way
 
 
 class Plan(NamedTuple):
@@ -46,6 +47,7 @@ class Plan(NamedTuple):
     borrowed: Read | None = None  # yields rows that the model has seen before, which are therefore never held out
     tokenizing: type[Tokenizing] = Tokenizing
     trimmer: type[Trimmer] = Trimmer
+    encoder: EncoderUse | None = None
 
     @property
     def form(self) -> Form:
@@ -56,6 +58,8 @@ def plan_for(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     """Finds the task, the rows and the chat template."""
     with blaming("training_file"):
         plan = plan_reading(inputs, tokenizer)
+        if plan.encoder:
+            return plan
         found, file = plan.survey, Where(inputs.training.name)
         system = layout.system_message(plan.read, inputs.options, tokenizer, plan.form, file, found.findings)
         if system is None and inputs.parent:
@@ -74,10 +78,22 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     own = [spellings.find(label) or label for label in found.labels]
     found.labels = tuple(dict.fromkeys([*own, *kept]))
     read: Read = partial(examples_of, inputs.training, found.options, found)
+    plan = Plan(found, read, tokenizer, kept_labels=kept)
     if inputs.parent and kept and set(kept) != set(own):
-        borrowed = parent_rows(read, inputs.parent, found, form_named(found.task), Where(inputs.training.name))
-        return Plan(found, read, tokenizer, kept_labels=kept, borrowed=borrowed)
-    return Plan(found, read, tokenizer, kept_labels=kept)
+        plan = plan._replace(borrowed=parent_rows(read, inputs.parent, found, plan.form, Where(inputs.training.name)))
+    if use := tokenizer.encoder_use(inputs.context_length, inputs.sequence_length):
+        form = on_encoder(plan.form.name)
+        if option := causal_option(inputs.options):
+            message = f"data.{option} is for a causal model, and an encoder reads the bare text. Leave it out."
+            raise DataError(message, param=f"data.{option}")
+        plan = plan._replace(tokenizing=form.tokenizing, trimmer=form.trimmer, encoder=use)
+    return plan
+
+
+def causal_option(options: DataOptions) -> str | None:
+    """Returns the name of an option that is set, and that only a causal model can follow."""
+    is_set = {"system": options.system, "thinking": options.thinking, "template": options.template == "raw"}
+    return next((name for name, value in is_set.items() if value), None)
 
 
 def examples_of(

@@ -94,7 +94,7 @@ def _key(inputs: Inputs, tokenizer: Tokenizer) -> str:
         inputs.options.model_dump(exclude={"shuffle"}),
         inputs.validation_options and inputs.validation_options.model_dump(),
         parent and [parent.task.model_dump(), _stamps(source for source, _ in parent.files)],
-        [inputs.task, inputs.sequence_length, inputs.context_length],
+        [inputs.task, inputs.sequence_length, inputs.context_length, inputs.may_fold],
         inputs.seed if inputs.options.max_examples else None,
     ]
     return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]

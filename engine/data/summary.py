@@ -62,6 +62,10 @@ class DataSummary(Record):
     tokens: int = Field(description="In those examples, with their end-of-text tokens.")
     sequence_length: int
     shared_prefix_tokens: int = Field(default=0, description="How many tokens all training prompts start with.")
+    for_encoder: bool = Field(default=False, description="Whether an encoder reads the texts, whole and in windows.")
+    out_of_fold_rows: int = Field(
+        default=0, description="The training rows that are each scored by a model trained without it, if any are."
+    )
     train: SplitSize
     validation: SplitSize
     skipped: Tally
@@ -75,6 +79,11 @@ class DataSummary(Record):
     validation_tokens_fingerprint: str | None = Field(
         default=None, description="SHA-256 of the token ids that the validation loss is taken over."
     )
+
+    @property
+    def scored_rows(self) -> int:
+        """Counts the examples on which a run is measured."""
+        return self.out_of_fold_rows or self.validation.sequences
 
     @property
     def used_columns(self) -> Columns:

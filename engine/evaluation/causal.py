@@ -11,12 +11,14 @@ from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.data.tokens.question import Asked, Passage, Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
-from tiletune.engine.evaluation.scores import Prediction
+from tiletune.engine.evaluation.scores import Prediction, label_prediction
 from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
 from tiletune.engine.generation.decode import Piece, generate
 from tiletune.engine.generation.decoder import Decoder, LabelDecoder
-from tiletune.engine.generation.labels import LabelTree, label_log_probabilities
+from tiletune.engine.generation.labels import LabelTree, label_log_probabilities, similarities
 from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.kernels.bfloat16 import to_float32
 from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.prefixes import PrefixTree
 from tiletune.engine.objectives.next_token import NextToken
@@ -78,21 +80,19 @@ class LabelChooser(_CausalPredictor):
     def _answer(
         self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
     ) -> list[Prediction]:
-        """Takes each prompt's likeliest label. The loss of a label that the model lacks is left to the `Scorer`."""
         sought = [question.expected for question in questions]
         found = label_log_probabilities(self._model, self._tree, caches, sought=sought, should_stop=should_stop)
-        predictions = []
-        for expected, log_probabilities in zip(sought, found, strict=True):
-            label = next(iter(log_probabilities))
-            prediction = Prediction(
-                predicted=label,
-                right=None if expected is None else expected == label,
-                confidence=math.exp(log_probabilities[label]),
-                summed_loss=-log_probabilities[expected] if expected in log_probabilities else 0.0,
-                loss_tokens=int(expected in log_probabilities),
-            )
-            predictions.append(prediction)
-        return predictions
+        calibration, rows = (
+            self._model.model.calibration,
+            zip(found, sought, similarities(self._model, caches), strict=True),
+        )
+        return [label_prediction(own, expected, calibration, similarity) for own, expected, similarity in rows]
+
+    def vectors(self, questions: Sequence[Question], should_stop: ShouldStop) -> Floats:
+        """Returns the state from which each prompt's label is chosen."""
+        groups = _groups(questions, cached_tokens(self._model.model))
+        caches = (cache for group in groups for cache in self._model.read([q.prompt for q in group], should_stop))
+        return np.stack([to_float32(cache.states[-1]) for cache in caches])
 
 
 class ReplyWriter(_CausalPredictor):

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from tiletune.engine.data.tokens.question import Asked
 from tiletune.engine.evaluation.scores import Prediction
-from tiletune.engine.generation.decoder import Decoder
+from tiletune.engine.generation.decoder import Serving
 
 QUESTIONS_AT_ONCE = 64
 ShouldStop = Callable[[], object]
@@ -18,5 +18,5 @@ class Predictor(Protocol):
         Raises StoppedError if `should_stop` says so between two passes.
         """
 
-    def decoder(self) -> Decoder:
+    def decoder(self) -> Serving:
         """Returns what gives the same answers to requests that join and leave."""

@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import Literal
 
 from pydantic import Field
 
+from tiletune.engine.models.calibration import Calibration, Threshold
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import Task
 
@@ -24,7 +26,8 @@ class Prediction(Record):
 
     predicted: str = ""
     right: bool | None = None  # None if the row has no answer to compare with
-    confidence: float | None = None  # the probability that the model gives its whole answer
+    confidence: float | None = None  # for a label, the chance that it is right; else the answer's probability
+    similarity: float = Field(default=1.0, exclude=True)  # of a labelled text to the training rows
     stopped: bool = True  # whether the model ended its answer itself
     summed_loss: float = 0.0  # of the right answer
     loss_tokens: int = 0  # the terms of that sum; a whole label is one
@@ -63,6 +66,14 @@ class Confusion(Record):
     rows: int
 
 
+class Reliability(Record):
+    """Says how often the answers of about one confidence were right."""
+
+    confidence: float = Field(description="This is their mean confidence.")
+    accuracy: float
+    rows: int
+
+
 class Report(Record):
     """Holds the measured scores of some rows."""
 
@@ -75,6 +86,26 @@ class Report(Record):
     labels: tuple[LabelScore, ...] | None = None
     confusions: tuple[Confusion, ...] | None = Field(default=None, description="The commonest ones come first.")
     fields: tuple[FieldScore, ...] | None = None
+    reliability: tuple[Reliability, ...] | None = Field(default=None, description="For labels, by rising confidence.")
+    thresholds: tuple[Threshold, ...] | None = Field(
+        default=None, description="For a job's labels, what each usual `min_precision` would let pass."
+    )
+
+
+def label_prediction(
+    log_probabilities: Mapping[str, float], expected: str | None, calibration: Calibration | None, similarity: float
+) -> Prediction:
+    """Takes the first of some labels. The loss of a label that the model lacks is left to the `Scorer`."""
+    label = next(iter(log_probabilities))
+    probability = math.exp(log_probabilities[label])
+    return Prediction(
+        predicted=label,
+        right=None if expected is None else expected == label,
+        confidence=calibration.confidence(probability, similarity) if calibration else probability,
+        similarity=similarity,
+        summed_loss=0.0 if expected is None else -log_probabilities.get(expected, -0.0),
+        loss_tokens=int(expected in log_probabilities),
+    )
 
 
 def unknown_labels_warning(report: Report) -> str | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
+from typing import Protocol
 
 from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
@@ -71,7 +72,17 @@ class _Text:
 Outcomes = dict[Request, list[Piece] | EngineError]
 
 
-class Decoder:
+class Serving(Protocol):
+    """Answers requests that join and leave between its steps. `Decoder` explains the methods."""
+
+    def add(self, request: Request) -> None: ...
+
+    def remove(self, request: Request) -> None: ...
+
+    def step(self) -> Outcomes: ...
+
+
+class Decoder(Serving):
     """Decodes the texts of many requests together. No text depends on which others share its steps."""
 
     _answer_tokens = 1  # the least room that a prompt must leave
@@ -215,7 +226,11 @@ class LabelDecoder(Decoder):
     def _advance(self, ready: Sequence[_Text]) -> dict[_Text, Piece | EngineError]:
         caches = {text.prompt: text.prompt.cache for text in ready if text.prompt.cache}
         found = dict(zip(caches, label_probabilities(self._model, self._tree, list(caches.values())), strict=True))
-        return {text: _label_piece(text, self._tree, found[text.prompt]) for text in ready}
+        return {text: self._piece(text, found[text.prompt]) for text in ready}
+
+    def _piece(self, text: _Text, probabilities: dict[str, float]) -> Piece:
+        tokens = len(self._tree.tokens[next(iter(probabilities))])
+        return label_piece(text.request, text.prompt.index, text.choice, probabilities, tokens)
 
 
 def _longest(texts: Sequence[_Text]) -> _Text:
@@ -230,18 +245,18 @@ def _tokens_beside_longest(texts: Sequence[_Text], *, reserved: bool) -> int:
     return prompt_tokens + sum(text.reserved_tokens if reserved else text.written_tokens for text in others)
 
 
-def _label_piece(text: _Text, tree: LabelTree, probabilities: dict[str, float]) -> Piece:
+def label_piece(request: Request, prompt: int, choice: int, probabilities: dict[str, float], tokens: int) -> Piece:
     """Returns the likeliest label as one piece, whose one "token" is the whole label."""
     label = next(iter(probabilities))
     logprobs = [(each.encode(), log(probability)) for each, probability in probabilities.items() if probability]
     return Piece(
-        prompt=text.prompt.index,
+        prompt=prompt,
         text=label,
-        tokens=len(tree.tokens[label]),
+        tokens=tokens,
         finish_reason="stop",
-        choice=text.choice,
+        choice=choice,
         token=logprobs[0][0],
         logprob=logprobs[0][1],
-        top_logprobs=tuple(logprobs[: text.request.sampling.top_logprobs]),
+        top_logprobs=tuple(logprobs[: request.sampling.top_logprobs]),
         label_probabilities=probabilities,
     )

@@ -7,7 +7,7 @@ neither the tokens after a label's last fork nor the whole vocabulary's logits a
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ import numpy as np
 from tiletune.engine.errors import NotFiniteOutputError
 from tiletune.engine.generation.cache import Cache, CachedModel
 from tiletune.engine.kernels.bfloat16 import to_float32
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
 
 LIKELY = 0.01  # every label with at least this probability is listed
-_LEAST_LISTED = 5  # and so are this many of the likeliest
+LEAST_LISTED = 5  # and so are this many of the likeliest
 
 
 @dataclass(frozen=True)
@@ -118,18 +119,28 @@ def label_log_probabilities(
 def label_probabilities(
     model: CachedModel, tree: LabelTree, caches: Sequence[Cache], should_stop: Callable[[], object] = lambda: False
 ) -> list[dict[str, float]]:
-    """Returns the likeliest labels after each prompt with their probabilities, the best first."""
-    all_found = label_log_probabilities(
-        model, tree, caches, count=_LEAST_LISTED, likely=LIKELY, should_stop=should_stop
-    )
-    return [
-        {
-            label: math.exp(log_probability)
-            for place, (label, log_probability) in enumerate(found.items())
-            if place < _LEAST_LISTED or log_probability >= math.log(LIKELY)
-        }
-        for found in all_found
-    ]
+    """Returns the likeliest labels after each prompt with their calibrated probabilities, the best first."""
+    found = label_log_probabilities(model, tree, caches, count=LEAST_LISTED, likely=LIKELY, should_stop=should_stop)
+    return [listed(*each, model.model.calibration) for each in zip(found, similarities(model, caches), strict=True)]
+
+
+def listed(
+    log_probabilities: Mapping[str, float], similarity: float, calibration: Calibration | None
+) -> dict[str, float]:
+    """Returns the probabilities of the labels that are worth showing. They come with the best first."""
+    own = {
+        label: math.exp(log_probability)
+        for place, (label, log_probability) in enumerate(log_probabilities.items())
+        if place < LEAST_LISTED or log_probability >= math.log(LIKELY)
+    }
+    return calibration.probabilities(own, similarity) if calibration else own
+
+
+def similarities(model: CachedModel, caches: Sequence[Cache]) -> list[float]:
+    """Returns how like the training rows each prompt is."""
+    if not (calibration := model.model.calibration) or not caches:
+        return [1.0] * len(caches)
+    return calibration.similarities(np.stack([to_float32(cache.states[-1]) for cache in caches]))
 
 
 def _log_softmax(model: CachedModel, cache: Cache, fork: _Node) -> list[float]:

@@ -253,7 +253,8 @@ def _normalise(x: Floats, epsilon: float, centred: bool) -> tuple[Floats, Floats
 
 def _normal_distribution(x: Floats) -> tuple[Floats, Floats]:
     """Returns the normal distribution's function within 1e-7, by Abramowitz and Stegun's 26.2.17, and its density."""
-    t, density = 1 / (1 + 0.2316419 * np.abs(x)), 0.3989422804 * np.exp(-0.5 * x * x)
+    density: Floats = np.exp(-0.5 * x * x) * np.float32(0.3989422804)
+    t = 1 / (1 + 0.2316419 * np.abs(x))
     series = 0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))
     tail = density * series * t
     return np.where(x < 0, tail, 1 - tail), density

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.batch import Batch, Wanted
 from tiletune.engine.models.body import Block, Body
-from tiletune.engine.models.config import Depth, Epsilon, LearningRates, Size
+from tiletune.engine.models.config import Depth, Epsilon, Size
 from tiletune.engine.models.encoder import ACTIVATIONS, EncoderConfig
 from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm
 
@@ -78,7 +78,6 @@ class BertConfig(EncoderConfig):
     name_prefix = "bert."
     depth_key = "num_hidden_layers"
     names: ClassVar = BlockNames()
-    learning_rates = LearningRates(full=2e-4, lora=2e-3)
 
     vocab_size: Size = 30_522
     hidden_size: Size = 768

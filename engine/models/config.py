@@ -58,6 +58,10 @@ class Config(BaseModel):
         body = self.body()
         return Model(body, VocabularyHead(body.tokens, tied=self.tie_word_embeddings))
 
+    @property
+    def default_rates(self) -> LearningRates:
+        return self.learning_rates
+
     def own_name(self, stored_name: str) -> str:
         """Returns the name under which a tensor of an older checkpoint is known now."""
         return stored_name

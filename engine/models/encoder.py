@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import model_validator
 
 from tiletune.engine.kernels.reference import Activation
-from tiletune.engine.models.config import Config
+from tiletune.engine.models.config import Config, LearningRates
 from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.model import Model
 
@@ -21,6 +21,7 @@ class EncoderConfig(Config):
 
     is_encoder = True
     buffer_suffixes = ()
+    learning_rates = LearningRates(full=2e-4, lora=2e-3)  # for a width of 384 and 6 blocks
 
     tie_word_embeddings: bool = False
     tiletune_pooling_block: bool = False
@@ -34,6 +35,13 @@ class EncoderConfig(Config):
 
     def build(self) -> Model[Any]:
         return Model(self.body(), PooledHead())
+
+    @property
+    def default_rates(self) -> LearningRates:
+        """Lowers the rates for a larger encoder, to BERT-base's usual 5e-5."""
+        body = self.body()
+        share = min(1, (384 / body.tokens.width) ** 1.5 * (6 / len(body.blocks)) ** 0.5)
+        return LearningRates(*(float(f"{rate * share:.1g}") for rate in self.learning_rates))
 
     def own_name(self, stored_name: str) -> str:
         return stored_name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

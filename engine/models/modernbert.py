@@ -12,7 +12,7 @@ from pydantic import model_validator
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.batch import Batch, Wanted
 from tiletune.engine.models.body import Block, Body
-from tiletune.engine.models.config import Depth, Epsilon, LearningRates, Size, unsupported
+from tiletune.engine.models.config import Depth, Epsilon, Size, unsupported
 from tiletune.engine.models.encoder import ACTIVATIONS, EncoderConfig
 from tiletune.engine.models.layers import Attention, Embedding, Linear, Norm
 from tiletune.engine.models.rope import Rope, RopeParameters, implemented_rope
@@ -59,7 +59,6 @@ class ModernBertConfig(EncoderConfig):
     implemented: ClassVar = {"hidden_activation": tuple(ACTIVATIONS), "is_causal": (False,), "rope_scaling": (None,)}
     name_prefix = "model."
     depth_key = "num_hidden_layers"
-    learning_rates = LearningRates(full=2e-4, lora=2e-3)
 
     vocab_size: Size = 50_368
     hidden_size: Size = 768

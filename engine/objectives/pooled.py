@@ -4,12 +4,14 @@ A text is read in windows, whose states are pooled together. The vector is their
 LayerNorm with no weights, which is a form that transformers' own classifiers can be made to compute.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.data.tokens.dataset import Labelled
+from tiletune.engine.errors import StoppedError
 from tiletune.engine.kernels.arrays import Floats, Ints
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.body import Body
@@ -20,17 +22,6 @@ from tiletune.engine.text.task import EncoderUse
 PASS_TOKENS = 1024
 _EPSILON = 1e-12
 _SMOOTHING = 0.05  # the share of a row's target that is spread over all labels
-
-
-class Labelled(NamedTuple):
-    """Holds a text's tokens, without those that go around each window, and the number of its label."""
-
-    inputs: Ints
-    label: int
-
-    @property
-    def trained_tokens(self) -> int:
-        return 1
 
 
 class _Window(NamedTuple):
@@ -63,10 +54,18 @@ class _Pass:
         self._body.backward(dstates, self._batch)
 
 
-def text_vectors(body: Body, backend: Backend, texts: Sequence[Sequence[int] | Ints], use: EncoderUse) -> Floats:
+def text_vectors(
+    body: Body,
+    backend: Backend,
+    texts: Sequence[Sequence[int] | Ints],
+    use: EncoderUse,
+    should_stop: Callable[[], object] = lambda: False,
+) -> Floats:
     """Returns each text's vector, whose bits do not depend on the other texts."""
     sums = np.zeros((len(texts), body.tokens.width), np.float32)
     for windows in _passes(texts, use):
+        if should_stop():
+            raise StoppedError
         _Pass(body, backend, windows, use, training=False).add_to(sums)
     return _normalised(sums, backend)
 

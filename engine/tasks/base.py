@@ -8,6 +8,9 @@ from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.data.tokens.dataset import Dataset, Examples
+from tiletune.engine.data.tokens.tokenizing import Tokenizing
+from tiletune.engine.data.tokens.trimming import Trimmer
+from tiletune.engine.data.tokens.word_dropout import WordDropout
 from tiletune.engine.evaluation.causal import ReplyWriter
 from tiletune.engine.evaluation.predictor import Predictor
 from tiletune.engine.evaluation.scores import ScoreName, Scorer
@@ -43,7 +46,9 @@ class Defaults(NamedTuple):
     lr_schedule: str = "cosine"
     warmup_divisor: int = 20  # of the run's steps
     n_epochs: Callable[[int], int] = lambda steps_each: min(_MOST_EPOCHS, math.ceil(_ENOUGH_STEPS / steps_each))
-    word_dropout: float | None = None  # None if the task has no such setting
+    word_dropout: float = 0.0
+    max_steps: int | None = None  # for a job that says nothing of how it is to train
+    most_scores: int = 5  # along the way, after the first
 
 
 def scored_defaults(rows: int, *, enough_rows: int, least_epochs: int) -> Defaults:
@@ -59,7 +64,12 @@ class TaskType(Form):
     words: ClassVar[Words]
     scorer: ClassVar[type[Scorer]]
     score_name: ClassVar[ScoreName | None] = None  # which chooses a run's best step. Without one, the loss does.
-    objective: ClassVar[Objective[Any]] = NextToken()
+    tokenizing: ClassVar[type[Tokenizing]] = Tokenizing
+    trimmer: ClassVar[type[Trimmer]] = Trimmer
+    dropout: ClassVar[type[WordDropout[Any]] | None] = None  # if it takes `word_dropout`
+
+    def objective(self, task: Task) -> Objective[Any]:
+        return NextToken()
 
     def defaults(self, data: DataSummary) -> Defaults:
         return Defaults()

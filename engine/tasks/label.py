@@ -1,32 +1,26 @@
 """The task `label`: to choose one of a closed set of labels."""
 
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from statistics import fmean
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.detection.answers import with_one_answer
 from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.items import Findings, Item
 from tiletune.engine.data.summary import DataSummary
-from tiletune.engine.data.tokens.dataset import Dataset, Example, Examples, Split
+from tiletune.engine.data.tokens.dataset import Dataset, Example, Examples, Labelled, Split
+from tiletune.engine.data.tokens.whole_texts import TextTokenizing, Untrimmed
+from tiletune.engine.data.tokens.word_dropout import PromptDropout, TextDropout, WordDropout
 from tiletune.engine.evaluation.causal import LabelChooser
+from tiletune.engine.evaluation.label_scores import LabelScorer
+from tiletune.engine.evaluation.pooled import PooledLabeller
 from tiletune.engine.evaluation.predictor import Predictor
-from tiletune.engine.evaluation.scores import (
-    MOST_NAMES,
-    OTHER,
-    UNKNOWN_LABEL_LOSS,
-    Confusion,
-    LabelScore,
-    Prediction,
-    Report,
-    Scorer,
-)
 from tiletune.engine.generation.labels import LabelTree
 from tiletune.engine.models.model import Model
 from tiletune.engine.objectives.label import LabelLoss
+from tiletune.engine.objectives.pooled import PooledLabelLoss
+from tiletune.engine.objectives.protocol import Objective
 from tiletune.engine.tasks.base import FEW_ROWS, MANY_ROWS, Defaults, TaskType, Words, scored_defaults
 from tiletune.engine.text.chat import LABEL_TEMPLATE
 from tiletune.engine.text.task import TASK_FILE, Task, reply_tokens
@@ -34,7 +28,7 @@ from tiletune.engine.text.tokenizer import Tokenizer
 
 # A label is spelled to its end in this share of its rows, or in about this many if that is more.
 _WHOLE_SHARE, _WHOLE_ROWS = 0.4, 24
-_CONFUSIONS_LISTED = 20
+_ROWS_TO_TUNE, _ROWS_EACH_TO_TUNE = 600, 50  # in all, and of a label on average
 
 
 class _ShortenedLabels(Examples):
@@ -63,54 +57,6 @@ class _ShortenedLabels(Examples):
         return Example(example.inputs[: start + telling_tokens], example.targets[: start + telling_tokens])
 
 
-class _LabelScorer(Scorer):
-    def __init__(self, task: Task) -> None:
-        super().__init__(task)
-        self._labels = set(task.labels)
-        self._pairs: Counter[tuple[str, str]] = Counter()  # the expected label and the predicted one
-
-    def _add_details(self, expected: str, prediction: Prediction) -> None:
-        if not prediction.loss_tokens:
-            self.summed_loss += UNKNOWN_LABEL_LOSS
-            self.loss_tokens += 1
-        if len(self._labels) < len(self.task.labels) + MOST_NAMES:
-            self._labels.add(expected)
-        self._pairs[expected if expected in self._labels else OTHER, prediction.predicted] += 1
-
-    def _report(self, share: float, interval: tuple[float, float], loss: float) -> Report:
-        have: Counter[str] = Counter()
-        given: Counter[str] = Counter()
-        for (expected, predicted), count in self._pairs.items():
-            have[expected] += count
-            given[predicted] += count
-        hits = {label: self._pairs[label, label] for label in sorted(have | given)}
-        labels = [
-            LabelScore(
-                label=label,
-                rows=have[label],
-                given=given[label],
-                precision=right / max(1, given[label]),
-                recall=right / max(1, have[label]),
-                known=label in self.task.labels,
-            )
-            for label, right in hits.items()
-        ]
-        confusions = [
-            Confusion(expected=expected, predicted=predicted, rows=count)
-            for (expected, predicted), count in self._pairs.most_common()
-            if expected != predicted
-        ]
-        macro_f1 = fmean(2 * right / (have[label] + given[label]) for label, right in hits.items())
-        return Report(
-            rows=self.rows,
-            scores={"accuracy": share, "macro_f1": macro_f1, "loss": loss},
-            interval=interval,
-            majority_score=have[self.task.labels[0]] / self.rows,
-            labels=tuple(labels),
-            confusions=tuple(confusions[:_CONFUSIONS_LISTED]),
-        )
-
-
 class LabelTask(TaskType):
     name = "label"
     words = Words(
@@ -122,8 +68,11 @@ class LabelTask(TaskType):
     )
     has_one_answer = has_labels = True
     chat_template = LABEL_TEMPLATE
-    scorer, score_name = _LabelScorer, "accuracy"
-    objective = LabelLoss()
+    scorer, score_name = LabelScorer, "accuracy"
+    dropout: ClassVar[type[WordDropout[Any]]] = PromptDropout
+
+    def objective(self, task: Task) -> Objective[Any]:
+        return LabelLoss()
 
     def examples(self, items: Iterator[Item], found: Survey, findings: Findings) -> Iterator[Item]:
         return with_one_answer(items, findings, found.labels)
@@ -146,3 +95,41 @@ class LabelTask(TaskType):
         """No answer equals "", which stands for a label that training never saw."""
         labels = {reply_tokens(tokenizer, label): label for label in reversed(task.labels)}
         return lambda tokens: labels.get(tuple(tokens), "")
+
+
+class _LabelledTexts(Examples):
+    def __init__(self, split: Split, labels: Sequence[str]) -> None:
+        numbers = {label: number for number, label in enumerate(labels)}
+        self._split, self._labels = split, [numbers[label] for label, _ in split.rows()]
+
+    def __len__(self) -> int:
+        return len(self._split)
+
+    def __getitem__(self, index: int) -> Labelled:
+        return Labelled(self._split[index].inputs, self._labels[index])
+
+
+class EncoderLabelTask(LabelTask):
+    """An encoder gives each text one vector, and its head gives that a logit for each label."""
+
+    words = LabelTask.words._replace(card="It is an encoder, which gives a text one of its labels.", losses="")
+    tokenizing, trimmer, dropout = TextTokenizing, Untrimmed, TextDropout
+
+    def objective(self, task: Task) -> Objective[Any]:
+        assert task.encoder
+        return PooledLabelLoss(task.encoder)
+
+    def defaults(self, data: DataSummary) -> Defaults:
+        rows = data.train.sequences
+        pays = rows >= FEW_ROWS or rows >= max(_ROWS_TO_TUNE, _ROWS_EACH_TO_TUNE * len(data.labels or ()))
+        epochs = 3 if rows < FEW_ROWS else 2 if rows < 5 * MANY_ROWS else 1
+        batch_size = 16 if rows < FEW_ROWS else 32
+        return Defaults(1, batch_size, "linear", 10, lambda _: epochs, 0.1, None if pays else 1, most_scores=1)
+
+    def training_examples(self, dataset: Dataset, tokenizer: Tokenizer) -> Examples:
+        return _LabelledTexts(dataset.train, dataset.task.labels)
+
+    def predictor(
+        self, task: Task, model: Model[Any], backend: Backend, tokenizer: Tokenizer, **sampling: Any
+    ) -> Predictor:
+        return PooledLabeller(model, backend, task)

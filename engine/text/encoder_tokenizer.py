@@ -10,7 +10,7 @@ from tiletune.engine.operating_system import return_freed_memory
 from tiletune.engine.text.chat import RAW_TEMPLATE, Message
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.settings import SENTENCE_FILES, TokenizerSettings, damaged, read_object
-from tiletune.engine.text.task import EncoderUse, read_task
+from tiletune.engine.text.task import TASK_FILE, EncoderUse, read_task, text_of
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.text.tokenizers_bpe import load_file
 
@@ -23,7 +23,8 @@ class Pieces:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.files: tuple[Path, ...] = (folder / "tokenizer.json",)
+        settings = [folder / name for name in (*SENTENCE_FILES, TASK_FILE)]
+        self.files: tuple[Path, ...] = (folder / "tokenizer.json", *filter(Path.is_file, settings))
         if not self.files[0].is_file():
             message = "The model has no tokenizer.json. Save its tokenizer with transformers, which writes one."
             raise ModelError(message, param="model")
@@ -67,7 +68,7 @@ class EncoderTokenizer(Tokenizer):
         text: str = self._pieces.tokenizer.decode([int(token) for token in ids], skip_special_tokens=False)
         return text
 
-    def use(self, context_length: int, window: int | None = None) -> EncoderUse:
+    def encoder_use(self, context_length: int, window: int | None = None) -> EncoderUse:
         """Returns how the model is to read a text: as it was tuned to, or else as its folder says, or by its mean."""
         task = read_task(self._pieces.folder)
         use = task.encoder if task and task.encoder else self._use_in_folder(context_length)
@@ -89,11 +90,8 @@ class EncoderTokenizer(Tokenizer):
             prompt = named.get("classification", named.get(str(prompts.get("default_prompt_name")).lower(), ""))
             window = min(limits.get("max_seq_length") or context_length, context_length, _USUAL_WINDOW_TOKENS)
             opening = (*self._opening, *self.encode(prompt.rstrip()))
-            return EncoderUse(pooling=mode, window=window, opening=opening, closing=self._closing)
+            return EncoderUse.model_validate(
+                {"pooling": mode, "window": window, "opening": opening, "closing": self._closing}
+            )
         except (AttributeError, TypeError, ValueError) as error:
             raise damaged("sentence-transformers settings", error) from error
-
-
-def text_of(messages: Iterable[Message]) -> str:
-    """Returns what an encoder reads of a prompt."""
-    return "\n".join(message.content for message in messages if message.role != "system")

@@ -1,5 +1,6 @@
 """Defines a model's task: the kind of answer that it gives. The task is stored with a dataset and with its model."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -60,3 +61,8 @@ def reply_tokens(tokenizer: Tokenizer, reply: str) -> tuple[int, ...]:
     """Returns the tokens by which a model is trained to give a reply, with the one that ends its turn."""
     tokens, trained = tokenizer.encode_conversation([Message("user", "Hello"), Message("assistant", reply)])
     return tuple(token for token, is_trained in zip(tokens, trained, strict=True) if is_trained)
+
+
+def text_of(messages: Iterable[Message]) -> str:
+    """Returns what an encoder reads of a prompt."""
+    return "\n".join(message.content for message in messages if message.role != "system")

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,9 @@ from tiletune.engine.text.rules import CURRENT_RULES, TokenRules
 from tiletune.engine.text.settings import ENCODER_TYPES, TokenizerSettings, read_settings
 from tiletune.engine.text.thinking import with_thinking
 from tiletune.engine.text.windows import WINDOW_CHARS, windows
+
+if TYPE_CHECKING:
+    from tiletune.engine.text.task import EncoderUse
 
 _WINDOWS_PER_BATCH = 16  # `tokenizers` shares a batch among its threads
 
@@ -101,6 +105,10 @@ class Tokenizer:
         """Returns the ids, and whether each is trained. A trained reply includes its one end-of-turn token."""
         return self._encode_parts(self.chat.parts(messages, add_generation_prompt=False))
 
+    def encoder_use(self, context_length: int, window: int | None = None) -> "EncoderUse | None":
+        """Returns how the model reads a text, if it is an encoder."""
+        return None
+
     def token_bytes(self, token: int) -> bytes:
         """Returns a token's bytes, which may start or end inside a UTF-8 character."""
         return self._bpe.token_bytes(int(token))
@@ -146,7 +154,7 @@ def load_tokenizer(folder: Path, chat_template: str | None = None, rules: TokenR
         settings = replace(settings, chat_template=chat_template)
     rules = rules or settings.rules or CURRENT_RULES
     bpe: Bpe
-    kind = Tokenizer
+    kind: Callable[..., Tokenizer] = Tokenizer
     if settings.model_type in ENCODER_TYPES:
         from tiletune.engine.text.encoder_tokenizer import EncoderTokenizer, Pieces
 

@@ -18,7 +18,7 @@ from tiletune.engine import checksums, tensor_file
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import ModelError, TemporaryError
 from tiletune.engine.kernels.arrays import Floats
-from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE
+from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, OWN_FILES
 from tiletune.engine.npu.ledger import LedgerState
 from tiletune.engine.operating_system import is_in_use
 from tiletune.engine.training.choice import Leader
@@ -27,7 +27,7 @@ from tiletune.engine.training.events import Checkpoint, MetricsRow, Results
 STATE_FILE = "checkpoint.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
 
-_FILES = (STATE_FILE, MODEL_FILE, ADAPTER_FILE, OPTIMIZER_FILE)
+_FILES = (STATE_FILE, MODEL_FILE, ADAPTER_FILE, OPTIMIZER_FILE, *OWN_FILES)
 _FOLDER_NAME = re.compile(r"step-([1-9][0-9]*)")
 
 
@@ -39,6 +39,7 @@ class RunState(BaseModel):
     results: Results = Results()
     kernel: str = ""
     step_seconds: float = 0.0
+    head_seconds: float = 0.0  # of those, an encoder's first step
     computed_tokens: int = 0
     joules_to_best: float | None = None
     evaluations_since_best: int = 0

@@ -65,19 +65,34 @@ def is_clearly_ahead(leader: Leader, last_step: int, eval_every: int) -> bool:
     return leader.p_value * earlier_steps <= LEVEL
 
 
+def trails_its_start(results: Results) -> bool:
+    """Tells whether an encoder's last step is worse than its first. That one is a model too, and the one to beat."""
+    loss, score, _ = results.figures
+    if not results.initial_step or loss is None or results.initial_valid_loss is None:
+        return False
+    return merit(score, loss) < merit(results.initial_score, results.initial_valid_loss)
+
+
 def choose_leader(results: Results, last_step: int, leader: Leader) -> Choice:
     """Makes the leader the model of a run that has ended."""
     best = leader.standing
+    how = (
+        "than the head on the frozen encoder"
+        if trails_its_start(results)
+        else "on the held-out data by more than chance"
+    )
     message = (
-        f"Chose step {best.step:,} as the model. The last step, {last_step:,}, is worse on the held-out data by more "
-        f"than chance: it measured {_in_words(results, results.figures)}, against {_in_words(results, best.figures)}."
+        f"Chose step {best.step:,} as the model. The last step, {last_step:,}, is worse {how}: "
+        f"it measured {_in_words(results, results.figures)}, against {_in_words(results, best.figures)}."
     )
     return _choice(results.choosing(best.step, best.figures), message, best.scored)
 
 
 def choose_last(results: Results, last_step: int, leader: Leader | None) -> Choice:
     """Makes the last step the model of a run that has ended."""
-    if results.valid_loss is None:
+    if last_step == results.initial_step:
+        reason = "It is a head on the frozen encoder. To fine-tune the encoder too, set n_epochs (--epochs)."
+    elif results.valid_loss is None:
         reason = "There is no held-out data to compare steps on."
     elif not leader:
         reason = "No earlier step can be compared with it."

@@ -28,6 +28,9 @@ def write_config_folder(base: Path, tokenizer: Tokenizer, task: Task, folder: Pa
         "chat_template.jinja": tokenizer.chat_template.encode(),
         TASK_FILE: json_bytes(task.model_dump()),
     }
+    if task.encoder:  # it neither chats nor generates
+        files["tokenizer_config.json"] = json_bytes({key: settings[key] for key in settings if key != "chat_template"})
+        del files["generation_config.json"], files["chat_template.jinja"]
     folder.mkdir(exist_ok=True)
     for name, content in files.items():
         (folder / name).write_bytes(content)

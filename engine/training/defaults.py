@@ -8,13 +8,12 @@ from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.errors import SettingError
 from tiletune.engine.models.config import Config
 from tiletune.engine.tasks.base import SCORED_RATE_FACTOR, Defaults
-from tiletune.engine.tasks.registry import TASKS
+from tiletune.engine.tasks.registry import type_for
 from tiletune.engine.training.schedule import steps_per_epoch
 from tiletune.engine.training.spec import Hyperparameters
 
 EVAL_TOKENS = 2048
 _SCORING_SHARE = 0.08  # of the training's own cost
-_MOST_SCORES = 5  # after the base model's
 
 
 def check(asked: Mapping[str, Any], config: Config, *, lora: bool) -> None:
@@ -55,21 +54,21 @@ def check_length(asked: Mapping[str, Any], data: DataSummary) -> None:
 
 def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, *, lora: bool) -> dict[str, Any]:
     """Adds the defaults that do not depend on the run's length. Until the data is known, they are those for text."""
-    own = TASKS[data.task].defaults(data) if data else Defaults()
-    if data and own.word_dropout is None and asked.get("word_dropout"):
+    own = type_for(data).defaults(data) if data else Defaults()
+    if data and not type_for(data).dropout and asked.get("word_dropout"):
         message = f"word_dropout is for the task 'label', and this job's is {data.task!r}. Leave it out."
         raise SettingError(message, param="hyperparameters.word_dropout")
     default_rate = _default_rate(config, own.rate_factor, lora=lora)
     multiplier = asked.get("learning_rate_multiplier", 1.0)
     rate = asked.get("learning_rate") or _rounded(min(default_rate * multiplier, 1e6))
     return {
-        "max_steps": None,
+        "max_steps": None if lora or asked.keys() - {"sequence_length"} else own.max_steps,
         "batch_size": own.batch_size,
         "gradient_accumulation_steps": 1,
         "lr_schedule": own.lr_schedule,
         "weight_decay": 0.0,
         "max_grad_norm": 1.0,
-        "word_dropout": own.word_dropout or 0.0,
+        "word_dropout": own.word_dropout,
         **asked,
         "learning_rate": rate,
         "learning_rate_multiplier": _rounded(rate / default_rate) if "learning_rate" in asked else multiplier,
@@ -78,7 +77,7 @@ def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, 
 
 def with_length(chosen: Mapping[str, Any], data: DataSummary) -> Hyperparameters:
     """Adds the run's length, and the defaults that follow from it."""
-    rows, own = data.train.sequences, TASKS[data.task].defaults(data)
+    rows, own = data.train.sequences, type_for(data).defaults(data)
     per_epoch = steps_per_epoch(rows, chosen["batch_size"], chosen["gradient_accumulation_steps"])
     epochs = epochs_of(chosen["max_steps"], per_epoch) if chosen["max_steps"] else own.n_epochs(per_epoch)
     steps = chosen["max_steps"] or chosen.get("n_epochs", epochs) * per_epoch
@@ -102,7 +101,7 @@ def score_every(h: Hyperparameters, total_steps: int, data: DataSummary) -> int:
     train = data.train
     rows = total_steps * min(train.sequences, h.batch_size * h.gradient_accumulation_steps)
     training = rows * (train.tokens / train.sequences - data.shared_prefix_tokens)
-    scores = min(_MOST_SCORES, int(_SCORING_SHARE * training / scoring_tokens(data)) - 1)
+    scores = min(type_for(data).defaults(data).most_scores, int(_SCORING_SHARE * training / scoring_tokens(data)) - 1)
     return math.ceil(total_steps / max(1, scores))
 
 
@@ -113,11 +112,11 @@ def scoring_tokens(data: DataSummary) -> float:
     """
     held_out = data.validation
     read = max(held_out.trained_tokens, held_out.tokens - held_out.sequences * data.shared_prefix_tokens)
-    return max(1, read / 3 + (held_out.trained_tokens if TASKS[data.task].has_objects else 0))
+    return max(1, read / 3 + (held_out.trained_tokens if type_for(data).has_objects else 0))
 
 
 def _default_rate(config: Config, factor: float, *, lora: bool) -> float:
-    return config.learning_rates.lora if lora else _rounded(config.learning_rates.full * factor)
+    return config.default_rates.lora if lora else _rounded(config.default_rates.full * factor)
 
 
 def _rounded(rate: float) -> float:

@@ -27,7 +27,7 @@ def end_token_warnings(spec: RunSpec) -> list[str]:
     ModelError if the check needs the base's weights, and they are not in its folder.
     """
     dataset = Dataset(spec.dataset_folder)
-    if not spec.lora or dataset.summary.kind == "text":
+    if not spec.lora or dataset.summary.kind == "text" or dataset.task.encoder:
         return []
     weights = Weights(spec.model_folder)
     tokenizer = load_tokenizer(spec.model_folder, dataset.chat_template, dataset.rules)

@@ -40,6 +40,7 @@ class Results(Record):
     """The figures of the run so far, over all its resumptions."""
 
     train_loss: float | None = None
+    initial_step: int = 0  # of the `initial_` figures: 0 for the base model, and 1 for a head on a frozen encoder
     initial_valid_loss: float | None = None
     valid_loss: float | None = None  # the latest
     best_valid_loss: float | None = None  # of the best step
@@ -50,6 +51,7 @@ class Results(Record):
     best_score: float | None = None
     score_interval: tuple[float, float] | None = None  # the 95% interval of `score`
     score_rows: int | None = None
+    out_of_fold: bool = False  # whether each training row was scored by a model that was trained without it
     majority_score: float | None = None  # of always giving the commonest label
     chosen_step: int | None = None  # whose weights are the run's model; it and its figures come when the run ends
     chosen_valid_loss: float | None = None
@@ -71,9 +73,9 @@ class Results(Record):
 
     @property
     def trails_the_base(self) -> bool:
-        """Whether those figures are no better than the base model's."""
+        """Whether those figures are no better than the base model's. An encoder's base has no figures."""
         loss, score, _ = self.figures
-        if loss is None or self.initial_valid_loss is None:
+        if loss is None or self.initial_valid_loss is None or self.initial_step:
             return False
         return merit(score, loss) <= merit(self.initial_score, self.initial_valid_loss)
 

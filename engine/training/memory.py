@@ -19,12 +19,16 @@ from tiletune.engine.generation.cache import token_bytes
 from tiletune.engine.kernels.quantized import BLOCK_BYTES, BLOCK_VALUES, Quantization
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.gradients import gram_is_cheaper
+from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.layers import Embedding, Layer, Linear, Norm
-from tiletune.engine.models.model import CausalModel
+from tiletune.engine.models.model import CausalModel, Model
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
+from tiletune.engine.objectives.pooled import PASS_TOKENS
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.training import samples
+from tiletune.engine.training.head_first import MOST_HEAD_ROWS
+from tiletune.engine.training.schedule import total_steps
 from tiletune.engine.training.spec import MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
 
@@ -35,6 +39,7 @@ _BACKWARD_SHARE = 0.7  # of a block's activations, which its backward pass adds 
 _FACTOR_OUTPUT_BYTES = 3  # on average, since the gradients of some outputs are bfloat16 and those of others float32
 _BFLOAT16_BYTES = 2
 _CHARS_PER_TOKEN = 4
+_POOLING_BYTES, _ROW_BYTES = 40e6, 300  # an encoder's pass without gradients, with its head's fit; and each of its rows
 
 _COMFORTABLE_SHARE = 0.75  # of the machine's memory; the rest is for other programs, and for the estimate's error
 _WORTHWHILE_SAVING = 0.1  # of a run's memory
@@ -59,6 +64,8 @@ def trained_values(spec: RunSpec, config: Config) -> int:
 
 def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
     """Estimates the most memory that the job's process will hold."""
+    if dataset.task.encoder:
+        return _process_bytes(spec.model_folder, _encoder_bytes(spec, config, dataset))
     model = config.build()
     weights = 12.0 * trained_values(spec, config)  # with the two moments
     loading = 0.0
@@ -72,10 +79,42 @@ def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
 def evaluation_bytes(model_folder: Path, quantization: Quantization | None) -> int:
     """Estimates the most memory that an evaluation's process will hold: the weights, the cache and the logits."""
     model = read_config(model_folder).build()
+    if isinstance(model.head, PooledHead):
+        return _process_bytes(
+            model_folder, _frozen_encoder_bytes(model, quantization, _BFLOAT16_BYTES) + _POOLING_BYTES
+        )
     tokens = cached_tokens(model)
     answering = _frozen_bytes(model.layers(), quantization, _BFLOAT16_BYTES) + tokens * token_bytes(model)
     answering += 4 * min(tokens * model.head.words.rows, LOGITS_AT_ONCE)
     return _process_bytes(model_folder, max(_loading_bytes(model, quantization, _BFLOAT16_BYTES), answering))
+
+
+def _encoder_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
+    """Estimates an encoder's weights, activations and vectors. Fine-tuning out of fold holds a second model."""
+    model, h, rows = config.build(), spec.hyperparameters, len(dataset.train)
+    fixed = sum(math.prod(shape) for layer in model.body.embedding_layers() for shape in layer.shapes().values())
+    weights = 12.0 * trained_values(spec, config)
+    weights += _frozen_encoder_bytes(model, spec.lora.quantization, _factor_bytes(spec)) if spec.lora else -8 * fixed
+    vectors = 3 * 4 * min(rows, MOST_HEAD_ROWS) * model.body.tokens.width + _ROW_BYTES * rows + _POOLING_BYTES
+    if total_steps(h, rows) == 1:
+        return weights + vectors
+    lengths = np.minimum(dataset.train.lengths + 2, h.sequence_length)
+    count = min(rows, h.batch_size * h.gradient_accumulation_steps)
+    step_tokens = min(count * lengths.max(), count * lengths.mean() + 2 * math.sqrt(count) * lengths.std())
+    blocks = model.body.blocks[spec.lora.frozen_blocks(model.body) if spec.lora else 0 :]
+    one_block = sum(4 * layer.outputs + _factor_bytes(spec) * layer.inputs for layer in blocks[0].linear_layers())
+    kept = 4 * model.body.tokens.width * len(blocks) + one_block if spec.recompute else one_block * len(blocks)
+    tokens = max(lengths.max(), min(step_tokens, PASS_TOKENS))
+    gradients = 4 * (trained_values(spec, config) - (0 if spec.lora else fixed))
+    models = 2 if dataset.summary.out_of_fold_rows else 1
+    return float(models * weights + vectors + gradients + tokens * (kept + _BACKWARD_SHARE * one_block))
+
+
+def _frozen_encoder_bytes(model: Model[Any], quantization: Quantization | None, wide_bytes: int) -> float:
+    """Returns the size of an encoder that is not trained. Its tables are only looked up, and stay in float32."""
+    tables = model.body.embedding_layers()
+    others = (layer for layer in model.layers() if layer not in tables)
+    return _frozen_bytes(tables, quantization, 4) + _frozen_bytes(others, quantization, wide_bytes)
 
 
 def _process_bytes(model_folder: Path, model_bytes: float) -> int:

@@ -9,7 +9,6 @@ from typing import Any
 
 from tiletune.engine import durable, machine
 from tiletune.engine.data.tokens.dataset import Dataset
-from tiletune.engine.data.tokens.word_dropout import WordDropout
 from tiletune.engine.energy.meter import Meter
 from tiletune.engine.energy.report import joint_source, summarise
 from tiletune.engine.errors import DivergedError, NoMemoryError, StoppedError
@@ -37,11 +36,12 @@ from tiletune.engine.training.events import (
     Stopped,
     merit,
 )
+from tiletune.engine.training.head_first import HeadFirst
 from tiletune.engine.training.samples import sample, sample_steps
 from tiletune.engine.training.saver import Saver, weights_seconds
 from tiletune.engine.training.spec import Host, RunSpec
-from tiletune.engine.training.stepper import Stepper
-from tiletune.engine.training.validation import Validation
+from tiletune.engine.training.stepper import stepper_for
+from tiletune.engine.training.validation import Measured, Validation
 
 _REPORT_SECONDS = 5.0
 
@@ -103,21 +103,15 @@ class _Run:
         self.task, self._type = self._dataset.task, type_of(self._dataset.task)
         self._base = Weights(spec.model_folder)
         self._backend = choose_backend(host, spec.backend, spec.npu)
-        objective = self._type.objective
-        self._stepper = Stepper(
-            self._base, self._backend, spec.hyperparameters, spec.lora, spec.seed, objective, recompute=spec.recompute
-        )
+        self._stepper = stepper_for(spec, self.task, self._base, self._backend)
         if state.row.step:
             saver.restore(self._stepper, state.row.step)
-        elif spec.adapter_file:
-            self._stepper.read_parameters(spec.adapter_file)
         examples = self._type.training_examples(self._dataset, self.tokenizer)
-        self._batches = schedule.Batches(examples, spec.hyperparameters, spec.shuffle, spec.seed)
+        self._batches = schedule.batches_for(spec, self._dataset, self.tokenizer, examples)
         self._total = state.fitted_steps or schedule.total_steps(spec.hyperparameters, len(examples))
-        takes_dropout = self._type.defaults(self._dataset.summary).word_dropout is not None
-        dropout = spec.hyperparameters.word_dropout if takes_dropout else 0
-        self._word_dropout = WordDropout(dropout, self._dataset, self.tokenizer, spec.seed) if dropout else None
-        self._validation = Validation(spec, self._dataset, self.tokenizer)
+        self._head_first = HeadFirst(spec, self._dataset, self.tokenizer, examples) if self.task.encoder else None
+        self._validation = self._head_first or Validation(spec, self._dataset, self.tokenizer)
+        self._initial_step = self._validation.initial_step
         self._ledger = Ledger(spec.npu, state.ledger) if spec.backend == "npu" else None
         self._ledger_reported = -math.inf
 
@@ -140,7 +134,7 @@ class _Run:
         try:
             self._find_leader()
             while not (stop := self._should_stop()):
-                if state.reported:
+                if state.reported or state.row.step < self._initial_step:
                     if not self._step():
                         continue
                     yield from self._fit()
@@ -164,18 +158,20 @@ class _Run:
         with suppress(StoppedError):
             state.leader = choice.leader_after(None, self._measure(best))
         saver.read_weights(self._stepper, state.row.step)
+        self._stepper.model.calibration = None
 
     def _step(self) -> bool:
         """Trains the next step. Returns False, with the weights as they were, if the run was stopped meanwhile."""
         state, step = self._state, self._state.row.step + 1
         rate = schedule.learning_rate(self._spec.hyperparameters, step, self._total)
         before = self._meter.read()
-        examples = self._batches.at(step)
-        if self._word_dropout:
-            examples = self._word_dropout.apply(examples, step)
         with self._backend.recording() as calls:
             try:
-                loss = self._stepper.step(examples, step, rate, self._should_stop)
+                if self._head_first:
+                    loss, examples = self._head_first.step(self._stepper, self._batches, step, rate, self._should_stop)
+                else:
+                    examples = self._batches.at(step)
+                    loss = self._stepper.step(examples, step, rate, self._should_stop)
             except StoppedError:
                 return False
         if not math.isfinite(loss):
@@ -183,11 +179,11 @@ class _Run:
         after = self._meter.read()
         seconds, joules = max(after.seconds - before.seconds, 1e-9), after.joules - before.joules
         projected = self._ledger and self._ledger.add_step(calls, seconds, joules, self._host.energy.base_watts)
-        state.reported = False
+        state.reported, self._stepper.model.calibration = False, None
         state.row = MetricsRow(
             step=step,
             train_loss=loss,
-            learning_rate=rate,
+            learning_rate=None if step == self._initial_step else rate,
             tokens=sum(len(example.inputs) for example in examples),
             seconds=seconds,
             flops=sum(call.flops for call in calls),
@@ -196,8 +192,10 @@ class _Run:
             projected_joules=projected.joules if projected else None,
         )
         state.step_seconds += seconds
+        state.head_seconds += seconds * (step == self._initial_step)
         state.computed_tokens += state.row.tokens
         self._update_results(
+            initial_step=self._initial_step,
             train_loss=loss,
             trained_tokens=state.results.trained_tokens + sum(example.trained_tokens for example in examples),
             tokens_per_second=state.computed_tokens / state.step_seconds,
@@ -214,7 +212,8 @@ class _Run:
         if is_due or state.row.step == self._total:
             paces = [end - before for before, end in pairwise(state.step_ends)]
             save_seconds = weights_seconds(self._stepper)
-            self._total = fitting.steps_that_fit(spec, state, paces or [state.row.seconds], save_seconds)
+            paces, closing_share = paces or [state.row.seconds], self._validation.closing_share
+            self._total = fitting.steps_that_fit(spec, state, paces, save_seconds, closing_share)
             state.fitted_steps, state.step_ends = self._total, []
             yield Fitted(total_steps=self._total)
 
@@ -226,7 +225,7 @@ class _Run:
         """
         spec, state, step = self._spec, self._state, self._state.row.step
         end = self._end_reason()
-        due = len(self._dataset.validation) and (end or step % spec.eval_every == 0) and state.row.valid_loss is None
+        due = self._validation.is_due(step, is_last=bool(end)) and state.row.valid_loss is None
         cut_short = due and not (yield from self._evaluate())
         if step or state.row.valid_loss is not None:
             yield Stepped(row=state.row, results=state.results, seconds_left=self._seconds_left())
@@ -236,7 +235,7 @@ class _Run:
             end = "patience"
         if step and (end or clock_while_awake() - self._ledger_reported > _REPORT_SECONDS):
             yield from self._report_ledger()
-        if spec.sample_prompts and (end or step in sample_steps(self._total)):
+        if spec.sample_prompts and (end or step == self._initial_step or step in sample_steps(self._total)):
             start = clock_while_awake()
             samples = sample(self._stepper, self.tokenizer, self._dataset, spec.sample_prompts, step, self._should_stop)
             if samples is None:
@@ -255,7 +254,9 @@ class _Run:
     def _choose(self) -> Iterator[Event]:
         """Chooses the model of a run that has ended, and says why."""
         state, leader, step = self._state, self._state.leader, self._state.row.step
-        if not leader or not choice.is_clearly_ahead(leader, step, self._spec.eval_every):
+        if not leader or not (
+            choice.is_clearly_ahead(leader, step, self._spec.eval_every) or choice.trails_its_start(state.results)
+        ):
             chosen = choice.choose_last(state.results, step, leader)
         elif self._saver.has_weights(leader.standing.step):
             chosen = choice.choose_leader(state.results, step, leader)
@@ -270,7 +271,11 @@ class _Run:
 
     def _measure(self, step: int) -> choice.Standing:
         """Measures the weights that the stepper holds, which are those of `step`."""
-        measured = self._validation.measure(self._stepper, self._base, self._should_stop)
+        measured = Measured(math.nan)
+        try:
+            measured = self._validation.measure(self._stepper, self._base, step, self._should_stop)
+        finally:
+            self._stepper.model.calibration = measured.calibration
         if not math.isfinite(measured.loss):
             raise self._diverged(f"the validation loss at step {step} is")
         return measured.at(step)
@@ -291,9 +296,10 @@ class _Run:
             name, report = self._type.score_name, scored.report
             changes |= {"score_name": name, "score": score, "score_interval": report.interval}
             changes |= {"score_rows": report.rows, "majority_score": report.majority_score}
+            changes["out_of_fold"] = bool(self._dataset.summary.out_of_fold_rows)
         if step:
             state.leader = choice.leader_after(state.leader, standing)
-        else:
+        if step == self._initial_step:
             changes |= {"initial_valid_loss": loss, "initial_score": score}
         state.row = state.row.model_copy(update={"valid_loss": loss, "valid_score": score})
         self._update_results(**changes)
@@ -302,7 +308,7 @@ class _Run:
             self._update_results(best_valid_loss=loss, best_score=score, best_step=step)
         if scored:
             yield scored
-            if not step and (warning := unknown_labels_warning(scored.report)):
+            if step == self._initial_step and (warning := unknown_labels_warning(scored.report)):
                 yield Notice(level="warn", message=warning)
         return True
 
@@ -310,17 +316,23 @@ class _Run:
         budget, step = self._spec.budget, self._state.row.step
         if step == self._total:
             return "completed"
-        if step and budget.seconds and self._state.results.seconds >= budget.seconds:
+        if step and budget.seconds and self._state.results.seconds + self._closing_seconds() >= budget.seconds:
             return "budget_seconds"
         return "budget_joules" if step and budget.joules and self._joules() >= budget.joules else None
 
     def _seconds_left(self) -> float | None:
         state, budget = self._state, self._spec.budget.seconds
-        if not state.row.step:
+        if (steps := state.row.step - self._initial_step) <= 0:
             return None
-        each = state.step_seconds / state.row.step + state.evaluation_seconds / self._spec.eval_every
-        left = each * (self._total - state.row.step)
+        pace = (state.step_seconds - state.head_seconds) / steps
+        left = (pace + state.evaluation_seconds / self._spec.eval_every) * (self._total - state.row.step)
+        if state.row.step < self._total:
+            left += self._validation.closing_share * pace * self._total
         return min(left, max(0.0, budget - state.results.seconds)) if budget else left
+
+    def _closing_seconds(self) -> float:
+        """Estimates what measuring the steps so far out of fold would take."""
+        return self._validation.closing_share * (self._state.step_seconds - self._state.head_seconds)
 
     def _joules(self) -> float:
         return self._state.results.energy.joules if self._state.results.energy else 0.0

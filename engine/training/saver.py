@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StorageError
-from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights
+from tiletune.engine.models.weights import ADAPTER_FILE, CALIBRATION_FILE, HEAD_FILE, MODEL_FILE, Weights, read_into
 from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.tensor_file import TensorFile
 from tiletune.engine.training.checkpoints import OPTIMIZER_FILE, CheckpointWriter, RunState, Saved, worth_keeping
@@ -57,6 +57,8 @@ class Saver:
 
     def read_weights(self, stepper: Stepper, step: int) -> None:
         stepper.read_parameters(self._checkpoints.folder(step) / self._weights_file)
+        if stepper.head_parameters:
+            read_into(stepper.head_parameters, TensorFile(self._checkpoints.folder(step) / HEAD_FILE))
 
     def has_weights(self, step: int) -> bool:
         """Tells whether a step's weights are saved and undamaged."""
@@ -76,7 +78,10 @@ class Saver:
 
     def save(self, stepper: Stepper, base: Weights, state: RunState, *, resumable: bool) -> Iterator[Event]:
         start, lora = clock_while_awake(), self._spec.lora
-        files = {self._weights_file: {name: parameter.values for name, parameter in stepper.parameters.items()}}
+        held = {self._weights_file: stepper.parameters, HEAD_FILE: stepper.head_parameters}
+        files = {file: {name: each.values for name, each in own.items()} for file, own in held.items() if own}
+        if calibration := stepper.model.calibration:
+            files[CALIBRATION_FILE] = calibration.tensors()
         if resumable:
             files[OPTIMIZER_FILE] = stepper.optimizer.moments
         self._checkpoints.save(state, files, lora.header() if lora else base.metadata)

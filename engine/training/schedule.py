@@ -1,11 +1,15 @@
 """Which examples and which learning rate each step gets. Both follow from the step's number alone."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from tiletune.engine.data.tokens.dataset import Example, Examples
-from tiletune.engine.training.spec import Hyperparameters
+from tiletune.engine.data.tokens.dataset import Dataset, Examples
+from tiletune.engine.data.tokens.word_dropout import WordDropout
+from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.training.spec import Hyperparameters, RunSpec
 
 
 def steps_per_epoch(sequences: int, batch_size: int, accumulation: int) -> int:
@@ -28,17 +32,26 @@ def learning_rate(h: Hyperparameters, step: int, total: int) -> float:
 class Batches:
     """Deals a split's examples to the steps. An epoch's last batch may be short."""
 
-    def __init__(self, split: Examples, h: Hyperparameters, shuffle: bool, seed: int) -> None:
-        self._split, self._shuffle, self._seed = split, shuffle, seed
+    def __init__(
+        self, split: Examples, h: Hyperparameters, shuffle: bool, seed: int, dropout: WordDropout[Any] | None = None
+    ) -> None:
+        self._split, self._shuffle, self._seed, self._dropout = split, shuffle, seed, dropout
         self._size = h.batch_size * h.gradient_accumulation_steps
         self._per_epoch = steps_per_epoch(len(split), h.batch_size, h.gradient_accumulation_steps)
         self._epoch, self._order = -1, np.arange(len(split))
 
-    def at(self, step: int) -> list[Example]:
+    def at(self, step: int) -> list[Any]:
         epoch, batch = divmod(step - 1, self._per_epoch)
         if self._shuffle and epoch != self._epoch:
             # numpy promises a bit generator's raw stream for all releases, but not what `permutation` makes of it.
             keys = np.random.PCG64([self._seed, epoch]).random_raw(len(self._split))
             self._epoch, self._order = epoch, np.argsort(keys, kind="stable")
         indices = self._order[batch * self._size : (batch + 1) * self._size]
-        return [self._split[index] for index in indices.tolist()]
+        examples = [self._split[index] for index in indices.tolist()]
+        return self._dropout.apply(examples, step) if self._dropout else examples
+
+
+def batches_for(spec: RunSpec, dataset: Dataset, tokenizer: Tokenizer, examples: Examples) -> Batches:
+    h, kind = spec.hyperparameters, type_of(dataset.task).dropout
+    dropout = kind(h.word_dropout, dataset, tokenizer, spec.seed) if kind and h.word_dropout else None
+    return Batches(examples, h, spec.shuffle, spec.seed, dropout)

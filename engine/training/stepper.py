@@ -15,9 +15,11 @@ from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.weights import Weights, load_model, read_into
 from tiletune.engine.objectives.next_token import NextToken
 from tiletune.engine.objectives.protocol import Objective
+from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.tensor_file import TensorFile
+from tiletune.engine.text.task import Task
 from tiletune.engine.training.optimizer import AdamW
-from tiletune.engine.training.spec import Hyperparameters, Lora
+from tiletune.engine.training.spec import Hyperparameters, Lora, RunSpec
 
 # Larger passes are no faster, and their activations outgrow the weights. The limit is the same on every
 # machine, so that a run's bits do not depend on the memory that happens to be free.
@@ -103,3 +105,14 @@ class Stepper:
 
     def passes(self, examples: Iterable[Any]) -> Iterator[list[Any]]:
         return self.objective.passes(examples, self._pass_tokens)
+
+
+def stepper_for(spec: RunSpec, task: Task, base: Weights, backend: Backend) -> Stepper:
+    """Returns a run's stepper as it is before the first step."""
+    h, objective = spec.hyperparameters, type_of(task).objective(task)
+    stepper = Stepper(
+        base, backend, h, spec.lora, spec.seed, objective, recompute=spec.recompute, labels=len(task.labels)
+    )
+    if spec.adapter_file:
+        stepper.read_parameters(spec.adapter_file)
+    return stepper

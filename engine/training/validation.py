@@ -1,21 +1,27 @@
 """Measures a run's model on its held-out examples: their loss, and for some tasks a score."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tiletune.engine.data.tokens.dataset import Dataset, Example
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
+from tiletune.engine.evaluation.calibrating import calibrated, rows_of_each_label
+from tiletune.engine.evaluation.causal import LabelChooser
 from tiletune.engine.evaluation.paired import part_losses
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
 from tiletune.engine.evaluation.scores import Prediction, Report
 from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.weights import TrainedWeights, Weights, load_model
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
+from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.choice import Standing
 from tiletune.engine.training.events import Mistake, Scored
@@ -23,6 +29,8 @@ from tiletune.engine.training.spec import RunSpec
 from tiletune.engine.training.stepper import Stepper
 
 _MISTAKES_KEPT, _MISTAKE_CHARS = 100, 2000
+_ROWS_FOR_CENTRES = 96
+_PRECISIONS = (*(percent / 100 for percent in range(80, 100)), 0.995)
 _PLACEHOLDER = "\ue000"  # of private use, so that no template holds it
 
 
@@ -32,6 +40,7 @@ class Measured(NamedTuple):
     mistakes: tuple[Mistake, ...] = ()
     part_losses: tuple[float, ...] = ()
     right: str = ""
+    calibration: Calibration | None = None
 
     def at(self, step: int) -> Standing:
         """Returns the standing of the step that was measured. Its loss must be finite."""
@@ -39,16 +48,52 @@ class Measured(NamedTuple):
         return Standing(step=step, loss=self.loss, part_losses=self.part_losses, right=self.right, scored=scored)
 
 
+def scored(
+    task: Task,
+    expected: Sequence[str | None],
+    predictions: Sequence[Prediction],
+    prompt_of: Callable[[int], str],
+    centres: Calibration | None,
+) -> Measured:
+    """Scores the predictions for some held-out rows. With `centres`, it first calibrates their confidence."""
+    calibration, predictions = calibrated(centres, predictions) if centres else (None, predictions)
+    scorer = type_of(task).scorer(task)
+    for row in zip(expected, predictions, strict=True):
+        scorer.add(*row)
+    report = scorer.report()
+    assert report  # every held-out example has an answer
+    if calibration:
+        report = report.model_copy(update={"thresholds": tuple(map(calibration.threshold, _PRECISIONS))})
+    wrong = (row for row, prediction in enumerate(predictions) if not prediction.right)
+    mistakes = tuple(
+        Mistake(
+            prompt=prompt_of(row)[:_MISTAKE_CHARS],
+            expected=(expected[row] or "")[:_MISTAKE_CHARS],
+            predicted=predictions[row].predicted[:_MISTAKE_CHARS],
+            confidence=predictions[row].confidence,
+        )
+        for row in heapq.nlargest(_MISTAKES_KEPT, wrong, key=lambda row: predictions[row].confidence or 0)
+    )
+    losses = part_losses([np.array([prediction.summed_loss], np.float32) for prediction in predictions])
+    right = "".join("1" if prediction.right else "0" for prediction in predictions)
+    return Measured(report.scores["loss"], report, mistakes, losses, right, calibration)
+
+
 class Validation:
     """Holds the choice of held-out examples, which is the same at every step."""
 
-    def __init__(self, spec: RunSpec, dataset: Dataset, tokenizer: Tokenizer) -> None:
-        self._split, self._task, self._tokenizer, self._lora = dataset.validation, dataset.task, tokenizer, spec.lora
-        self._chosen = self._split.spread(spec.eval_tokens)
-        self._type = type_of(self._task)
-        self._answer_of = self._type.answer_reader(self._task, tokenizer)
+    initial_step = 0  # the first that is measured
+    closing_share = 0.0  # of the steps' time, which the last measurement takes once more
 
-    def measure(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Measured:
+    def __init__(self, spec: RunSpec, dataset: Dataset, tokenizer: Tokenizer) -> None:
+        self._spec, self._dataset, self._tokenizer = spec, dataset, tokenizer
+        self._split, self._task, self._type = dataset.validation, dataset.task, type_of(dataset.task)
+        self._chosen = self._split.spread(spec.eval_tokens)
+
+    def is_due(self, step: int, *, is_last: bool) -> bool:
+        return bool(self._chosen) and (is_last or step == self.initial_step or step % self._spec.eval_every == 0)
+
+    def measure(self, stepper: Stepper, base: Weights, step: int, should_stop: Callable[[], object]) -> Measured:
         """Measures the model as it is now. Raises StoppedError if `should_stop` says so between two passes."""
         if not self._type.score_name:
             return self._loss(stepper, should_stop)
@@ -75,42 +120,42 @@ class Validation:
         """
         with np.errstate(all="ignore"):  # a run that diverges is reported as such, not by warnings
             model = stepper.model
-            if not self._lora:
+            if not self._spec.lora:
                 model, _ = load_model(TrainedWeights(base, stepper.parameters), stepper.backend)
             # An answer of twice the longest right one's length is wrong, and a base model might never end it.
             max_tokens = 2 * max(self._split[index].trained_tokens for index in self._chosen) + 16
             predictor = self._type.predictor(self._task, model, stepper.backend, self._tokenizer, max_tokens=max_tokens)
-            scorer = self._type.scorer(self._task)
-            wrong: list[tuple[Question, Prediction]] = []
-            losses: list[Floats] = []
-            right = ""
-            for first in range(0, len(self._chosen), QUESTIONS_AT_ONCE):
-                questions = [self._question(self._split[i]) for i in self._chosen[first : first + QUESTIONS_AT_ONCE]]
-                for question, prediction in zip(questions, predictor.predict(questions, should_stop), strict=True):
-                    scorer.add(question.expected, prediction)
-                    losses.append(np.array([prediction.summed_loss], np.float32))
-                    right += "1" if prediction.right else "0"
-                    if not prediction.right:
-                        wrong.append((question, prediction))
-                wrong = heapq.nlargest(_MISTAKES_KEPT, wrong, key=lambda row: row[1].confidence or 0)
-        report = scorer.report()
-        assert report  # every held-out example has an answer
-        return Measured(report.scores["loss"], report, self._mistakes(wrong), part_losses(losses), right)
+            centres = model.calibration = self._centres(predictor, should_stop)
+            questions, predictions = [self._question(self._split[index]) for index in self._chosen], []
+            for first in range(0, len(questions), QUESTIONS_AT_ONCE):
+                predictions += predictor.predict(questions[first : first + QUESTIONS_AT_ONCE], should_stop)
+        expected = [question.expected for question in questions]
+        return scored(self._task, expected, predictions, lambda row: self._prompt_text(questions[row]), centres)
 
-    def _mistakes(self, wrong: list[tuple[Question, Prediction]]) -> tuple[Mistake, ...]:
-        """Turns rows back into text, without what the template puts around a user's message."""
+    def _centres(self, predictor: Predictor, should_stop: Callable[[], object]) -> Calibration | None:
+        if not isinstance(predictor, LabelChooser):
+            return None
+        train = self._dataset.train
+        rows = rows_of_each_label(self._training_labels, _ROWS_FOR_CENTRES)
+        vectors = predictor.vectors([self._question(train[row]) for row in rows.tolist()], should_stop)
+        return Calibration.around(vectors, self._training_labels[rows])
+
+    @cached_property
+    def _training_labels(self) -> NDArray[np.int64]:
+        train, numbers = self._dataset.train, dict[bytes, int]()
+        answers = (targets[targets >= 0].tobytes() for _, targets in map(train.__getitem__, range(len(train))))
+        return np.array([numbers.setdefault(answer, len(numbers)) for answer in answers])
+
+    @cached_property
+    def _answer_of(self) -> Callable[[list[int]], str]:
+        return self._type.answer_reader(self._task, self._tokenizer)
+
+    def _prompt_text(self, question: Question) -> str:
+        """Turns a row back into text, without what the template puts around a user's message."""
         tokenizer = self._tokenizer
         frame = tokenizer.decode(tokenizer.encode_prompt([Message("user", _PLACEHOLDER)]))
         before, _, after = frame.partition(_PLACEHOLDER)
-        return tuple(
-            Mistake(
-                prompt=tokenizer.decode(question.prompt).removeprefix(before).removesuffix(after)[:_MISTAKE_CHARS],
-                expected=(question.expected or "")[:_MISTAKE_CHARS],
-                predicted=prediction.predicted[:_MISTAKE_CHARS],
-                confidence=prediction.confidence,
-            )
-            for question, prediction in wrong
-        )
+        return tokenizer.decode(question.prompt).removeprefix(before).removesuffix(after)
 
     def _question(self, example: Example) -> Question:
         """Divides an example into its prompt and its one trained reply."""

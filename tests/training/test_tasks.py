@@ -5,7 +5,7 @@ import pytest
 from tests import runs
 from tests.files import table
 from tiletune.engine.data.tokens.dataset import Dataset
-from tiletune.engine.data.tokens.word_dropout import WordDropout
+from tiletune.engine.data.tokens.word_dropout import PromptDropout
 from tiletune.engine.evaluation.scores import Report
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
@@ -35,7 +35,7 @@ def test_most_rows_of_a_common_label_end_where_it_is_told_from_the_others(models
 def test_word_dropout_leaves_out_whole_words_of_the_text_and_others_at_each_step(models, tickets, tmp_path):
     data = runs.dataset(tickets, models["gpt2"], tmp_path / "cache", system="Route it.")
     tokenizer, example = load_tokenizer(models["gpt2"], data.chat_template), data.train[0]
-    dropout, texts = WordDropout(0.25, data, tokenizer, seed=0), []
+    dropout, texts = PromptDropout(0.25, data, tokenizer, seed=0), []
     opening, closing = "Route it.\n\nText: Ticket", "\nLabel: 1 is common"
     whole = tokenizer.decode(example.inputs).removeprefix(opening).removesuffix(closing).split()
     for step in (*range(200), 0):

@@ -1,5 +1,6 @@
 """Keeps a file's examples as tokens in a scratch file, until they are split."""
 
+import json
 import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator
@@ -37,6 +38,7 @@ class Corpus(ExitStack):
     def __init__(self, scratch: Path) -> None:
         super().__init__()
         self._file = self.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        self._texts = self.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         self.bounds = array("q", [0])
         self.is_conversation = array("b")
         self.hashes = array("Q")
@@ -62,8 +64,16 @@ class Corpus(ExitStack):
         self._remember_opening(messages)
 
     def add_label(self, label: str) -> None:
-        """Records the label of the conversation that was stored last."""
+        """Records the label of the next conversation that has none."""
         self.label_numbers.append(self.labels.setdefault(label, len(self.labels)))
+
+    def add_text(self, text: str) -> None:
+        """Records the text of the conversation that was stored last, for a model whose tokens cannot give it back."""
+        self._texts.write(json.dumps(text).encode() + b"\n")
+
+    def texts(self) -> Iterator[str]:
+        self._texts.seek(0)
+        return map(json.loads, self._texts)
 
     def label_counts(self) -> dict[str, int]:
         """Returns each label with the number of its rows: the commonest first, and equals in alphabetical order."""

@@ -3,7 +3,8 @@
 A dataset has a training split and a validation split, and each split is two files. NAME.tokens holds int32 ids: first
 all documents joined, and then the conversations. A token that is not trained is "marked", which means that it is
 stored as ~id, a negative number. NAME.bounds holds int64 offsets: where the documents end, and then where each
-conversation ends. dataset.json describes the splits, and checksums.json has a CRC-32 of each file.
+conversation ends. An encoder's dataset also has NAME.rows (whole_texts.py). dataset.json describes the splits, and
+checksums.json has a CRC-32 of each file.
 """
 
 import json
@@ -62,10 +63,21 @@ class Example(NamedTuple):
         return int(np.argmax(self.targets >= 0))
 
 
+class Labelled(NamedTuple):
+    """Holds a text's tokens, without those that go around each window, and the number of its label."""
+
+    inputs: Ints
+    label: int
+
+    @property
+    def trained_tokens(self) -> int:
+        return 1
+
+
 class Examples(Protocol):
     def __len__(self) -> int: ...
 
-    def __getitem__(self, index: int) -> Example: ...
+    def __getitem__(self, index: int, /) -> Any: ...
 
 
 def token_ids(marked: Ints) -> Ints:
@@ -114,6 +126,11 @@ class Split:
         starts = np.arange(self.blocks) * self._length
         block_lengths = np.minimum(self._length, self._bounds[0] - 1 - starts)
         return np.concatenate([block_lengths, np.diff(self._bounds) - 1])
+
+    def rows(self) -> list[tuple[str, str]]:
+        """Returns the label of each of an encoder's examples, and the start of its text."""
+        with self._path.with_suffix(".rows").open("rb") as file:
+            return [(label, text) for label, text in map(json.loads, file)]
 
     def has_size(self, size: SplitSize) -> bool:
         """Tells whether the files hold as much as the manifest says."""
@@ -165,4 +182,6 @@ def open_if_whole(folder: Path) -> Dataset | None:
 
 
 def _checksums(folder: Path) -> dict[str, int]:
-    return {name: checksums.of_file(folder / name) for name in _FILES}
+    return {
+        name: checksums.of_file(folder / name) for name in (*_FILES, *(path.name for path in folder.glob("*.rows")))
+    }

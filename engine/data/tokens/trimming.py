@@ -37,8 +37,8 @@ class Trimmer:
         self.trimmed = Counter()
         self.was_needed = False  # whether any conversation was trimmed or skipped
         self.longest = 0  # the least sequence length that would have trimmed none
-        self.label_tokens = lru_cache(2 * MAX_LABELS)(partial(reply_tokens, tokenizer))
-        self.longest_label = max(map(len, map(self.label_tokens, labels)), default=0)
+        self._label_tokens = lru_cache(2 * MAX_LABELS)(partial(reply_tokens, tokenizer))
+        self.longest_label = max(map(len, map(self._label_tokens, labels)), default=0)
 
     def fit(self, messages: list[Message], where: Where) -> tuple[list[Message], Marked] | None:
         """Returns the messages that are kept, and their tokens. It returns None for a conversation that is skipped.
@@ -92,13 +92,17 @@ class Trimmer:
             self._findings.warn(where, f"prompts that do not fit {limit} are trimmed. To keep all, shorten them.")
         return messages, tokens
 
+    def answer_tokens(self, label: str) -> tuple[int, ...]:
+        """Returns the tokens by which a label is trained."""
+        return self._label_tokens(label)
+
     def once_split(self, marked: Marked, where: Where) -> Marked:
         """Returns what is stored of a conversation once it has been split off. `fit` has left nothing to cut."""
         return marked
 
     def _spare_tokens(self, label: str) -> int:
         """Returns the room that a row leaves for the longest label, lest its text's length give its own label away."""
-        return max(0, self.longest_label - len(self.label_tokens(label))) if self.longest_label else 0
+        return max(0, self.longest_label - len(self._label_tokens(label))) if self.longest_label else 0
 
     def _shortened(self, messages: list[Message], size: _Size, room: int) -> tuple[list[Message], list[str]]:
         """Takes what it may from before the last reply until the size is within `room`, and says what was lost."""

@@ -1,0 +1,75 @@
+"""Tokenizes labelled texts for an encoder, which reads each one whole.
+
+A row is stored as its text's tokens, none of them trained, and then its label's number in the corpus. Tokens cannot
+give an encoder's text back as it was typed, so NAME.rows has each row's label and the start of its text as well.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tiletune.engine.data.detection.form import Form
+from tiletune.engine.data.formats.values import encodable
+from tiletune.engine.data.items import Conversation, Findings, Where
+from tiletune.engine.data.summary import ExamplePreview, Segment
+from tiletune.engine.data.tokens.corpus import Corpus
+from tiletune.engine.data.tokens.holdout import HeldOut
+from tiletune.engine.data.tokens.tokenizing import Tokenizing
+from tiletune.engine.data.tokens.trimming import Trimmer
+from tiletune.engine.text.chat import Message
+from tiletune.engine.text.task import text_of
+from tiletune.engine.text.tokenizer import Tokenizer
+
+_KEPT_CHARS, _PREVIEW_EXAMPLES = 2000, 3
+_SYSTEM_DROPPED = "an encoder reads no system message. To keep it, write it into the text, or choose a causal model."
+
+
+class Untrimmed(Trimmer):
+    def __init__(
+        self, tokenizer: Tokenizer, sequence_length: int, findings: Findings, form: Form, labels: Sequence[str] = ()
+    ) -> None:
+        super().__init__(tokenizer, sequence_length, findings, form)
+
+    def fit_prompt(self, messages: list[Message], answer_tokens: int, where: Where) -> tuple[list[Message], list[int]]:
+        return messages, self._tokenizer.encode_prompt(messages)
+
+    def answer_tokens(self, label: str) -> tuple[int, ...]:
+        return (0,)
+
+
+class TextTokenizing(Tokenizing):
+    def _add_conversation(self, conversation: Conversation, corpus: Corpus) -> None:
+        where, messages = conversation
+        *prompt, label = messages
+        if prompt[0].role == "system":
+            self._findings.warn(where, _SYSTEM_DROPPED)
+        corpus.add_label(name := encodable(label.content))
+        marked = ~np.array([*self._tokenizer.encode_prompt(prompt), ~corpus.labels[name]], np.int32)
+        corpus.add_conversation(where, marked, messages, self._hashes(messages, marked))
+        corpus.add_text(encodable(text_of(prompt)[:_KEPT_CHARS]))
+
+    def unmarked(self, message: Message, where: Where) -> Message:
+        return message
+
+
+def write_rows(folder: Path, corpus: Corpus, apart: Corpus, share: HeldOut) -> None:
+    """Writes each split's labels and texts, in the order of its examples."""
+    with (folder / "train.rows").open("w") as train, (folder / "validation.rows").open("w") as validation:
+        for row, is_held_out in zip(_rows(corpus), share.examples, strict=True):
+            print(json.dumps(row), file=validation if is_held_out else train)
+        validation.writelines(json.dumps(row) + "\n" for row in _rows(apart))
+
+
+def previews(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[ExamplePreview]:
+    """Shows the first rows as the model reads them, which may be in lower case."""
+    for label, text in islice(_rows(corpus), _PREVIEW_EXAMPLES):
+        read = Segment(text=tokenizer.decode(tokenizer.encode(text)) + "\n", trained=False)
+        yield ExamplePreview(segments=(read, Segment(text=label, trained=True)), truncated=len(text) == _KEPT_CHARS)
+
+
+def _rows(corpus: Corpus) -> Iterator[tuple[str, str]]:
+    labels = list(corpus.labels)
+    return zip((labels[number] for number in corpus.label_numbers), corpus.texts(), strict=True)

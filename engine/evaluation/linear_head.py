@@ -1,0 +1,89 @@
+"""Fits a head to frozen vectors: a logistic regression over all labels, by L-BFGS (Liu and Nocedal, 1989)."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.errors import StoppedError
+from tiletune.engine.kernels.arrays import Floats
+
+_PENALTY = 0.05  # on the squared weights, against the summed loss of vectors that are centred and of unit mean length
+_ITERATIONS, _REMEMBERED, _ENOUGH_PROGRESS = 60, 8, 1e-4
+_LOGITS_AT_ONCE = 1 << 21
+_BIAS_INPUT = 0.25  # near the vectors' largest components, so that the bias converges as they do
+_Cost = Callable[[Floats], tuple[float, Floats]]
+
+
+def fit_head(
+    vectors: Floats, labels: NDArray[np.int64], count: int, backend: Backend, should_stop: Callable[[], object]
+) -> tuple[Floats, Floats, float]:
+    """Returns the weight (count, width), the bias, and the rows' mean loss. Each of `count` labels must have a row.
+
+    The vectors are centred and scaled first, so that one penalty suits every encoder. A row of a rare label weighs
+    more, by the root of its rarity: that finds more of such rows, and costs the common labels little.
+    """
+    mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+    x = np.ones((len(vectors), len(mean) + 1), np.float32)  # the last column is for the bias
+    np.subtract(vectors, mean, out=x[:, :-1])
+    scale = max(float(np.sqrt(np.einsum("ij,ij->i", x[:, :-1], x[:, :-1]).mean(dtype=np.float64))), 1e-6)
+    x[:, :-1] /= scale
+    x[:, -1] = _BIAS_INPUT
+    targets, weights = labels.astype(np.int32), np.bincount(labels)[labels] ** -0.5
+    weights = (weights / weights.mean()).astype(np.float32)
+
+    def cost(w: Floats) -> tuple[float, Floats]:
+        if should_stop():
+            raise StoppedError
+        total, gradient = _PENALTY / 2 * _dot(w, w), _PENALTY * w
+        for first in range(0, len(x), size := max(1, _LOGITS_AT_ONCE // count)):
+            rows = slice(first, first + size)
+            logits = x[rows] @ w.T
+            dlogits = np.empty_like(logits)
+            total += _dot(backend.ops.cross_entropy(logits, targets[rows], dlogits, 1), weights[rows])
+            dlogits *= weights[rows, None]
+            gradient += dlogits.T @ x[rows]
+        return total, gradient
+
+    w, total = _minimum(cost, np.zeros((count, x.shape[1]), np.float32))
+    weight = w[:, :-1] / np.float32(scale)
+    return weight, w[:, -1] * _BIAS_INPUT - weight @ mean, (total - _PENALTY / 2 * _dot(w, w)) / len(x)
+
+
+def _minimum(cost: _Cost, at: Floats) -> tuple[Floats, float]:
+    value, gradient = cost(at)
+    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_REMEMBERED)  # a move, its change of slope, their dot
+    for _ in range(_ITERATIONS):
+        direction, shares = -gradient, []
+        for move, change, curvature in reversed(history):
+            shares.append(_dot(move, direction) / curvature)
+            direction -= shares[-1] * change
+        length = history[-1][2] / _dot(history[-1][1], history[-1][1]) if history else _first_length(gradient)
+        direction *= length
+        for move, change, curvature in history:
+            direction += (shares.pop() - _dot(change, direction) / curvature) * move
+        for _ in range(20):
+            new_value, new_gradient = cost(at + direction)
+            if new_value <= value + 1e-4 * _dot(gradient, direction):
+                break
+            direction /= 2
+        else:
+            break
+        change, progress = new_gradient - gradient, value - new_value
+        if (curvature := _dot(direction, change)) > 0:
+            history.append((direction, change, curvature))
+        at, value, gradient = at + direction, new_value, new_gradient
+        if progress <= _ENOUGH_PROGRESS * value:
+            break
+    return at, value
+
+
+def _first_length(gradient: Floats) -> float:
+    """Returns the step that gives each label's weights a length of about one."""
+    return float((len(gradient) / max(_dot(gradient, gradient), 1e-20)) ** 0.5)
+
+
+def _dot(a: Floats, b: Floats) -> float:
+    return float(np.vdot(a, b))
