@@ -58,8 +58,8 @@ def train_on(service: Service, rows: Rows, **fields: Any) -> dict[str, Any]:
     return service.until(job_id, "succeeded")
 
 
-def evaluate(service: Service, model: str, rows: Rows) -> dict[str, Any]:
-    evaluation = service.post("/v1/evaluations", {"model": model, "file": upload(service, rows)})
+def evaluate(service: Service, model: str, rows: Rows, **fields: Any) -> dict[str, Any]:
+    evaluation = service.post("/v1/evaluations", {"model": model, "file": upload(service, rows), **fields})
     while evaluation["status"] not in ("succeeded", "failed", "cancelled"):
         time.sleep(0.5)
         evaluation = service.get(f"/v1/evaluations/{evaluation['id']}")

@@ -41,6 +41,8 @@ def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = 
     fields["left_open"] = LeftOpen(hyperparameters=asked, eval_tokens_is_auto=request.eval_tokens == "auto")
     fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
     fields["request"]["hyperparameters"] = asked
+    if config.is_encoder and "max_held_out" not in request.data.model_fields_set:
+        fields["data"] = request.data.model_copy(update={"max_held_out": defaults.ENCODER_HELD_OUT})
     if request.eval_tokens == "auto":
         takes_all = request.validation_file or request.data.split_by == "rows"
         fields["eval_tokens"] = None if takes_all else defaults.EVAL_TOKENS

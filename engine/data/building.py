@@ -35,7 +35,6 @@ _TEXT_LENGTH = 128
 _LONGEST_SEQUENCE = 131_072  # that a run takes
 _LEAST_ROWS_TO_HOLD_OUT = 2000  # for an encoder. A tenth of fewer rows would give a score within several points.
 _PROMPTS, _PROMPT_TOKENS = 3, 256
-_OF_THE_SHARE = ("validation_fraction", "max_held_out")
 _SYSTEM_UNUSED = (
     "data.system is not trained, since the file has only documents. "
     "Give it prompts and replies, or leave data.system out."
@@ -186,7 +185,7 @@ class _Builder:
     def _scores_out_of_fold(self) -> bool:
         """Tells whether an encoder trains on all of a small file. A share that was asked for is held out as asked."""
         inputs, options = self._inputs, self._inputs.options
-        is_left_open = all(getattr(options, name) == getattr(DataOptions(), name) for name in _OF_THE_SHARE)
+        is_left_open = options.max_held_out and options.validation_fraction == DataOptions().validation_fraction
         if not (
             self._plan.encoder and inputs.may_fold and is_left_open and len(self._corpus) < _LEAST_ROWS_TO_HOLD_OUT
         ):

@@ -11,10 +11,10 @@ from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.calibration import Calibration, logit
 
 _LEAST_ROWS_EACH = 4
-_STRANGE_SHARE = 0.03  # of the scored rows: those that lie furthest from the centres lose some confidence
+_STRANGE_SHARE = 0.02  # of the scored rows: those that lie furthest from the centres lose some confidence
 _PRIOR_ROWS = 2.0  # how firmly the line holds to the model's own probabilities, which few rows should not overturn
 _LEAST_SLOPE = 0.05
-_FALL = 1.0
+_FALL = 0.5  # confidence falls to nothing within this share of the way from those rows to the median one
 
 
 def rows_of_each_label(labels: NDArray[np.int64], wanted: int) -> NDArray[np.int64]:
@@ -28,15 +28,15 @@ def rows_of_each_label(labels: NDArray[np.int64], wanted: int) -> NDArray[np.int
 def calibrated(centres: Calibration, raw: Sequence[Prediction]) -> tuple[Calibration, list[Prediction]]:
     """Returns the calibration that fits some predictions, and those with its confidences.
 
-    The predictions have the model's own probabilities, and their similarities to these or to their folds' centres.
+    The predictions have the model's own probabilities, and their distances to these or to their folds' centres.
     """
-    own = [(prediction.confidence or 0.0, prediction.similarity) for prediction in raw]
+    own = [(prediction.confidence or 0.0, prediction.distance) for prediction in raw]
     right = np.array([bool(prediction.right) for prediction in raw])
-    similarities = np.array([similarity for _, similarity in own])
-    familiar, usual = np.quantile(similarities, [_STRANGE_SHARE, 0.5])
-    strange = familiar - max(_FALL * (usual - familiar), 1e-3)
+    distances = np.array([distance for _, distance in own])
+    near, usual = np.quantile(distances, [1 - _STRANGE_SHARE, 0.5])
+    far = near + max(_FALL * (near - usual), 1e-3 * near, 1e-3)
     line = _line(np.array([logit(probability) for probability, _ in own]), right)
-    fitted = replace(centres, line=line, familiar=np.array([strange, familiar], np.float32))
+    fitted = replace(centres, line=line, reach=np.array([near, far], np.float32))
     confidences = np.array([fitted.confidence(*each) for each in own], np.float32)
     order = np.argsort(-confidences, kind="stable")
     fitted = replace(fitted, confidences=confidences[order], right=right[order].astype(np.float32))

@@ -15,7 +15,7 @@ from tiletune.engine.evaluation.scores import Prediction, label_prediction
 from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
 from tiletune.engine.generation.decode import Piece, generate
 from tiletune.engine.generation.decoder import Decoder, LabelDecoder
-from tiletune.engine.generation.labels import LabelTree, label_log_probabilities, similarities
+from tiletune.engine.generation.labels import LabelTree, distances, label_log_probabilities
 from tiletune.engine.generation.sampling import Sampling
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.kernels.bfloat16 import to_float32
@@ -84,9 +84,9 @@ class LabelChooser(_CausalPredictor):
         found = label_log_probabilities(self._model, self._tree, caches, sought=sought, should_stop=should_stop)
         calibration, rows = (
             self._model.model.calibration,
-            zip(found, sought, similarities(self._model, caches), strict=True),
+            zip(found, sought, distances(self._model, caches), strict=True),
         )
-        return [label_prediction(own, expected, calibration, similarity) for own, expected, similarity in rows]
+        return [label_prediction(own, expected, calibration, distance) for own, expected, distance in rows]
 
     def vectors(self, questions: Sequence[Question], should_stop: ShouldStop) -> Floats:
         """Returns the state from which each prompt's label is chosen."""

@@ -40,37 +40,35 @@ class PooledLabeller(Predictor):
 
     def predict_from(self, vectors: Floats, expected: Sequence[str | None]) -> list[Prediction]:
         """Does what `predict` does, for texts whose vectors are at hand."""
-        all_logs, similarities = self._judge(vectors)
+        all_logs, distances = self._judge(vectors)
         predictions = []
-        for logs, best, label, similarity in zip(
-            all_logs, all_logs.argmax(axis=1), expected, similarities, strict=True
-        ):
+        for logs, best, label, distance in zip(all_logs, all_logs.argmax(axis=1), expected, distances, strict=True):
             numbers = (best, self._numbers[label]) if label in self._numbers else (best,)
             found = {self._labels[number]: float(logs[number]) for number in numbers}
-            predictions.append(label_prediction(found, label, self._model.calibration, similarity))
+            predictions.append(label_prediction(found, label, self._model.calibration, distance))
         return predictions
 
     def probabilities(self, texts: Sequence[Sequence[int]]) -> list[dict[str, float]]:
         """Returns each text's likeliest labels with their calibrated probabilities, the best first."""
-        all_logs, similarities = self._judge(self.vectors(texts))
+        all_logs, distances = self._judge(self.vectors(texts))
         orders = np.argsort(-all_logs, axis=1, kind="stable")
         counts = np.maximum(LEAST_LISTED, (all_logs >= np.log(LIKELY)).sum(axis=1))
         return [
-            listed({self._labels[at]: float(logs[at]) for at in order[:count]}, similarity, self._model.calibration)
-            for logs, order, count, similarity in zip(all_logs, orders, counts, similarities, strict=True)
+            listed({self._labels[at]: float(logs[at]) for at in order[:count]}, distance, self._model.calibration)
+            for logs, order, count, distance in zip(all_logs, orders, counts, distances, strict=True)
         ]
 
     def decoder(self) -> Serving:
         return _Queue(self)
 
     def _judge(self, vectors: Floats) -> tuple[Floats, list[float]]:
-        """Returns the log-probabilities (texts, labels), and how like the training rows each text is."""
+        """Returns the log-probabilities (texts, labels), and how far from the training rows each text is."""
         logits, calibration = self._model.head.logits(vectors, self._backend), self._model.calibration
         if not np.isfinite(logits).all():
             raise NotFiniteOutputError
         logits = logits - logits.max(axis=1, keepdims=True)
         logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True, dtype=np.float64))
-        return logits, calibration.similarities(vectors) if calibration else [1.0] * len(vectors)
+        return logits, calibration.distances(vectors) if calibration else [0.0] * len(vectors)
 
 
 class _Queue(Serving):

@@ -27,7 +27,7 @@ class Prediction(Record):
     predicted: str = ""
     right: bool | None = None  # None if the row has no answer to compare with
     confidence: float | None = None  # for a label, the chance that it is right; else the answer's probability
-    similarity: float = Field(default=1.0, exclude=True)  # of a labelled text to the training rows
+    distance: float = Field(default=0.0, exclude=True)  # of a labelled text from the training rows
     stopped: bool = True  # whether the model ended its answer itself
     summed_loss: float = 0.0  # of the right answer
     loss_tokens: int = 0  # the terms of that sum; a whole label is one
@@ -93,7 +93,7 @@ class Report(Record):
 
 
 def label_prediction(
-    log_probabilities: Mapping[str, float], expected: str | None, calibration: Calibration | None, similarity: float
+    log_probabilities: Mapping[str, float], expected: str | None, calibration: Calibration | None, distance: float
 ) -> Prediction:
     """Takes the first of some labels. The loss of a label that the model lacks is left to the `Scorer`."""
     label = next(iter(log_probabilities))
@@ -101,8 +101,8 @@ def label_prediction(
     return Prediction(
         predicted=label,
         right=None if expected is None else expected == label,
-        confidence=calibration.confidence(probability, similarity) if calibration else probability,
-        similarity=similarity,
+        confidence=calibration.confidence(probability, distance) if calibration else probability,
+        distance=distance,
         summed_loss=0.0 if expected is None else -log_probabilities.get(expected, -0.0),
         loss_tokens=int(expected in log_probabilities),
     )

@@ -121,11 +121,11 @@ def label_probabilities(
 ) -> list[dict[str, float]]:
     """Returns the likeliest labels after each prompt with their calibrated probabilities, the best first."""
     found = label_log_probabilities(model, tree, caches, count=LEAST_LISTED, likely=LIKELY, should_stop=should_stop)
-    return [listed(*each, model.model.calibration) for each in zip(found, similarities(model, caches), strict=True)]
+    return [listed(*each, model.model.calibration) for each in zip(found, distances(model, caches), strict=True)]
 
 
 def listed(
-    log_probabilities: Mapping[str, float], similarity: float, calibration: Calibration | None
+    log_probabilities: Mapping[str, float], distance: float, calibration: Calibration | None
 ) -> dict[str, float]:
     """Returns the probabilities of the labels that are worth showing. They come with the best first."""
     own = {
@@ -133,14 +133,14 @@ def listed(
         for place, (label, log_probability) in enumerate(log_probabilities.items())
         if place < LEAST_LISTED or log_probability >= math.log(LIKELY)
     }
-    return calibration.probabilities(own, similarity) if calibration else own
+    return calibration.probabilities(own, distance) if calibration else own
 
 
-def similarities(model: CachedModel, caches: Sequence[Cache]) -> list[float]:
-    """Returns how like the training rows each prompt is."""
+def distances(model: CachedModel, caches: Sequence[Cache]) -> list[float]:
+    """Returns how far from the training rows each prompt is."""
     if not (calibration := model.model.calibration) or not caches:
-        return [1.0] * len(caches)
-    return calibration.similarities(np.stack([to_float32(cache.states[-1]) for cache in caches]))
+        return [0.0] * len(caches)
+    return calibration.distances(np.stack([to_float32(cache.states[-1]) for cache in caches]))
 
 
 def _log_softmax(model: CachedModel, cache: Cache, fork: _Node) -> list[float]:

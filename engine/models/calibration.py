@@ -19,10 +19,9 @@ from tiletune.engine.tensor_file import TensorFile
 from tiletune.engine.text.settings import damaged
 
 _FORMAT_VERSION = 1
-_MARGIN = 1.2816  # standard errors: a threshold keeps its promise nine times in ten
-_LARGEST_LOGIT = 16.0
+_MARGIN = 1.645  # standard errors. The lowest of many thresholds is taken, so it holds about 9 times in 10.
+_LEAST_DOUBT = 2.0**-23  # in float32, no probability is nearer to 1
 _LEAST_FAMILIARITY = 0.01
-_ORIGIN_SHARE = 1.0
 
 
 class Threshold(Record):
@@ -44,10 +43,9 @@ def rows_to_promise(min_precision: float) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    origin: Floats  # the mean of the centres, from which directions are taken
-    centres: Floats  # (labels that have rows, width), of unit length
+    centres: Floats  # (labels that have rows, width)
     line: Floats  # the slope and the shift of the answer's logit
-    familiar: Floats  # the similarities at which confidence starts from zero, and is whole
+    reach: Floats  # the distances at which confidence starts to fall, and is gone
     confidences: Floats  # of the scored rows, the highest first
     right: Floats  # 1 or 0 for each of those
 
@@ -56,8 +54,7 @@ class Calibration:
         """Takes the centres from some training rows' vectors and labels. It changes no probability yet."""
         wide = vectors.astype(np.float64)
         means = np.stack([wide[labels == label].mean(axis=0) for label in np.unique(labels)])
-        origin = wide.mean(axis=0) * _ORIGIN_SHARE
-        parts = origin, _unit(means - origin), [1, 0], [-3, -2], [0], [0]
+        parts = means, [1, 0], [1e30, 2e30], [0], [0]
         return cls(*(np.array(part, np.float32) for part in parts))
 
     @classmethod
@@ -69,24 +66,25 @@ class Calibration:
     def tensors(self) -> dict[str, Floats]:
         return {"format_version": np.array([_FORMAT_VERSION], np.float32), **vars(self)}
 
-    def similarities(self, vectors: Array) -> list[float]:
-        """Returns the cosine of each vector with the nearest centre."""
-        cosines = _unit(vectors.astype(np.float64) - self.origin) @ self.centres.T
-        nearest: list[float] = cosines.max(axis=1).astype(np.float32).tolist()
+    def distances(self, vectors: Array) -> list[float]:
+        """Returns how far each vector is from the nearest centre."""
+        x, centres = vectors.astype(np.float64), self.centres.astype(np.float64)
+        squares = ((centres * centres).sum(axis=1) - 2 * x @ centres.T).min(axis=1) + (x * x).sum(axis=1)
+        nearest: list[float] = np.sqrt(np.maximum(squares, 0)).astype(np.float32).tolist()
         return nearest
 
-    def confidence(self, probability: float, similarity: float) -> float:
-        return float(np.float32(self._rescaled(probability) * self._familiarity(similarity)))
+    def confidence(self, probability: float, distance: float) -> float:
+        return float(np.float32(self._rescaled(probability) * self._familiarity(distance)))
 
-    def probabilities(self, own: Mapping[str, float], similarity: float) -> dict[str, float]:
+    def probabilities(self, own: Mapping[str, float], distance: float) -> dict[str, float]:
         """Calibrates some labels' probabilities, which come with the best first. Their order stays.
 
         What they then lack of 1 is the chance of a label that is not listed, or that the text has none of the labels.
         """
         (best, top), *others = own.items()
-        confidence = self.confidence(top, similarity)
+        confidence = self.confidence(top, distance)
         rest = max(1 - top, sum(probability for _, probability in others), 1e-300)
-        factor = (1 - self._rescaled(top)) * self._familiarity(similarity) / rest
+        factor = (1 - self._rescaled(top)) * self._familiarity(distance) / rest
         return {best: confidence} | {label: min(confidence, probability * factor) for label, probability in others}
 
     def threshold(self, min_precision: float) -> Threshold:
@@ -110,17 +108,11 @@ class Calibration:
         slope, shift = self.line.tolist()
         return 1 / (1 + math.exp(-slope * logit(probability) - shift))
 
-    def _familiarity(self, similarity: float) -> float:
-        strange, familiar = map(float, self.familiar)
-        return min(1.0, max(_LEAST_FAMILIARITY, (similarity - strange) / (familiar - strange)))
+    def _familiarity(self, distance: float) -> float:
+        near, far = map(float, self.reach)
+        return min(1.0, max(_LEAST_FAMILIARITY, (far - distance) / (far - near)))
 
 
 def logit(probability: float) -> float:
-    edge = 1 / (1 + math.exp(_LARGEST_LOGIT))
-    probability = min(max(probability, edge), 1 - edge)
+    probability = min(max(float(np.float32(probability)), _LEAST_DOUBT), 1 - _LEAST_DOUBT)
     return math.log(probability / (1 - probability))
-
-
-def _unit(vectors: Array) -> Array:
-    lengths: Array = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
-    return vectors / lengths

@@ -23,7 +23,7 @@ from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 
 FEW_ROWS, MANY_ROWS = 2000, 20_000
-SCORED_RATE_FACTOR = 3
+SCORED_RATE_FACTOR, FEW_ROWS_RATE_FACTOR = 3, 0.5  # the second is an encoder's
 _LONGEST_ANSWER_TOKENS = 1024
 _ENOUGH_STEPS, _MOST_EPOCHS, _MOST_SCORED_EPOCHS = 100, 3, 10
 

@@ -21,14 +21,23 @@ from tiletune.engine.models.model import Model
 from tiletune.engine.objectives.label import LabelLoss
 from tiletune.engine.objectives.pooled import PooledLabelLoss
 from tiletune.engine.objectives.protocol import Objective
-from tiletune.engine.tasks.base import FEW_ROWS, MANY_ROWS, Defaults, TaskType, Words, scored_defaults
+from tiletune.engine.tasks.base import (
+    FEW_ROWS,
+    FEW_ROWS_RATE_FACTOR,
+    MANY_ROWS,
+    Defaults,
+    TaskType,
+    Words,
+    scored_defaults,
+)
 from tiletune.engine.text.chat import LABEL_TEMPLATE
 from tiletune.engine.text.task import TASK_FILE, Task, reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
 
 # A label is spelled to its end in this share of its rows, or in about this many if that is more.
 _WHOLE_SHARE, _WHOLE_ROWS = 0.4, 24
-_ROWS_TO_TUNE, _ROWS_EACH_TO_TUNE = 600, 50  # in all, and of a label on average
+# An encoder's small file is fine-tuned if it has so many rows, until it has been shown enough.
+_ROWS_TO_TUNE, _ENOUGH_ROWS = 500, 3000
 
 
 class _ShortenedLabels(Examples):
@@ -121,10 +130,10 @@ class EncoderLabelTask(LabelTask):
 
     def defaults(self, data: DataSummary) -> Defaults:
         rows = data.train.sequences
-        pays = rows >= FEW_ROWS or rows >= max(_ROWS_TO_TUNE, _ROWS_EACH_TO_TUNE * len(data.labels or ()))
-        epochs = 3 if rows < FEW_ROWS else 2 if rows < 5 * MANY_ROWS else 1
-        batch_size = 16 if rows < FEW_ROWS else 32
-        return Defaults(1, batch_size, "linear", 10, lambda _: epochs, 0.1, None if pays else 1, most_scores=1)
+        if rows < FEW_ROWS:
+            epochs, max_steps = min(4, max(2, round(_ENOUGH_ROWS / rows))), None if rows >= _ROWS_TO_TUNE else 1
+            return Defaults(FEW_ROWS_RATE_FACTOR, 16, "linear", 10, lambda _: epochs, 0.1, max_steps, most_scores=1)
+        return Defaults(1, 32, "linear", 10, lambda _: 2 if rows < 5 * MANY_ROWS else 1, most_scores=1)
 
     def training_examples(self, dataset: Dataset, tokenizer: Tokenizer) -> Examples:
         return _LabelledTexts(dataset.train, dataset.task.labels)

@@ -29,14 +29,11 @@ from tiletune.engine.training.spec import RunSpec
 from tiletune.engine.training.stepper import Stepper, stepper_for
 from tiletune.engine.training.validation import Measured, Validation, scored
 
-FROZEN_FOLDS, TUNED_FOLDS = (
-    10,
-    3,
-)  # fewer folds train on less, so fine-tuning is chosen only if it wins against those odds
+FOLDS = 5
 MOST_HEAD_ROWS = 20_000
 ROWS_FOR_CENTRES = 600
 _TEXTS_AT_ONCE = 2048
-_SOFTENING = 0.35
+_SOFTENING = 0.3
 Rows = NDArray[np.int64]
 ShouldStop = Callable[[], object]
 
@@ -51,7 +48,7 @@ class HeadFirst(Validation):
         is_few = len(examples) <= MOST_HEAD_ROWS
         self._head_rows = np.arange(len(examples)) if is_few else np.sort(_sample(self._labels, MOST_HEAD_ROWS))
         self._frozen: Floats | None = None  # the vectors of those rows, and then of the labels' names
-        self.closing_share = TUNED_FOLDS - 1 if self._folded_rows else 0
+        self.closing_share = FOLDS - 1 if self._folded_rows else 0
 
     def is_due(self, step: int, *, is_last: bool) -> bool:
         return is_last or step == 1 if self._folded_rows else super().is_due(step, is_last=is_last)
@@ -91,7 +88,7 @@ class HeadFirst(Validation):
 
     def _out_of_fold(self, stepper: Stepper, base: Weights, step: int, should_stop: ShouldStop) -> list[Prediction]:
         found: dict[int, Prediction] = {}
-        folds = _folds(self._own_rows, FROZEN_FOLDS if step == 1 else TUNED_FOLDS)
+        folds = _folds(self._own_rows, FOLDS)
         for fold in np.unique(folds):
             outside = np.flatnonzero(folds == fold)
             inside = np.setdiff1d(np.arange(len(self._labels)), outside)

@@ -83,13 +83,11 @@ def _encoder_seconds(
     steps, folds = schedule.total_steps(h, len(train)), bool(dataset.summary.out_of_fold_rows)
     head_rows = min(len(train), head_first.MOST_HEAD_ROWS)
     fit_flops = head_rows * len(task.labels) * config.body().tokens.width * _HEAD_FLOPS
-    seconds += head_rows * forward + (1 + folds * head_first.FROZEN_FOLDS) * fit_flops / _HEAD_FLOPS_A_SECOND
+    seconds += head_rows * forward + (1 + folds * head_first.FOLDS) * fit_flops / _HEAD_FLOPS_A_SECOND
     rows = (steps - 1) * len(train) / schedule.steps_per_epoch(len(train), h.batch_size, h.gradient_accumulation_steps)
-    seconds += rows * step * (head_first.TUNED_FOLDS if folds else 1)
+    seconds += rows * step * (head_first.FOLDS if folds else 1)
     for_centres = min(len(train), head_first.ROWS_FOR_CENTRES) * (steps > 1)
-    asked = (
-        (head_first.TUNED_FOLDS + 1) * for_centres if folds else evaluations * (len(dataset.validation) + for_centres)
-    )
+    asked = (head_first.FOLDS + 1) * for_centres if folds else evaluations * (len(dataset.validation) + for_centres)
     return float(seconds + asked * forward), backend.threads
 
 
