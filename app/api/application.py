@@ -12,7 +12,19 @@ from fastapi import FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from tiletune.app.api import evaluations, faults, files, generation, job_stream, jobs, models, reports, sweeps, system
+from tiletune.app.api import (
+    evaluations,
+    faults,
+    files,
+    generation,
+    job_stream,
+    jobs,
+    models,
+    predictions,
+    reports,
+    sweeps,
+    system,
+)
 from tiletune.app.api.access import Access
 from tiletune.app.api.bodies import JsonBodies
 from tiletune.app.api.keys import Keys
@@ -51,7 +63,7 @@ def create_app(service: Service, keys: Keys, announcement: Announcement) -> Fast
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.keys = service, keys
-    for module in (files, jobs, reports, job_stream, sweeps, evaluations, models, generation, system):
+    for module in (files, jobs, reports, job_stream, sweeps, evaluations, models, generation, predictions, system):
         app.include_router(module.router, responses=_ERRORS)
 
     @app.get("/", include_in_schema=False)

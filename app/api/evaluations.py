@@ -34,7 +34,10 @@ from tiletune.app.store import evaluation_rows, evaluations, files, tables, work
 from tiletune.app.store.database import Database, page, unknown_cursor
 from tiletune.app.store.records import ENDED, EvaluationRecord, EvaluationSettings
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.evaluation.review import check_can_promise
+from tiletune.engine.models.weights import CALIBRATION_FILE
 from tiletune.engine.text.task import Task, read_task
+from tiletune.engine.training.checkpoints import Checkpoints
 
 router = APIRouter(prefix="/v1/evaluations", tags=["evaluations"])
 
@@ -47,17 +50,21 @@ def _resolve(database: Database, request: EvaluationRequest) -> EvaluationSettin
     if tuned := catalog.find_tuned(database, request.model):
         task: Task | None = task_of(database.data, tuned.job)
         trained: DataOptions | None = trained_options(tuned.job)
+        folder = Checkpoints(database.data.jobs / tuned.job.id).folder(tuned.checkpoint.step)
     else:
         base, folder = catalog.inspect(database, request.model)
         task = read_task(folder)  # a folder that a job saved has one
         trained = evaluation_plan.with_columns(DataOptions(), task.columns) if task else None
+    if request.min_precision:
+        check_can_promise(task, is_calibrated=(folder / CALIBRATION_FILE).is_file())
     return EvaluationSettings(
-        model=request.model,
+        model=tuned.job.model_name if tuned and request.model == tuned.job.id else request.model,
         job_id=tuned.job.id if tuned else None,
         base=base,
         file_id=request.file,
         data=evaluation_plan.options_of(trained, given),
         task=task.name if task else None,
+        min_precision=request.min_precision,
     )
 
 
@@ -131,7 +138,7 @@ async def list_evaluation_rows(
     if query.format == "csv":
         return await _download(service, FileRequest(evaluation, filename, "csv", ",", after, query.right))
     stored = evaluation_rows.read(service.database.data, evaluation, after)
-    rows = (EvaluationRow.of(row) for row in stored if query.right in (None, row.prediction.right))
+    rows = (EvaluationRow.of(row, evaluation.review) for row in stored if query.right in (None, row.prediction.right))
     return await run_in_threadpool(_page, rows, query.limit)
 
 
@@ -145,7 +152,8 @@ async def download_evaluation_file(
 ) -> StreamingResponse:
     """Download the evaluation's file, with a prediction and its confidence on each row. It must have ended.
 
-    In its own format, a workbook or a Parquet file comes back as it was, with two more columns."""
+    In its own format, a workbook or a Parquet file comes back as it was, with those columns added. A
+    `min_precision` adds `needs_review` too."""
     evaluation, filename = await run_in_threadpool(_with_its_file, service.database, evaluation_id)
     if evaluation.status in ENDED and not evaluation.rows:
         raise conflict("no_rows", "The evaluation ended before it had answered a row. Resume it, or create a new one.")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from itertools import count
 
-from tiletune.app.child.generation_messages import Order, Progress, Round, Stepped
+from tiletune.app.child.generation_messages import AnyOrder, Progress, Round, Stepped
 from tiletune.app.child.process import ChildProcess
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
@@ -45,7 +45,7 @@ class GenerationQueue:
         self._round = Round()
         self._is_fetching = False
 
-    async def progress(self, order: Order) -> AsyncGenerator[Progress]:
+    async def progress(self, order: AnyOrder) -> AsyncGenerator[Progress]:
         """Yields what each step writes for an order. Work starts when this is first read, and stops if it is closed."""
         if self._requests >= LIMITS.generation_requests:
             message = f"{LIMITS.generation_requests} requests for text are open, which is the limit. Let some end."

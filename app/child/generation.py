@@ -3,11 +3,12 @@
 import gc
 import json
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tiletune.app.child.channel import Channel
-from tiletune.app.child.generation_messages import Order, Reports, Round, Stepped
+from tiletune.app.child.generation_messages import AnyOrder, Reports, Round, Stepped
 from tiletune.app.child.messages import Crash, Done, Failure
 from tiletune.app.child.model_lookup import Found, lack_of_memory, look_up
 from tiletune.app.child.served_model import ServedModel, asked_schema
@@ -25,7 +26,7 @@ _PATIENCE_SECONDS = 0.05  # for which a round with nothing to decode waits for t
 class _Waiting(NamedTuple):
     """Holds an order that has not reached its model."""
 
-    order: Order
+    order: AnyOrder
     found: Future[Found]
     trial: Future[None] | None  # of its schema
 
@@ -69,7 +70,7 @@ class Generator:
         self._wait_if_idle()
         self._channel.send(Stepped(self._reports, is_fetching=bool(self._lookups)))
 
-    def _accept(self, number: int, order: Order) -> None:
+    def _accept(self, number: int, order: AnyOrder) -> None:
         if order.model not in self._lookups:
             self._lookups[order.model] = self._threads.submit(look_up, self._database, order.model, self._held)
         schema = asked_schema(order)
@@ -108,7 +109,7 @@ class Generator:
             if found.exact_name not in self._held:
                 due = due or (number, found)
             elif not due or self._loading or (len(self._held) > 1 and found.exact_name == next(reversed(self._held))):
-                self._report(number, self._channel.attempt(partial(self._start, number, found.exact_name)))
+                self._report(number, self._channel.attempt(partial(self._start, number, found)))
         if due and not self._loading:
             self._report(due[0], self._channel.attempt(partial(self._load_if_room, due[1])))
 
@@ -139,9 +140,9 @@ class Generator:
     def _load(self, name: str, backend: Backend) -> ServedModel:
         return ServedModel(catalog.load(self._database, name, backend), backend)
 
-    def _start(self, number: int, name: str) -> None:
-        self._held[name] = served = self._held.pop(name)
-        served.add(number, self._waiting.pop(number).order)
+    def _start(self, number: int, found: Found) -> None:
+        self._held[found.exact_name] = served = self._held.pop(found.exact_name)
+        served.add(number, replace(self._waiting.pop(number).order, model=found.name))
 
     def _step_models(self) -> None:
         for name, served in list(self._held.items()):

@@ -14,7 +14,7 @@ from tiletune.engine.text.chat import Message
 
 @dataclass(frozen=True)
 class Order:
-    """Holds either route's request."""
+    """Holds a request for a completion or for a chat's reply."""
 
     model: str
     conversations: list[list[Message]]  # a completion's prompt is one message of a user's
@@ -28,10 +28,22 @@ class Order:
 
 
 @dataclass(frozen=True)
+class PredictionOrder:
+    """Holds a request for predictions."""
+
+    model: str
+    inputs: list[object]
+    min_precision: float | None
+
+
+AnyOrder = Order | PredictionOrder
+
+
+@dataclass(frozen=True)
 class Round:
     """Names the orders that have come since the last step, and those whose clients have left, by their numbers."""
 
-    new: dict[int, Order] = field(default_factory=dict)
+    new: dict[int, AnyOrder] = field(default_factory=dict)
     left: list[int] = field(default_factory=list)
 
 
@@ -42,6 +54,7 @@ class Progress:
     pieces: list[Piece]
     prompt_tokens: int
     is_last: bool
+    reply: str | None = None  # the whole body, for predictions, which report no earlier step
 
 
 Reports = dict[int, Progress | Failure | Crash]  # by the orders' numbers

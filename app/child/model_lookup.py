@@ -16,6 +16,7 @@ class Found(NamedTuple):
 
     exact_name: str
     memory_bytes: int  # estimated
+    name: str  # which a reply shows: the one that was given, or for a job's id its model's
 
 
 def look_up(database: Database, name: str, held: Container[str]) -> Found:
@@ -23,12 +24,13 @@ def look_up(database: Database, name: str, held: Container[str]) -> Found:
     if tuned := catalog.find_tuned(database, name):
         job, lora = tuned.job, tuned.job.settings.lora
         exact_name = f"{job.model_name}:ckpt-step-{tuned.checkpoint.step}"
+        name = job.model_name if name == job.id else name
         folder, base = catalog.config_folder_of(database, job.id), catalog.under_the_adapter(database, job).base
     else:
         base, folder = catalog.inspect(database, name)
         base, lora = catalog.pinned(database, base), None
         exact_name = f"{base.repository or base.origin}@{base.revision}"
-    found = Found(exact_name, evaluation_bytes(folder, lora.quantization if lora else None))
+    found = Found(exact_name, evaluation_bytes(folder, lora.quantization if lora else None), name)
     is_new = exact_name not in held
     if is_new and found.memory_bytes > (total := machine.total_memory_bytes()):
         raise NoMemoryError(f"{_needs(found)}, and the machine has {total / 1e9:.2f} GB. Choose a smaller model.")

@@ -2,25 +2,31 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
-from tiletune.app.child.generation_messages import Order, Progress, Reports
+from tiletune.app.child.generation_messages import AnyOrder, Order, PredictionOrder, Progress, Reports
 from tiletune.app.child.messages import Failure
+from tiletune.app.child.predicting import Predicting
 from tiletune.app.models.catalog import Loaded
 from tiletune.app.schemas.generation import CONTINUATION_TOKENS
 from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.items import Findings, Where
-from tiletune.engine.data.rows.prompting import as_trained
+from tiletune.engine.data.rows.prompting import as_trained, input_messages
 from tiletune.engine.errors import DataError, EngineError, SettingError
+from tiletune.engine.evaluation.review import promise_of
 from tiletune.engine.generation.cache import token_bytes
 from tiletune.engine.generation.decoder import Request
 from tiletune.engine.generation.sampling import Sampling
-from tiletune.engine.tasks.registry import check_has_head, type_of
+from tiletune.engine.tasks.base import answer_sampling
+from tiletune.engine.tasks.registry import check_has_head, form_named, type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer
+
+_PROMISES_KEPT = 16
 
 
 @dataclass
@@ -30,6 +36,7 @@ class _Open:
     number: int
     prompt_tokens: int
     unfinished_texts: int
+    predicting: Predicting | None = None
 
 
 class ServedModel:
@@ -51,14 +58,20 @@ class ServedModel:
         self._reply_tokens = max(
             CONTINUATION_TOKENS, machine.available_memory_bytes() // 2 // token_bytes(loaded.model)
         )
+        self._promise_of = lru_cache(_PROMISES_KEPT)(partial(promise_of, loaded.task, loaded.model.calibration))
+        self._answering = self._type if loaded.task else form_named("reply")  # which a base model does if it is asked
         self._open: dict[Request, _Open] = {}
+        self._finished: Reports = {}  # of the orders that had nothing to decode
 
     @property
     def numbers(self) -> list[int]:
         """Lists the orders that are not finished."""
-        return [each.number for each in self._open.values()]
+        return [*self._finished, *(each.number for each in self._open.values())]
 
-    def add(self, number: int, order: Order) -> None:
+    def add(self, number: int, order: AnyOrder) -> None:
+        if isinstance(order, PredictionOrder):
+            self._add_predictions(number, order)
+            return
         is_reply = bool(self._task.encoder) or (order.template == "chat" if order.template else self._type.has_prompts)
         if is_reply:
             prompts = self._prompts(order)
@@ -74,7 +87,7 @@ class ServedModel:
             del self._open[request]
 
     def step(self) -> Reports:
-        reports: Reports = {}
+        reports, self._finished = self._finished, {}
         for request, outcome in self._decoder.step().items():
             own = self._open[request]
             if isinstance(outcome, EngineError):
@@ -82,10 +95,38 @@ class ServedModel:
                 reports[own.number] = Failure.of(outcome)
             else:
                 own.unfinished_texts -= sum(piece.finish_reason is not None for piece in outcome)
-                reports[own.number] = Progress(outcome, own.prompt_tokens, is_last=not own.unfinished_texts)
+                if not own.predicting:
+                    reports[own.number] = Progress(outcome, own.prompt_tokens, is_last=not own.unfinished_texts)
+                else:
+                    own.predicting.take(outcome)
+                    if not own.unfinished_texts:
+                        reports[own.number] = own.predicting.finished()
             if not own.unfinished_texts:
                 del self._open[request]
         return reports
+
+    def _add_predictions(self, number: int, order: PredictionOrder) -> None:
+        """Has each input answered as in an evaluation: trimmed alike, greedily, and under the model's schema."""
+        form, task = self._answering, self._task
+        if not form.has_prompts:
+            message = "This model continues texts, and has no answer to predict. Ask it through /v1/completions."
+            raise SettingError(message, param="model", code="unsupported_model")
+        trimmer = form.trimmer(self._tokenizer, self._context_length, Findings(), form)
+        room = self._label_tokens or trimmer.answer_room
+
+        def prompt_of(given: object) -> list[int]:
+            if fitted := trimmer.fit_prompt(input_messages(task.columns, given), room, Where("")):
+                return fitted[1]
+            cause = f"The input leaves no room for an answer in the model's {self._context_length:,} tokens."
+            raise DataError(f"{cause} Shorten it.", code="context_length_exceeded")
+
+        predicting = Predicting(order, prompt_of, self._promise_of(order.min_precision), has_objects=form.has_objects)
+        if not predicting.prompts:
+            self._finished[number] = predicting.finished()
+            return
+        request = Request(predicting.prompts, answer_sampling(task))
+        self._decoder.add(request)
+        self._open[request] = _Open(number, 0, len(predicting.prompts), predicting)
 
     def _prompts(self, order: Order) -> list[list[int]]:
         """Returns the tokens that ask for each reply. A tuned model gets those that an evaluation gives it."""
@@ -129,9 +170,9 @@ class ServedModel:
         return Sampling(**defaults | order.options, json_schema=schema)
 
 
-def asked_schema(order: Order) -> dict[str, Any] | None:
+def asked_schema(order: AnyOrder) -> dict[str, Any] | None:
     """Returns the schema that an order itself asks for, if it asks for JSON."""
-    asked = order.response_format
+    asked = order.response_format if isinstance(order, Order) else None
     if not asked or asked.type == "text":
         return None
     return asked.json_schema.content if asked.json_schema else {"type": "object"}

@@ -18,6 +18,7 @@ _SHARES = {
 
 def print_report(evaluation: Json, mistakes: list[Json]) -> None:
     print_scores(evaluation)
+    print_review(evaluation)
     pairs = evaluation["confusions"] or []
     weakest = _weakest(evaluation["labels"] or [])
     _print_section("Weakest labels", ["Label", "Rows", "Precision", "Recall"], weakest)
@@ -34,13 +35,23 @@ def print_scores(evaluation: Json) -> None:
     rows, seconds = evaluation["scored_rows"], duration(evaluation["seconds"])
     print(printable(f"{evaluation['model']}: scores measured on {counted(rows, 'row')}, in {seconds}"))
     for place, (name, value) in enumerate(evaluation["scores"].items()):
-        line = f"{_SHARES[name]}: {value:.1%}" if name in _SHARES else f"{name.capitalize()}: {value:,.3f}"
+        title = _SHARES.get(name, name.replace("_", " ").capitalize())
+        line = f"{title}: {value:.1%}" if name in _SHARES else f"{title}: {value:,.3f}"
         if place == 0 and evaluation["interval"]:
             low, high = evaluation["interval"]
             line += f" (95% interval: {low:.1%} to {high:.1%})"
         print(line)
     if evaluation["majority_score"] is not None:
         print(f"Always giving the commonest label: {evaluation['majority_score']:.1%}")
+
+
+def print_review(evaluation: Json) -> None:
+    """Prints how many rows need no review, if the evaluation has a `min_precision`."""
+    if (coverage := evaluation.get("coverage")) is None:
+        return
+    right = "" if evaluation["precision"] is None else f", and {evaluation['precision']:.1%} of those are right"
+    wanted = f"{evaluation['min_precision'] * 100:g}%"
+    print(f"At a min_precision of {wanted}: {coverage:.1%} of the rows need no review{right} (measured)")
 
 
 def print_warnings(evaluation: Json) -> None:

@@ -18,14 +18,14 @@ _POLL_SECONDS = 0.25
 _NOTICE_SECONDS = 2  # in the queue, after which the user is told what it waits for
 
 
-def evaluate(api: Api, model: str, path: Path, data: Json, *, to_predict: bool) -> Json:
+def evaluate(api: Api, model: str, path: Path, fields: Json, *, to_predict: bool) -> Json:
     """Returns the evaluation once it has succeeded. If the same command was cut off before, this one goes on with it.
 
     After an error or Ctrl-C, the service keeps the evaluation and the upload only if there are rows to go on from.
     """
     file_id = _earlier_upload(api, path) or _upload(api, path)
     try:
-        evaluation = _create(api, {"model": model, "file": file_id, "data": data}, to_predict=to_predict)
+        evaluation = _create(api, {"model": model, "file": file_id, **fields}, to_predict=to_predict)
     except (KeyboardInterrupt, EngineError):
         _delete_unused_upload(api, file_id)
         raise

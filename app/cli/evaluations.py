@@ -10,7 +10,8 @@ from tiletune.app.cli import evaluation_run
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import duration, printable
 from tiletune.app.cli.evaluation_output import check_output, save_output
-from tiletune.app.cli.evaluation_report import print_report, print_scores, print_warnings
+from tiletune.app.cli.evaluation_report import print_report, print_review, print_scores, print_warnings
+from tiletune.app.cli.job_body import MinPrecision
 from tiletune.app.cli.model_names import Model, model_name
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.errors import EngineError
@@ -32,21 +33,23 @@ def evaluate(
     prompt_column: Column = None,
     completion_column: Column = None,
     settings: DataSettings = None,
+    min_precision: MinPrecision = None,
     mistakes: Annotated[int, Option(min=1, max=1000, help="How many mistakes to show.")] = 5,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a file that holds the right answers, and show its first mistakes."""
-    data = _data_options(
+    fields = _fields(
         settings,
+        min_precision,
         text_column=text_column,
         label_column=label_column,
         prompt_column=prompt_column,
         completion_column=completion_column,
     )
     with connect(url, data_dir, to_evaluate=True) as api:
-        evaluation = evaluation_run.evaluate(api, model_name(api, model), file, data, to_predict=False)
+        evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=False)
         if not evaluation["scores"]:
             evaluation_run.discard(api, evaluation)
             raise _no_answers(file, evaluation, api.task_of(evaluation))
@@ -67,15 +70,16 @@ def predict(
     text_column: Column = None,
     prompt_column: Column = None,
     settings: DataSettings = None,
+    min_precision: MinPrecision = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a file again, with the model's prediction and its confidence on each row."""
-    data = _data_options(settings, text_column=text_column, prompt_column=prompt_column)
+    fields = _fields(settings, min_precision, text_column=text_column, prompt_column=prompt_column)
     file_format = check_output(output, file)
     with connect(url, data_dir, to_evaluate=True) as api:
-        evaluation = evaluation_run.evaluate(api, model_name(api, model), file, data, to_predict=True)
+        evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=True)
         try:
             save_output(api, evaluation, output, file_format)
         except (EngineError, KeyboardInterrupt):
@@ -94,18 +98,19 @@ def predict(
         print(f"Guarded {cells} that a spreadsheet could run, with an apostrophe in front. An .xlsx file needs none.")
     if evaluation["scores"]:
         print_scores(evaluation)
+    print_review(evaluation)
     print_warnings(evaluation)
 
 
-def _data_options(settings: list[str] | None, **columns: str | None) -> Json:
-    """Returns the request's `data`. The service reads a number or `true` from its text."""
+def _fields(settings: list[str] | None, min_precision: float | None, **columns: str | None) -> Json:
+    """Returns the request's options. The service reads a number or `true` from its text."""
     data: Json = {name: column for name, column in columns.items() if column is not None}
     for setting in settings or []:
         name, equals, value = setting.partition("=")
         if not equals or not name.startswith("data."):
             raise BadParameter(f"--set takes data.FIELD=VALUE, not {setting!r}.")
         data[name.removeprefix("data.")] = None if value == "null" else value
-    return data
+    return {"data": data} | ({} if min_precision is None else {"min_precision": min_precision})
 
 
 def _no_answers(file: Path, evaluation: Json, task: Json) -> EngineError:

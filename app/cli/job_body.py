@@ -17,6 +17,10 @@ from tiletune.engine.errors import SettingError
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600.")
 ]
+MinPrecision = Annotated[
+    float | None,
+    Option(metavar="P", help="Mark the rows that need review, so that the others are right this often, as in 0.98."),
+]
 
 
 def setting(text: str) -> tuple[str, Any]:

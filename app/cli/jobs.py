@@ -163,6 +163,8 @@ def _print_model(job: Json) -> None:
             print(f"Always giving the commonest label: {results.majority_score:.1%}")
     elif results.chosen_valid_loss is not None:
         print(f"Validation loss: {results.initial_valid_loss:.3f} before, {results.chosen_valid_loss:.3f} after")
+    if results.threshold:
+        print(results.threshold.in_words())
     if results.trails_the_base:
         print("Training did not help: on the held-out data, the model is no better than the base model.")
 

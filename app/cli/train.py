@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import follow, printable, watchable
-from tiletune.app.cli.job_body import Settings, nested, setting, upload
+from tiletune.app.cli.job_body import MinPrecision, Settings, nested, setting, upload
 from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, check_empty, report, save_model
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.export.options import check_dtype
@@ -35,6 +35,7 @@ def train(
         Literal["text", "reply", "label", "json"] | None, Option(help="By default, it is found in the file.")
     ] = None,
     minutes: Annotated[float | None, Option(help="Choose the number of steps so that the job takes this long.")] = None,
+    min_precision: MinPrecision = None,
     max_steps: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -71,6 +72,7 @@ def train(
     fields: Json = {
         "model": model,
         "task": task,
+        "min_precision": min_precision,
         "continue_adapter": continue_adapter or None,
         "budget.seconds": 60 * minutes if minutes else None,
         "budget.fit": True if minutes else None,

@@ -25,6 +25,7 @@ from tiletune.engine.training.config_folder import CONFIG_FOLDER, trained_rules
 from tiletune.engine.training.events import Checkpoint
 
 _TUNED = re.compile(r"(ft:.*:([0-9a-f]{24}))(?::ckpt-step-([0-9]{1,9}))?")
+_JOB_ID = re.compile(r"ftjob-\w*")
 
 _Result = TypeVar("_Result")
 
@@ -53,6 +54,8 @@ class Loaded(NamedTuple):
 
 def find_tuned(database: Database, name: str) -> Tuned | None:
     """Finds the job and checkpoint that a name stands for. Returns None if the name is that of a base model."""
+    if _JOB_ID.fullmatch(name):
+        return _chosen_of(database, name)
     if not name.startswith("ft:"):
         return None
     with database.read() as db:
@@ -61,6 +64,15 @@ def find_tuned(database: Database, name: str) -> Tuned | None:
         message = f"There is no fine-tuned model {name!r}. GET /v1/models lists those that there are."
         raise ModelError(message, param="model", code="model_not_found")
     return Tuned(job, choose_checkpoint(job, found[3] or "chosen"))
+
+
+def _chosen_of(database: Database, job_id: str) -> Tuned:
+    with database.read() as db:
+        job = jobs.find(db, job_id)
+    if not job or job.status != "succeeded":
+        cause = f"The job is {job.status}, and has no final model." if job else f"There is no job {job_id!r}."
+        raise ModelError(f"{cause} GET /v1/models lists the models.", param="model", code="model_not_found")
+    return Tuned(job, choose_checkpoint(job, "chosen"))
 
 
 def choose_checkpoint(job: JobRecord, which: str) -> Checkpoint:

@@ -12,10 +12,11 @@ from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.data.tokens.parent import Parent
 from tiletune.engine.errors import SettingError
+from tiletune.engine.evaluation.review import check_has_labels
 from tiletune.engine.models.config import Config
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.npu.ledger import fixed_design
-from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.registry import form_named, type_of
 from tiletune.engine.training import defaults, memory, schedule
 from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
@@ -30,6 +31,8 @@ def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = 
     if request.budget.patience and not (request.validation_file or request.data.validation_fraction):
         message = "budget.patience needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="budget.patience")
+    if request.min_precision and request.task != "auto":
+        check_has_labels(has_labels=form_named(request.task).has_labels)
     lora = _continued_lora(request, adapter) if request.continue_adapter else request.lora
     if lora and lora.layers and lora.layers > (depth := len(config.body().blocks)):
         message = f"lora.layers is {lora.layers}, but the model has {depth} blocks. Lower it, or leave it out for all."
@@ -84,6 +87,8 @@ def inputs_of(
 def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: Path, host: Host) -> StoredSettings:
     """Replaces every `auto` that is left. With `budget.fit`, a trial on the `host` makes a first guess at the steps."""
     data, is_scored = dataset.summary, type_of(dataset.task).score_name
+    if settings.min_precision:
+        _check_will_be_calibrated(dataset)
     chosen = {name: value for name, value in settings.hyperparameters if value != "auto"}
     if left_open := settings.left_open:
         if not settings.budget.fit:
@@ -102,6 +107,14 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
         chosen["max_steps"] = steps_in_budget(spec_of(resolved, dataset, model_folder), host)
         resolved = _with_length(settings, chosen, dataset)
     return resolved
+
+
+def _check_will_be_calibrated(dataset: Dataset) -> None:
+    check_has_labels(has_labels=type_of(dataset.task).has_labels)
+    if not dataset.summary.scored_rows:
+        cause = "min_precision needs rows that are scored, and this job holds none out."
+        cure = "Give a validation_file, a higher data.validation_fraction or more rows, or leave min_precision out."
+        raise SettingError(f"{cause} {cure}", param="min_precision")
 
 
 def _with_length(settings: StoredSettings, chosen: dict[str, Any], dataset: Dataset) -> StoredSettings:

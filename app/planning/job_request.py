@@ -9,7 +9,7 @@ from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.errors import SettingError
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
-from tiletune.engine.text.task import TaskName
+from tiletune.engine.text.task import Precision, TaskName
 from tiletune.engine.training.spec import BackendName, Budget, Lora
 
 MAX_PROMPT_CHARS = 4000
@@ -86,6 +86,11 @@ class JobRequest(Record):
         default="auto", description="`auto` takes held-out ones, and [] turns samples off."
     )
     budget: Budget = Budget()
+    min_precision: Precision | None = Field(
+        default=None,
+        description="For labels, this is the model's own default in predictions and evaluations: it marks as "
+        "`needs_review` the rows that must be left out, so that the others are right this often.",
+    )
     method: Method | None = None
     integrations: Annotated[list[str], Field(max_length=0)] | None = Field(default=None, description="None exist.")
 

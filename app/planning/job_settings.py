@@ -33,6 +33,7 @@ class JobSettings(Record):
     checkpoint_every: int | None
     sample_prompts: list[str] | Auto
     budget: Budget
+    min_precision: float | None = None
 
     @property
     def file_ids(self) -> dict[str, str]:

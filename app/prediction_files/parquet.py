@@ -1,4 +1,4 @@
-"""Writes predictions as Parquet: the user's own file with two more columns, or a new one."""
+"""Writes predictions as Parquet: the user's own file with more columns, or a new one."""
 
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +14,7 @@ from tiletune.app.prediction_files.values import exact_number, text_of
 _BATCH_ROWS = 256
 _GROUP_ROWS = 1 << 16  # which the writer holds in memory
 _TEXT, _FLOAT = DataType.string(), DataType.float64()
+_ANSWER_TYPES = (_TEXT, _FLOAT, DataType.bool())
 _LARGE_INTEGER = "large integer"  # which a float would round
 # A column takes the first of these types that holds every kind of value in it. Any other column is text.
 _TYPES: list[tuple[set[object], DataType]] = [
@@ -32,13 +33,14 @@ def extend_parquet(table: Table, file: IO[bytes]) -> None:
     with table.source.path.open("rb") as source:
         own = arro3.io.read_parquet(source, batch_size=_BATCH_ROWS)
         schema = own.schema
-        for name, kind in zip(table.new_names, (_TEXT, _FLOAT), strict=True):
+        types = _ANSWER_TYPES[: len(table.new_names)]
+        for name, kind in zip(table.new_names, types, strict=True):
             schema = schema.append(Field(name, kind))
-        answers = _for_every_row(table.answers())
+        answers = _for_every_row(table.answers(), blank=(None,) * len(types))
 
         def extended(batch: RecordBatch) -> RecordBatch:
-            predictions, confidences = zip(*islice(answers, batch.num_rows), strict=True)
-            return RecordBatch([*batch.columns, Array(predictions, _TEXT), Array(confidences, _FLOAT)], schema=schema)
+            added = map(Array, zip(*islice(answers, batch.num_rows), strict=True), types)
+            return RecordBatch([*batch.columns, *added], schema=schema)
 
         _write(schema, map(extended, own), file)
 
@@ -50,7 +52,8 @@ def write_parquet(table: Table, file: IO[bytes]) -> None:
         for seen, value in zip(kinds, line, strict=False):
             if value not in (None, ""):
                 seen.add(_kind_of(value))
-    types = [*(next((kind for held, kind in _TYPES if seen <= held), _TEXT) for seen in kinds), _TEXT, _FLOAT]
+    types = [next((kind for held, kind in _TYPES if seen <= held), _TEXT) for seen in kinds]
+    types += _ANSWER_TYPES[: len(table.new_names)]
     schema = Schema(list(map(Field, (*table.columns, *table.new_names), types)))
 
     def batches(lines: Iterator[list[object]]) -> Iterator[RecordBatch]:
@@ -60,15 +63,15 @@ def write_parquet(table: Table, file: IO[bytes]) -> None:
     _write(schema, batches(table.lines()), file)
 
 
-def _for_every_row(answers: Iterable[tuple[int, Answer]]) -> Iterator[Answer]:
+def _for_every_row(answers: Iterable[tuple[int, Answer]], blank: Answer) -> Iterator[Answer]:
     """Yields an answer for each row from the first, without end. It is blank for a row that has none."""
     previous = 0
     for number, answer in answers:
-        yield from (Answer() for _ in range(previous + 1, number))
+        yield from (blank for _ in range(previous + 1, number))
         yield answer
         previous = number
     while True:
-        yield Answer()
+        yield blank
 
 
 def _kind_of(value: object) -> object:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count, islice
-from typing import NamedTuple
 
 from tiletune.app.data_dir import DataDir
 from tiletune.app.prediction_files.request import FileRequest
@@ -17,18 +16,11 @@ from tiletune.engine.errors import DataError
 
 _CONFIDENCE_DIGITS = 6
 _WITH_TYPES = ("json", "jsonl", "parquet", "xlsx", "zip")
+_NEW_NAMES = ("prediction", "confidence", "needs_review")
 
-
-class Answer(NamedTuple):
-    """Holds the two cells that a row gains. Both are None if it was skipped."""
-
-    prediction: str | None = None
-    confidence: float | None = None
-
-    @classmethod
-    def of(cls, row: AnsweredRow) -> "Answer":
-        predicted, confidence = row.prediction.predicted, row.prediction.confidence
-        return cls() if confidence is None else cls(predicted, round(confidence, _CONFIDENCE_DIGITS))
+# The cells that a row gains: its prediction and confidence, which are None if it was skipped, and with a
+# `min_precision` whether it needs review.
+Answer = tuple[str | float | bool | None, ...]
 
 
 class Table:
@@ -39,7 +31,8 @@ class Table:
         evaluation, survey = request.evaluation, request.evaluation.survey
         self.source = Source(data.files / evaluation.file_id, request.filename)
         self.columns = survey.columns if survey else ()
-        self.new_names = _new_names(self.columns)
+        self._review = evaluation.review
+        self.new_names = _new_names(self.columns, _NEW_NAMES if self._review else _NEW_NAMES[:2])
         self.header: list[object] = [*(survey.header if survey and survey.header else self.columns), *self.new_names]
 
     def records(self, *, only_numbers: bool = False) -> Iterator[tuple[dict[str, object], Answer]]:
@@ -52,7 +45,7 @@ class Table:
             entry, passed = next(islice(entries, row.number - passed - 1, None), None), row.number
             values = _values(entry, row.cells).items()
             kept = {name: value for name, value in values if not only_numbers or type(value) in (int, float)}
-            yield {**row.cells, **kept}, Answer.of(row)
+            yield {**row.cells, **kept}, self._answer(row)
 
     def lines(self, *, only_numbers: bool = False) -> Iterator[list[object]]:
         """Yields the values of each row, in the order of the columns and then of the new names."""
@@ -70,12 +63,17 @@ class Table:
 
     def answers(self) -> Iterator[tuple[int, Answer]]:
         """Yields each answer with the number of its row in the file. The table must fit its file."""
-        return ((row.file_row or 0, Answer.of(row)) for row in self._rows())
+        return ((row.file_row or 0, self._answer(row)) for row in self._rows())
 
     def header_row(self) -> int | None:
         """Returns the number of the file's header, if it has one."""
         first = next(self._entries(), None)
         return first.header_row if isinstance(first, Entry) else None
+
+    def _answer(self, row: AnsweredRow) -> Answer:
+        predicted, confidence = row.prediction.predicted, row.prediction.confidence
+        answer = (None, None) if confidence is None else (predicted, round(confidence, _CONFIDENCE_DIGITS))
+        return (*answer, self._review.promised.needs_review(confidence)) if self._review else answer
 
     def _rows(self) -> Iterator[AnsweredRow]:
         stored = evaluation_rows.read(self._data, self._request.evaluation, self._request.after)
@@ -104,9 +102,9 @@ def _values(entry: Entry | Document | None, stored: Mapping[str, str]) -> dict[s
     return values
 
 
-def _new_names(columns: tuple[str, ...]) -> tuple[str, str]:
-    """Returns the names of the two added columns. They are numbered if the file has such a column already."""
+def _new_names(columns: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the names of the added columns. They are numbered if the file has such a column already."""
     taken = {name.strip().casefold() for name in columns}
     suffixes = ("" if number == 1 else f"_{number}" for number in count(1))
-    pairs = ((f"prediction{suffix}", f"confidence{suffix}") for suffix in suffixes)
-    return next(pair for pair in pairs if taken.isdisjoint(pair))
+    numbered = (tuple(name + suffix for name in names) for suffix in suffixes)
+    return next(each for each in numbered if taken.isdisjoint(each))

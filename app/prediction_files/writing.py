@@ -52,9 +52,9 @@ def _write_delimited(table: Table, file: IO[bytes], delimiter: str, *, byte_orde
 
 def _write_json_lines(table: Table, file: IO[bytes], *, predicts_objects: bool) -> None:
     """Writes a record for each row. An object that the model did not finish stays text."""
-    for values, (predicted, confidence) in table.records():
-        reply = read_reply(predicted) if predicts_objects and predicted else None
-        added = dict(zip(table.new_names, (reply.value if reply else predicted, confidence), strict=True))
+    for values, (predicted, *rest) in table.records():
+        reply = read_reply(str(predicted)) if predicts_objects and predicted else None
+        added = dict(zip(table.new_names, (reply.value if reply else predicted, *rest), strict=True))
         record = {name: _as_json_holds(value) for name, value in values.items()} | added
         file.write(text_of(record).encode() + b"\n")
 

@@ -10,11 +10,11 @@ from tiletune.app.planning.survey import AnyColumns
 from tiletune.app.prediction_files.formats import FileFormat
 from tiletune.app.schemas.common import Paging, filled
 from tiletune.app.store.evaluation_rows import AnsweredRow
-from tiletune.app.store.records import Activity, EvaluationRecord, EvaluationStatus
+from tiletune.app.store.records import Activity, EvaluationRecord, EvaluationStatus, Review
 from tiletune.engine.data.options import DataOptions, Format
 from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore, Reliability
 from tiletune.engine.record import Record
-from tiletune.engine.text.task import TaskName
+from tiletune.engine.text.task import Precision, TaskName
 
 
 class EvaluationData(AnyColumns):
@@ -26,9 +26,12 @@ class EvaluationRequest(Record):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"model": "gpt2", "file": "file-ID"}]})
 
-    model: Name = Field(description="Give the name of a base model, of a fine-tuned model or of a checkpoint.")
+    model: Name = Field(description="Give the name of a model or of a checkpoint, or a job's id.")
     file: Name
     data: EvaluationData | None = None
+    min_precision: Precision | None = Field(
+        default=None, description="The rows that need no review are to be right this often. Null takes the model's own."
+    )
 
 
 class EvaluationProgress(Record):
@@ -100,11 +103,21 @@ class Evaluation(Record):
     confusions: tuple[Confusion, ...] | None = Field(default=None, description="The commonest ones come first.")
     fields: tuple[FieldScore, ...] | None = None
     reliability: tuple[Reliability, ...] | None = Field(default=None, description="For labels, by rising confidence.")
+    min_precision: float | None = Field(
+        description="This is the request's or, once the file has been read, the model's own."
+    )
+    threshold: float | None = Field(
+        default=None,
+        description="A row with a lower confidence needs review. It is the model's, and owes nothing to this file. "
+        "If it is null in spite of a `min_precision`, every row needs review, and a warning says why.",
+    )
+    coverage: float | None = Field(default=None, description="This share of the file's rows needs no review.")
+    precision: float | None = Field(default=None, description="Of those that have an answer, this share is right.")
 
     @classmethod
     def of(cls, evaluation: EvaluationRecord) -> Self:
         """Returns a stored evaluation as the API shows it."""
-        survey, report = evaluation.survey, evaluation.report
+        survey, report, review = evaluation.survey, evaluation.report, evaluation.review
         return filled(
             cls,
             evaluation,
@@ -114,6 +127,7 @@ class Evaluation(Record):
             scored_rows=report.rows if report else 0,
             **(survey.shown() if survey else {}),
             **(report.model_dump(exclude={"rows", "thresholds"}) if report else {}),
+            **(review.promised.model_dump() | review.model_dump(exclude={"promised"}) if review else {}),
         )
 
 
@@ -150,11 +164,15 @@ class EvaluationRow(Record):
     expected: str | None = Field(description="This is null if the row has no answer.")
     predicted: str
     right: bool | None
-    confidence: float | None = Field(description="This is the probability that the model gives its whole answer.")
+    confidence: float | None = Field(
+        description="For a label, this estimates the chance that it is right. For any other answer, it is the "
+        "probability that the model gives all of it."
+    )
+    needs_review: bool | None = Field(description="This is null without a `min_precision`.")
     cells: dict[str, str] = Field(description="These are the row's own values, by their columns.")
 
     @classmethod
-    def of(cls, row: AnsweredRow) -> Self:
+    def of(cls, row: AnsweredRow, review: Review | None = None) -> Self:
         """Returns a stored row as the API shows it."""
         return filled(
             cls,
@@ -165,4 +183,5 @@ class EvaluationRow(Record):
             predicted=row.prediction.predicted,
             right=row.prediction.right,
             confidence=row.prediction.confidence,
+            needs_review=review.promised.needs_review(row.prediction.confidence) if review else None,
         )

@@ -16,6 +16,7 @@ from tiletune.app.store.database import AnyRow
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.evaluation.scores import Report
+from tiletune.engine.models.calibration import Threshold
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.training.events import Checkpoint, MetricsRow, Results, merit
@@ -110,6 +111,15 @@ class EvaluationSettings(BaseModel):
     file_id: str
     data: DataOptions | None
     task: TaskName | None
+    min_precision: float | None = None
+
+
+class Review(Record):
+    """Which of an evaluation's rows need review. The two shares are measured on its file, once all is answered."""
+
+    promised: Threshold
+    coverage: float | None = None
+    precision: float | None = None
 
 
 class EvaluationRecord(WorkRecord, EvaluationSettings):
@@ -123,6 +133,7 @@ class EvaluationRecord(WorkRecord, EvaluationSettings):
     rows_bytes: int
     seconds: float
     report: Report | None
+    review: Review | None
     resumable: bool
 
     @property

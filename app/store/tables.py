@@ -159,6 +159,8 @@ evaluations = Table(
     Column("seconds", Float, nullable=False, server_default="0"),  # that they took to answer
     Column("report", Json),
     Column("resumable", Boolean, nullable=False, server_default="0"),
+    Column("min_precision", Float),  # as the request gave it
+    Column("review", Json),  # the model's threshold for that or for its own, and what passed it
 )
 
 remains = Table(

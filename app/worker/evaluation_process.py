@@ -21,6 +21,8 @@ from tiletune.engine.data.asking import find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import DataError
+from tiletune.engine.evaluation.review import promise_of
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.tasks.registry import check_has_head
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -61,6 +63,8 @@ class EvaluationProcess:
             file = files.find(db, job.settings.training_file) if job else None
         training = (job_data.source_of(database, file), trained_options(job)) if job and file else None
         check_has_head(weights.config.build(), opened.task)
+        calibration = Calibration.read(weights.calibration_file) if weights.calibration_file else None
+        threshold, warning = promise_of(opened.task, calibration, evaluation.min_precision) or (None, None)
         task = opened.task or find_task(source, options)
         tokenizer_folder, tokenizer = opened.folder, opened.tokenizer
         if not (opened.task and evaluation_file.has_same_layout(options, job.settings.data if job else DataOptions())):
@@ -69,7 +73,9 @@ class EvaluationProcess:
         findings = Findings()
         rows = read_rows(source, options, opened.task, tokenizer, weights.config.context_length, findings)
         found = evaluation_file.survey(source, rows, findings, training)
-        self._channel.send(Surveyed(None if job else base, task, found))
+        if warning:
+            found = found.model_copy(update={"warnings": (*found.warnings, warning)})
+        self._channel.send(Surveyed(None if job else base, task, found, threshold))
         order = EvaluationOrder(
             model_folder=weights.folder,
             checkpoint_folder=weights.checkpoint,

@@ -8,6 +8,7 @@ from tiletune.app.planning.survey import Survey
 from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Base, JobRecord
 from tiletune.engine.data.summary import DataSummary
+from tiletune.engine.models.calibration import Threshold
 from tiletune.engine.text.task import Task
 
 
@@ -35,6 +36,7 @@ class Surveyed:
     base: Base | None  # with the revision that was loaded
     task: Task
     survey: Survey
+    threshold: Threshold | None  # the model's, if there is a `min_precision`
 
 
 @dataclass(frozen=True)

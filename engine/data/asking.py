@@ -25,7 +25,6 @@ from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 
-_REPLY_TOKENS = 256  # the room that dropping a conversation's first turns makes for a reply
 _SHAPES_KEPT = 16
 _ROWS_OF_A_PLACEHOLDER = 5  # a label that the model lacks is one, if it is the only label of so many rows
 _NOTHING = Question(prompt=())
@@ -174,7 +173,7 @@ class _Asker:
             tokenizer, self._trimmer, Findings()
         )  # whose warnings are about training
         self._spellings, self._only_label = Spellings(task.labels), only_label
-        self._answer_tokens = self._trimmer.longest_label or min(_REPLY_TOKENS, context_length // 4)
+        self._answer_tokens = self._trimmer.answer_room
 
     def ask(self, item: Item) -> tuple[str, Asked]:
         """Returns a row's prompt as text, and its question."""

@@ -35,6 +35,16 @@ class Threshold(Record):
     def needs_review(self, confidence: float | None) -> bool:
         return self.threshold is None or confidence is None or confidence < self.threshold
 
+    def in_words(self) -> str:
+        """Says how many rows the model would answer."""
+        opening = f"To be right {self.min_precision * 100:g}% of the time, the model"
+        if self.threshold is None:
+            return f"{opening} sends every row to review: its scored rows are too few, or too often wrong."
+        return (
+            f"{opening} answers {self.coverage:.1%} of rows (measured on its scored rows), and sends to review those "
+            f"with a confidence under {self.threshold:.4f}."
+        )
+
 
 def rows_to_promise(min_precision: float) -> int:
     """Returns the fewest scored rows, all of them right, that can promise a precision."""

@@ -58,6 +58,12 @@ def scored_defaults(rows: int, *, enough_rows: int, least_epochs: int) -> Defaul
     return Defaults(SCORED_RATE_FACTOR, batch_size, "linear", 10, lambda _: epochs)
 
 
+def answer_sampling(task: Task, **fields: Any) -> Sampling:
+    """Returns how a written answer is decoded to be scored or predicted, unless some fields are given."""
+    usual: dict[str, Any] = {"max_tokens": _LONGEST_ANSWER_TOKENS, "temperature": 0, "json_schema": task.json_schema}
+    return Sampling(**usual | fields, logprobs=True)
+
+
 class TaskType(Form):
     """Says how one kind of answer is trained, given and scored. The defaults are those of a free reply."""
 
@@ -81,8 +87,7 @@ class TaskType(Form):
         self, task: Task, model: Model[Any], backend: Backend, tokenizer: Tokenizer, **sampling: Any
     ) -> Predictor:
         """Returns what asks a model. It writes greedily, unless some fields of `Sampling` are given."""
-        sampling = {"max_tokens": _LONGEST_ANSWER_TOKENS, "temperature": 0, "json_schema": task.json_schema} | sampling
-        return ReplyWriter(model, backend, tokenizer, Sampling(**sampling, logprobs=True), self.is_right)
+        return ReplyWriter(model, backend, tokenizer, answer_sampling(task, **sampling), self.is_right)
 
     def is_right(self, expected: str, predicted: str) -> bool:
         """Tells whether a written answer is the expected one. Any reasoning before it does not count."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -12,6 +12,7 @@ from tiletune.engine.text.settings import damaged, read_object
 from tiletune.engine.text.tokenizer import Tokenizer
 
 TaskName = Literal["text", "reply", "label", "json"]
+Precision = Annotated[float, Field(gt=0, lt=1)]
 
 TASK_FILE = "tiletune_task.json"  # beside a tuned model's config.json
 
@@ -46,6 +47,8 @@ class Task(Record):
     columns: Columns = Columns()  # format 1 has none
     system: str | None = None  # the message that the chat template gives to a conversation that has none
     encoder: EncoderUse | None = None  # None for a causal model
+    # The default of its predictions and evaluations.
+    min_precision: Precision | None = Field(default=None, exclude_if=lambda precision: precision is None)
 
 
 def read_task(folder: Path) -> Task | None:

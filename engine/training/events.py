@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, Self
 
 from tiletune.engine.energy.report import EnergyReport
 from tiletune.engine.evaluation.scores import Report, ScoreName
+from tiletune.engine.models.calibration import Threshold
 from tiletune.engine.npu.report import OffloadReport
 from tiletune.engine.record import Record
 
@@ -51,6 +52,7 @@ class Results(Record):
     best_score: float | None = None
     score_interval: tuple[float, float] | None = None  # the 95% interval of `score`
     score_rows: int | None = None
+    threshold: Threshold | None = None  # what the chosen step answers at the job's `min_precision`
     out_of_fold: bool = False  # whether each training row was scored by a model that was trained without it
     majority_score: float | None = None  # of always giving the commonest label
     chosen_step: int | None = None  # whose weights are the run's model; it and its figures come when the run ends

@@ -12,6 +12,7 @@ from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.energy.meter import Meter
 from tiletune.engine.energy.report import joint_source, summarise
 from tiletune.engine.errors import DivergedError, NoMemoryError, StoppedError
+from tiletune.engine.evaluation.review import promise_of
 from tiletune.engine.evaluation.scores import unknown_labels_warning
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.npu.ledger import Ledger
@@ -100,7 +101,8 @@ class _Run:
         self._earlier = state.results  # of the stretches before this one
         self._dataset = Dataset(spec.dataset_folder)
         self.tokenizer = load_tokenizer(spec.model_folder, self._dataset.chat_template, self._dataset.rules)
-        self.task, self._type = self._dataset.task, type_of(self._dataset.task)
+        self.task = self._dataset.task.model_copy(update={"min_precision": spec.min_precision})
+        self._type = type_of(self.task)
         self._base = Weights(spec.model_folder)
         self._backend = choose_backend(host, spec.backend, spec.npu)
         self._stepper = stepper_for(spec, self.task, self._base, self._backend)
@@ -268,6 +270,15 @@ class _Run:
         if chosen.scored:
             yield chosen.scored
         yield from chosen.notices
+        yield from self._promise(state.results.chosen_step or step)
+
+    def _promise(self, step: int) -> Iterator[Event]:
+        """Says what the chosen step would answer at the run's `min_precision`, if it has one."""
+        held = self._stepper.model.calibration if step == self._state.row.step else None
+        if self.task.min_precision and (promise := promise_of(self.task, held or self._saver.calibration_of(step))):
+            self._update_results(threshold=promise.threshold)
+            message = promise.warning or promise.threshold.in_words()
+            yield Notice(level="warn" if promise.warning else "info", message=message)
 
     def _measure(self, step: int) -> choice.Standing:
         """Measures the weights that the stepper holds, which are those of `step`."""

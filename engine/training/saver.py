@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StorageError
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.weights import ADAPTER_FILE, CALIBRATION_FILE, HEAD_FILE, MODEL_FILE, Weights, read_into
 from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.tensor_file import TensorFile
@@ -59,6 +60,10 @@ class Saver:
         stepper.read_parameters(self._checkpoints.folder(step) / self._weights_file)
         if stepper.head_parameters:
             read_into(stepper.head_parameters, TensorFile(self._checkpoints.folder(step) / HEAD_FILE))
+
+    def calibration_of(self, step: int) -> Calibration | None:
+        path = self._checkpoints.folder(step) / CALIBRATION_FILE
+        return Calibration.read(TensorFile(path)) if path.is_file() else None
 
     def has_weights(self, step: int) -> bool:
         """Tells whether a step's weights are saved and undamaged."""

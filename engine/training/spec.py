@@ -9,6 +9,7 @@ from tiletune.engine.energy.options import EnergyOptions
 from tiletune.engine.models.lora import Lora as Lora
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
+from tiletune.engine.text.task import Precision
 
 Schedule = Literal["constant", "linear", "cosine"]
 BackendName = Literal["npu", "cpu"]
@@ -77,6 +78,7 @@ class RunSpec(Record):
     checkpoint_every: int | None = Field(default=None, ge=1, description="In steps; null goes by the clock.")
     sample_prompts: tuple[str, ...] = ()
     budget: Budget = Budget()
+    min_precision: Precision | None = Field(default=None, description="The model keeps this in its task.")
 
 
 class MemoryShare(Record):

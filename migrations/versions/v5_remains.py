@@ -1,4 +1,4 @@
-"""What deletions have yet to remove, when a job made way for an evaluation, and the version of each row's JSON."""
+"""What deletions have yet to remove, when a job made way, evaluations' precision, and each row's version of JSON."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,5 +15,7 @@ def upgrade() -> None:
         sa.Column("job", sa.Integer),
     )
     op.add_column("jobs", sa.Column("made_way_at", sa.Integer))
+    op.add_column("evaluations", sa.Column("min_precision", sa.Float))
+    op.add_column("evaluations", sa.Column("review", sa.JSON(none_as_null=True)))
     for table in ("jobs", "sweeps", "events", "offloads", "scores", "evaluations"):
         op.add_column(table, sa.Column("format_version", sa.Integer, nullable=False, server_default="1"))

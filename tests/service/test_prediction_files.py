@@ -56,7 +56,7 @@ class Evaluated:
         options = DataOptions(**{"text_column": "text"} | options)
         asked = list(read_rows(source, options, Task(name=task), tokenizer, 256, findings))
         found = Survey.model_validate_json(survey(source, asked, findings, trained).model_dump_json())
-        self.record = SimpleNamespace(id="e", file_id="file", task=task, data=options, survey=found)
+        self.record = SimpleNamespace(id="e", file_id="file", task=task, data=options, survey=found, review=None)
         self.record.rows = self.record.rows_bytes = 0
         answers = [Prediction(predicted=answer(r.prompt), confidence=0.5) if r.prompt else Prediction() for r in asked]
         rows = [answered_row(row, prediction, name) for row, prediction in zip(asked, answers, strict=True)]

@@ -208,7 +208,7 @@ def label_names(names: Iterable[str]) -> list[str]:
 
 def is_prediction(name: str) -> bool:
     """Tells whether a name stands for what a model answered, which is not the right answer."""
-    return folded(name).startswith("predict")
+    return folded(name).startswith(("predict", "needs_review"))
 
 
 def numbered(column: int) -> str:

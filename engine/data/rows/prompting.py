@@ -48,6 +48,28 @@ def as_trained(columns: Columns, messages: Sequence[Message]) -> list[Message]:
     return asked
 
 
+def input_messages(columns: Columns, given: object) -> list[Message]:
+    """Returns the prompt for a text, or for an object with the model's columns. Raises DataError if it gives none."""
+    if isinstance(given, dict):
+        if names := input_columns(columns):
+            keys = {name: name if name in given else first(given, [folded(name)]) for name in names}
+            if missing := [name for name in names if keys[name] is None]:
+                raise _lacking(names, f"this row lacks {listed(missing)}")
+            return _from_row(columns, {name: given[key] for name, key in keys.items()})
+        own = columns.prompt_column or columns.text_column or "text"
+        usual = [folded(own), "messages", "prompt", "text"]
+        if not (key := first(given, usual) if len(given) != 1 else next(iter(given))):
+            raise _lacking([own], "this row lacks it")
+        if not isinstance(given[key], str | None):
+            return _from_row(columns, {own: given[key]})
+        given = given[key]
+    if not isinstance(given, str | None):
+        raise DataError("The input is neither a text nor an object with the model's columns. Send one of those.")
+    if not given or not given.strip():
+        raise DataError("The input is blank. Give it a text.", code="blank_input")
+    return as_trained(columns, [Message("user", given)])
+
+
 def _system_column(columns: Columns) -> str | None:
     """Returns the column that gave each row a system message of its own, if one did."""
     return first(columns.context_columns, SYSTEM)

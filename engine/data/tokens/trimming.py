@@ -16,6 +16,7 @@ from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _MOST_CHARS_PER_TOKEN = 16  # bounds the search for where to cut a text
+_REPLY_TOKENS = 256  # the room that dropping a conversation's first turns makes for a reply
 
 _Size = Callable[[list[Message]], int]
 
@@ -39,6 +40,7 @@ class Trimmer:
         self.longest = 0  # the least sequence length that would have trimmed none
         self._label_tokens = lru_cache(2 * MAX_LABELS)(partial(reply_tokens, tokenizer))
         self.longest_label = max(map(len, map(self._label_tokens, labels)), default=0)
+        self.answer_room = self.longest_label or min(_REPLY_TOKENS, sequence_length // 4)  # after an asked prompt
 
     def fit(self, messages: list[Message], where: Where) -> tuple[list[Message], Marked] | None:
         """Returns the messages that are kept, and their tokens. It returns None for a conversation that is skipped.
