@@ -80,8 +80,8 @@ typedef struct {
     Matrix q, k, v, out, dy, dk, dv;
     const int32_t *bounds, *key_rows, *key_bounds;
     Index sequences, head_size;
-    Index window;  /* a query sees only this many keys, its own being the last; or all before it, if this is 0 */
-    bool decoding; /* each sequence has one query, and a kernel for just that is used */
+    Index window;     /* a query sees only this many keys, its own being the last; or all before it, if this is 0 */
+    bool decoding;    /* each sequence has one query, and a kernel for just that is used */
     bool looks_ahead; /* a query sees as far after itself as before itself. It takes no `key_rows`. */
 } Attention;
 
