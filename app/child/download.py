@@ -16,7 +16,8 @@ from tiletune.engine.export import archive
 from tiletune.engine.export.adapter import AdapterStack
 from tiletune.engine.export.card import ModelCard
 from tiletune.engine.models.lora import Adapter
-from tiletune.engine.models.weights import ADAPTER_FILE, Weights
+from tiletune.engine.models.weights import ADAPTER_FILE, Weights, open_own_files
+from tiletune.engine.tensor_file import TensorFile
 from tiletune.engine.training.events import Checkpoint
 
 if TYPE_CHECKING:
@@ -42,8 +43,9 @@ def download(channel: Channel, job_id: str, query: DownloadQuery) -> None:
     database = channel.database
     source: Weights | AdapterStack
     if query.format == "adapter":
-        (job, checkpoint), adapter = catalog.open_with(database, job_id, query.checkpoint, _open_adapter)
-        source, first = _stack_under(database, job, adapter)
+        (job, checkpoint), (adapter, own_files) = catalog.open_with(database, job_id, query.checkpoint, _open_own)
+        stack, first = _stack_under(database, job, adapter)
+        source = stack._replace(own_files=own_files)
     else:
         (job, checkpoint), source = catalog.open_checkpoint(database, job_id, query.checkpoint)
         first = catalog.under_the_adapter(database, job)
@@ -57,6 +59,11 @@ def download(channel: Channel, job_id: str, query: DownloadQuery) -> None:
 
 def _open_adapter(checkpoint: Path) -> Adapter:
     return Adapter.open(checkpoint / ADAPTER_FILE)
+
+
+def _open_own(checkpoint: Path) -> tuple[Adapter, dict[str, TensorFile]]:
+    own_files = open_own_files(checkpoint)  # first, so that a checkpoint that is removed meanwhile is noticed
+    return _open_adapter(checkpoint), own_files
 
 
 def _stack_under(database: Database, job: JobRecord, adapter: Adapter) -> tuple[AdapterStack, JobRecord]:

@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
+from tiletune.engine.errors import SettingError
 from tiletune.engine.export.adapter import AdapterStack, adapter_files
 from tiletune.engine.export.card import ModelCard
-from tiletune.engine.export.content import Content
+from tiletune.engine.export.classifier import classifier_tensors
+from tiletune.engine.export.content import Content, copy_of
 from tiletune.engine.export.folder import merged_tensors, settings_files
 from tiletune.engine.export.gguf_families import gguf_family
 from tiletune.engine.export.options import RECORD_FILE, ExportDtype, ExportFormat, ExportRecord
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.registry import read_config
-from tiletune.engine.models.weights import MODEL_FILE, Weights
+from tiletune.engine.models.weights import CALIBRATION_FILE, MODEL_FILE, Weights
 from tiletune.engine.text.task import TASK_FILE, Task
 from tiletune.engine.training.config_folder import json_bytes
 
@@ -31,6 +33,12 @@ def contents(
 
     The format `adapter` is made from an `AdapterStack`, and the others from `Weights`.
     """
+    if task.encoder and kind == "gguf":
+        raise SettingError(
+            "An encoder has no GGUF download. Choose the format transformers, or for llama.cpp and Ollama train a "
+            "causal model, such as HuggingFaceTB/SmolLM2-135M-Instruct.",
+            param="format",
+        )
     model = TunedModel(config_folder, task)
     record = ExportRecord(job_id=card.job_id, step=card.checkpoint.step, format=kind, dtype=dtype)
     small = settings_files(model, dtype)
@@ -41,8 +49,12 @@ def contents(
         small = {TASK_FILE: small[TASK_FILE]}
         tensors = _gguf_files(source, model, card.name, dtype)
     else:
-        tensors = {MODEL_FILE: merged_tensors(source, dtype)}
-    about = {"README.md": card.markdown(model, record).encode(), RECORD_FILE: json_bytes(record.model_dump())}
+        tensors = {
+            MODEL_FILE: classifier_tensors(source, task, dtype) if task.encoder else merged_tensors(source, dtype)
+        }
+    tensors |= {name: copy_of(file) for name, file in source.own_files.items()}
+    markdown = card.markdown(model, record, is_calibrated=CALIBRATION_FILE in tensors)
+    about = {"README.md": markdown.encode(), RECORD_FILE: json_bytes(record.model_dump())}
     return {name: Content.of(content) for name, content in (about | small).items()} | tensors
 
 

@@ -1,13 +1,16 @@
 """Writes the README.md of a download. Of the training file it holds only the system message and column names."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from tiletune.engine.data.rows.prompting import as_trained, input_columns
 from tiletune.engine.export.options import ExportRecord
 from tiletune.engine.export.tuned import TunedModel
+from tiletune.engine.models.weights import CALIBRATION_FILE, HEAD_FILE
 from tiletune.engine.record import Record
 from tiletune.engine.text.chat import Message
+from tiletune.engine.text.task import TASK_FILE, EncoderUse
 from tiletune.engine.training.events import Checkpoint, Results
 
 _LOADING = {
@@ -20,6 +23,26 @@ _LOADING = {
 _LOADING_ON_A_BASE = (
     "base = transformers.AutoModelForCausalLM.from_pretrained(base_folder)\n"
     "model = peft.PeftModel.from_pretrained(base, folder)"
+)
+_PIPELINE = (
+    'classify = transformers.pipeline("text-classification", folder)\nanswers = classify(texts, truncation=True)'
+)
+_ENCODER_ADAPTER = """\
+body = peft.AutoPeftModelForFeatureExtraction.from_pretrained(folder)
+tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+head = safetensors.torch.load_file(folder + "/{head_file}")
+labels = json.loads(pathlib.Path(folder, "{task_file}").read_text())["labels"]
+states = body(**tokenizer(text, truncation=True, return_tensors="pt")).last_hidden_state[0].float()
+vector = torch.nn.functional.layer_norm({pooled}, states.shape[1:], eps=1e-12)
+logits = head["weight"] @ vector + head["bias"]
+label = labels[logits.argmax()]"""
+_ENCODER_ON_A_BASE = (
+    "body = peft.PeftModel.from_pretrained(transformers.AutoModel.from_pretrained(base_folder), folder)"
+)
+_CALIBRATION = (
+    f"`{CALIBRATION_FILE}` holds the mean vector of each label, and each scored row's confidence and whether it was "
+    "right. It holds no text. Only tiletune reads it, so the probabilities that another program gives are not "
+    "calibrated, and can be high for a text unlike any in training."
 )
 
 
@@ -41,12 +64,13 @@ class ModelCard(Record):
     settings: dict[str, Any]
     results: Results
 
-    def markdown(self, model: TunedModel, record: ExportRecord) -> str:
+    def markdown(self, model: TunedModel, record: ExportRecord, *, is_calibrated: bool) -> str:
         results, energy, origin = self.results, self.results.energy, self.origin or self.base_model
+        use = model.task.encoder
         front = {
             "base_model": origin if self.base_is_on_the_hub else None,  # the hub refuses any other name
             "license": self.licence,
-            "pipeline_tag": "text-generation",
+            "pipeline_tag": "text-classification" if use else "text-generation",
         }
         rows = {
             "Task": f"`{model.task.name}`. {model.type.words.card}",
@@ -56,7 +80,7 @@ class ModelCard(Record):
             "Step of these weights": str(self.checkpoint.step),
             "Training loss at that step (measured)": _loss(self.checkpoint.train_loss),
             "Validation loss at that step (measured)": _loss(self.checkpoint.valid_loss),
-            "Validation loss of the base model (measured)": _loss(results.initial_valid_loss),
+            **self._at_the_start("Validation loss of {} (measured)", _loss(results.initial_valid_loss)),
             "Tokens trained in the whole job": f"{results.trained_tokens:,}",
             "Time of the whole job (measured)": f"{results.seconds:,.0f} s",
             "Energy of the whole job": f"{energy.joules:,.0f} J. {energy.note}" if energy else "none",
@@ -74,9 +98,10 @@ class ModelCard(Record):
             *self._roundings(record),
             "The training ran on a CPU. The `npu` backend emulates an NPU's arithmetic, and saves no energy.",
             "## Prompts",
-            *self._prompts(model),
+            *(_texts(model, use) if use else self._prompts(model)),
             "## Loading",
-            *self._loading(record),
+            *self._loading(record, use),
+            *[_CALIBRATION] * is_calibrated,
             "## Settings",
             _code(json.dumps(self.settings, indent=2)),
         ]
@@ -86,8 +111,9 @@ class ModelCard(Record):
         """Says so if these weights are the job's model although it trained further."""
         if not self.results.chosen_step == self.checkpoint.step < self.last_step:
             return []
+        data = "rows that were scored out of fold" if self.results.out_of_fold else "held-out data"
         return [
-            f"The job went on to step {self.last_step}, which did worse on the held-out data. That data chose these "
+            f"The job went on to step {self.last_step}, which did worse on the {data}. That data chose these "
             "weights, so their figures may flatter them a little."
         ]
 
@@ -105,12 +131,9 @@ class ModelCard(Record):
         return paragraphs
 
     def _prompts(self, model: TunedModel) -> list[str]:
-        columns = model.task.columns
         if not model.type.has_prompts:
             return ["Give the start of a text, with no chat template."]
-        names = input_columns(columns)
-        row = json.dumps({name: f"{{{name}}}" for name in names}) if names else "{your text}"
-        asked = as_trained(columns, [Message("user", row)])
+        names, asked = _asked(model)
         prompt = ["The chat template makes this of it, and the model writes the rest:", _code(model.prompt(*asked))]
         if len(names) > 1:
             how = "The model was trained on several columns. Send a user's message with their values in this form:"
@@ -120,33 +143,63 @@ class ModelCard(Record):
             how += " It takes the place of the name in braces below, unless it has the words around that already."
         return [f"{how} {prompt[0]}", prompt[1]]
 
-    def _loading(self, record: ExportRecord) -> list[str]:
+    def _loading(self, record: ExportRecord, use: EncoderUse | None) -> list[str]:
+        loading = _LOADING[record.format]
+        if use:
+            pooled = "states.mean(0)" if use.pooling == "mean" else "states[0]"
+            on_its_base = _ENCODER_ADAPTER.format(head_file=HEAD_FILE, task_file=TASK_FILE, pooled=pooled)
+            loading = on_its_base if record.format == "adapter" else _PIPELINE
         if not self.base_folder:
-            return [_code(_LOADING[record.format])]
+            return [_code(loading)]
         source = f"The base is the model `{self.base_model}`, which is not on the hub. Put a copy of its folder there."
         if self.base_download:
             source = f"The base is an earlier job's model, which `{self.base_download}` saves there."
         return [
             f"The adapter names its base as `{self.base_folder}`, in the working directory. {source}",
-            _code(_LOADING[record.format]),
+            _code(loading),
             "If the base lies elsewhere, load it yourself:",
-            _code(_LOADING_ON_A_BASE),
+            _code(_ENCODER_ON_A_BASE if use else _LOADING_ON_A_BASE),
         ]
 
     def _scores(self) -> dict[str, str]:
         results, score = self.results, self.checkpoint.valid_score
         if score is None or not results.score_name:
             return {}
-        name, rows = (
-            results.score_name.replace("_", " ").capitalize(),
-            f"measured on {results.score_rows:,} held-out rows",
-        )
+        name = results.score_name.replace("_", " ").capitalize()
+        which = "rows, each by a model that was trained without it" if results.out_of_fold else "held-out rows"
+        rows = f"measured on {results.score_rows:,} {which}"
         interval = results.chosen_score_interval if results.chosen_step == self.checkpoint.step else None
         spread = f" (95% interval: {interval[0]:.1%} to {interval[1]:.1%})" if interval else ""
         return {
             f"{name} at that step ({rows})": f"{score:.1%}{spread}",
-            f"{name} of the base model ({rows})": f"{results.initial_score:.1%}",
+            **self._at_the_start(f"{name} of {{}} ({rows})", f"{results.initial_score:.1%}"),
         }
+
+    def _at_the_start(self, title: str, figure: str) -> dict[str, str]:
+        """Returns a row for a figure of the job's first model, unless these weights are that model."""
+        if not self.results.initial_step:
+            return {title.format("the base model"): figure}
+        is_later = self.checkpoint.step > self.results.initial_step
+        return {title.format("the head on the frozen encoder"): figure} if is_later else {}
+
+
+def _asked(model: TunedModel) -> tuple[Sequence[str], Sequence[Message]]:
+    """Returns the columns that a prompt is made of, and the prompt with their names in braces."""
+    names = input_columns(model.task.columns)
+    row = json.dumps({name: f"{{{name}}}" for name in names}) if names else "{your text}"
+    return names, as_trained(model.task.columns, [Message("user", row)])
+
+
+def _texts(model: TunedModel, use: EncoderUse) -> list[str]:
+    """Says what to give an encoder."""
+    window = (
+        f"Other programs read only one window, of {use.window:,} tokens. tiletune reads a longer text whole, so its "
+        "answer to that can differ."
+    )
+    names, asked = _asked(model)
+    if not names or asked[-1].content == f"{{{names[0]}}}":
+        return [f"Give the text as it is. {window}"]
+    return ["Give a text in this form, with your values for the names in braces:", _code(asked[-1].content), window]
 
 
 def _loss(value: float | None) -> str:

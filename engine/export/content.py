@@ -12,7 +12,7 @@ from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.kernels.bfloat16 import to_bfloat16
 from tiletune.engine.kernels.quantized import quantize, row_pieces
 from tiletune.engine.models.weights import Weights
-from tiletune.engine.tensor_file import Shape
+from tiletune.engine.tensor_file import Shape, TensorFile
 
 
 @dataclass(frozen=True)
@@ -71,3 +71,9 @@ def safetensors(
             yield from (to_bytes(piece, dtype, dither=dither) for piece in rows(name))
 
     return Content(pieces(), item_bytes * sum(map(math.prod, shapes.values())))
+
+
+def copy_of(file: TensorFile) -> Content:
+    """Returns an open file's tensors in float32, whatever has become of its path."""
+    shapes = {name: entry.shape for name, entry in file.entries.items()}
+    return safetensors(shapes, lambda name: [file.read(name)], "float32", file.metadata)

@@ -1,5 +1,6 @@
 """Writes a model as a transformers folder."""
 
+import json
 import os
 from contextlib import suppress
 from functools import partial
@@ -7,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.engine import durable
-from tiletune.engine.export.content import Content, rows_of, safetensors
+from tiletune.engine.export.classifier import classifier_config
+from tiletune.engine.export.content import Content, copy_of, rows_of, safetensors
 from tiletune.engine.export.options import ExportDtype
 from tiletune.engine.export.tuned import TunedModel
+from tiletune.engine.models.registry import parse_config
 from tiletune.engine.models.weights import MODEL_FILE, Weights
 from tiletune.engine.text.rules import RULES_KEY
 from tiletune.engine.text.settings import read_object
-from tiletune.engine.text.task import TASK_FILE
+from tiletune.engine.text.task import TASK_FILE, EncoderUse
 from tiletune.engine.training.config_folder import json_bytes, read_config_folder
 
 _SAMPLING = ("do_sample", "temperature", "top_k", "top_p")
@@ -29,9 +32,6 @@ def merged_tensors(weights: Weights, dtype: ExportDtype = "float32") -> Content:
 def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
     """Returns the config and tokenizer files, changed where transformers would not do with them what is done here."""
     files, config = read_config_folder(model.folder), _without_paths(model.folder / "config.json")
-    generation = _without_paths(model.folder / "generation_config.json")
-    for key in ("repetition_penalty", *(_SAMPLING if model.type.has_one_answer else ())):
-        generation.pop(key, None)
 
     # The class of a family builds its own pre-tokenizer, whereas the generic one runs tokenizer.json as it stands.
     is_gpt2s = config["model_type"] == "gpt2" and {"vocab.json", "merges.txt"} <= files.keys()
@@ -41,16 +41,56 @@ def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
         "tokenizer_class": "GPT2Tokenizer" if is_gpt2s else "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
-        "chat_template": model.chat_template,
         RULES_KEY: model.tokenizer.rules.model_dump(),
     }
+    if use := model.task.encoder:
+        config, tokenizer = classifier_config(config, parse_config(config), model.task), _reading(tokenizer, model, use)
+        files["tokenizer.json"] = _framing_tokenizer(model, use)
+    else:
+        generation = _without_paths(model.folder / "generation_config.json")
+        for key in ("repetition_penalty", *(_SAMPLING if model.type.has_one_answer else ())):
+            generation.pop(key, None)
+        tokenizer["chat_template"] = model.chat_template
+        files |= {"generation_config.json": json_bytes(generation), "chat_template.jinja": model.chat_template.encode()}
     return files | {
         "config.json": json_bytes(config | {"dtype": dtype}),
-        "generation_config.json": json_bytes(generation),
         "tokenizer_config.json": json_bytes(tokenizer),
-        "chat_template.jinja": model.chat_template.encode(),
         TASK_FILE: json_bytes(model.task.model_dump()),
     }
+
+
+def _reading(settings: dict[str, Any], model: TunedModel, use: EncoderUse) -> dict[str, Any]:
+    """Returns an encoder's tokenizer_config.json, by which transformers pads a batch and cuts a text to one window."""
+    usual_pads = (name for name in ("[PAD]", "<pad>") if name in model.tokenizer.special_tokens)
+    # With either of these two, transformers would choose the tokens around a text itself.
+    kept = {key: value for key, value in settings.items() if key not in ("add_bos_token", "add_eos_token")}
+    return kept | {
+        "model_max_length": use.window,
+        "pad_token": settings.get("pad_token") or next(usual_pads, settings["eos_token"]),
+        "padding_side": "right",
+        "split_special_tokens": not model.tokenizer.rules.special_tokens,
+    }
+
+
+def _framing_tokenizer(model: TunedModel, use: EncoderUse) -> bytes:
+    """Returns an encoder's tokenizer.json, which puts around a text what training did, with any prompt."""
+    from tiletune.engine.text.tokenizers_bpe import load_file  # only some models need the tokenizers package
+
+    path = model.folder / "tokenizer.json"
+    spelling_of = load_file(path).id_to_token
+    opening, closing = ({"SpecialToken": {"id": name, "type_id": 0}} for name in ("opening", "closing"))
+    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    processor = {
+        "type": "TemplateProcessing",
+        "single": [opening, first, closing],
+        "pair": [opening, first, second, closing],
+        "special_tokens": {
+            name: {"id": name, "ids": ids, "tokens": list(map(spelling_of, ids))}
+            for name, ids in (("opening", use.opening), ("closing", use.closing))
+        },
+    }
+    changes = {"post_processor": processor, "padding": None, "truncation": None}
+    return json.dumps(read_object(path) | changes, ensure_ascii=False).encode()
 
 
 def _without_paths(file: Path) -> dict[str, Any]:
@@ -68,6 +108,8 @@ def write_model(weights: Weights, config_folder: Path, target: Path) -> None:
     with durable.new_folder(target) as folder:
         for name, content in read_config_folder(config_folder).items():
             (folder / name).write_bytes(content)
+        for name, own in weights.own_files.items():
+            (folder / name).write_bytes(b"".join(copy_of(own)))
         with suppress(OSError):  # a file system without hard links
             if weights.trained_file:
                 os.link(weights.trained_file, folder / MODEL_FILE)

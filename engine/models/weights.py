@@ -56,8 +56,8 @@ class Weights:
             file.entries[name].dtype == "BF16" or _FROM_BFLOAT16 in file.metadata
             for file, name in self._places.values()
         )
-        own = [(checkpoint or folder) / name for name in OWN_FILES]
-        self.head_file, self.calibration_file = (TensorFile(path) if path.is_file() else None for path in own)
+        self.own_files = open_own_files(checkpoint or folder)
+        self.head_file, self.calibration_file = map(self.own_files.get, OWN_FILES)
         self.adapter: Adapter | None = None
         if checkpoint and not self.trained_file:
             self.adapter = Adapter.open(checkpoint / ADAPTER_FILE)
@@ -103,10 +103,15 @@ class TrainedWeights(Weights):
     def __init__(self, base: Weights, parameters: Mapping[str, Parameter]) -> None:
         self.config, self.shapes, self.from_bfloat16 = base.config, base.shapes, base.from_bfloat16
         self.adapter = self.head_file = self.calibration_file = None
-        self._parameters = parameters
+        self.own_files, self._parameters = {}, parameters
 
     def read(self, name: str, out: Floats | None = None) -> Floats:
         return self._parameters[name].values
+
+
+def open_own_files(folder: Path) -> dict[str, TensorFile]:
+    """Opens those of `OWN_FILES` that a folder has."""
+    return {name: TensorFile(folder / name) for name in OWN_FILES if (folder / name).is_file()}
 
 
 def load_model(
