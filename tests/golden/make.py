@@ -1,23 +1,28 @@
 """Makes the golden values with transformers, peft and torch's AdamW, in float64. It does not use the engine.
 
-Run `python -m tests.golden.make` after a change to cases.py. It needs the `peers` extra.
+Run `python -m tests.golden.make` after a change to the cases. It needs the `peers` extra.
 """
 
 import copy
+import math
+from itertools import pairwise
 
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.numpy import save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
-from tests.golden import cases
+from tests.golden import cases, encoder_cases
 
 
 def build(case, method):
     """Return the model, and its trained tensors under the names that they are saved with."""
-    config = AutoConfig.for_model(**copy.deepcopy(cases.CONFIGS[case]))
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    config = AutoConfig.for_model(**copy.deepcopy((cases.CONFIGS | encoder_cases.CONFIGS)[case]))
+    kind = AutoModel if case in encoder_cases.CONFIGS else AutoModelForCausalLM
+    model = kind.from_config(config, attn_implementation="eager")
+    if hasattr(model, "pooler"):
+        model.pooler = None
     trained = fill_trained_tensors(case, model)
     if method == "lora":
         lora = LoraConfig(
@@ -74,13 +79,41 @@ def compute(case, method):
         values[f"gradients/{name}"] = parameter.grad.clone()
     values["step_losses"] = train(model, list(trained.values()))
     values["trained_logits"] = logits_of(model, cases.PROMPT)
+    return as_arrays(values)
+
+
+def vector_of(model, text, pooling):
+    """Reads a text in the fewest windows of equal lengths. Each counts by its length."""
+    opening, closing = encoder_cases.OPENING, encoder_cases.CLOSING
+    count = math.ceil(len(text) / (encoder_cases.WINDOW - len(opening) - len(closing)))
+    total = 0
+    for start, end in pairwise(len(text) * at // count for at in range(count + 1)):
+        states = model(input_ids=torch.tensor([[*opening, *text[start:end].tolist(), *closing]])).last_hidden_state[0]
+        total += len(states) * (states.mean(0) if pooling == "mean" else states[0])
+    return (total - total.mean()) / total.std(correction=0)
+
+
+def compute_encoder(case, method):
+    """Returns the arrays of an encoder's golden file. The gradients are of the loss with smoothed labels."""
+    model, trained = build(case, method)
+    head = {name: torch.tensor(values).double().requires_grad_() for name, values in encoder_cases.HEAD.items()}
+    vectors = torch.stack([vector_of(model, text, encoder_cases.POOLINGS[case]) for text in encoder_cases.TEXTS])
+    logits, labels = vectors @ head["weight"].T + head["bias"], torch.tensor(encoder_cases.LABELS)
+    torch.nn.functional.cross_entropy(logits, labels, label_smoothing=encoder_cases.SMOOTHING).backward()
+    values = {"logits": logits, "loss": torch.nn.functional.cross_entropy(logits, labels)}
+    values |= {f"gradients/{name}": parameter.grad for name, parameter in trained.items()}
+    return as_arrays(values | {f"head_gradient/{name}": parameter.grad for name, parameter in head.items()})
+
+
+def as_arrays(values):
     return {key: tensor.detach().float().contiguous().numpy() for key, tensor in values.items()}
 
 
 def write_all(folder):
-    for case in cases.CONFIGS:
+    for case in cases.CONFIGS | encoder_cases.CONFIGS:
         for method in cases.METHODS:
-            save_file(compute(case, method), folder / f"{case}.{method}.safetensors")
+            arrays = (compute_encoder if case in encoder_cases.CONFIGS else compute)(case, method)
+            save_file(arrays, folder / f"{case}.{method}.safetensors")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Each C kernel that this CPU can run, against its numpy twin."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -195,14 +197,27 @@ def test_norm(ops, m, width, centred, seed):
 def test_activations_and_sums(ops, m, width, spread, seed):
     x, up, dy = normal(seed, *[(m, width)] * 3)
     x *= spread
-    assert_close(ops.gelu(x), twin.gelu(x))
-    assert_close(ops.gelu_backward(dy, x), twin.gelu_backward(dy, x))
-    for gated in ((x, up, "silu"), (x, up, "gelu")):
+    for form in ("gelu", "erf_gelu"):
+        assert_close(ops.gelu(x, form), twin.gelu(x, form))
+        assert_close(ops.gelu_backward(dy, x, form), twin.gelu_backward(dy, x, form))
+    for gated in ((x, up, "silu"), (x, up, "gelu"), (x, up, "erf_gelu")):
         assert_close(ops.glu(*gated), twin.glu(*gated))
         for ours, expected in zip(ops.glu_backward(dy, *gated), twin.glu_backward(dy, *gated), strict=True):
             assert_close(ours, expected)
     assert_close(ops.column_sums(to_bfloat16(dy)), twin.column_sums(rounded(dy)), m**0.5)
     assert ops.inner_product(up, up + dy) == pytest.approx(twin.inner_product(up, up + dy), rel=1e-5, abs=1e-5)
+
+
+def test_the_exact_gelu_follows_erf(ops):
+    """The tanh form is up to 5e-4 away."""
+    x = np.float32([[*np.linspace(-9, 9, 3601), -1e30, -1e4, -1e-20, 1e-20, 1e4, 1e30]])
+    wide = x.astype(np.float64)
+    gate = (1 + np.vectorize(math.erf)(wide / 2**0.5)) / 2
+    slope = gate + wide * np.exp(-wide * wide / 2) / math.sqrt(2 * math.pi)
+    for each in (ops, twin):
+        with np.errstate(over="ignore"):
+            assert_close(each.gelu(x, "erf_gelu"), wide * gate, 0.1)
+            assert_close(each.gelu_backward(np.ones_like(x), x, "erf_gelu"), slope, 0.1)
 
 
 @given(sides, st.integers(1, 4), st.integers(1, 40), seeds)
@@ -245,6 +260,34 @@ def test_attention(ops, lengths, kv_heads, group, size, shares_keys, window, see
         assert_close(ops.attention_backward(dy, *arguments), twin.attention_backward(dy, *arguments), 3)
     arguments = q[: len(keys)], k, v, Sequences.of([1] * len(keys), keys, decoding=True), size, window
     assert_close(ops.attention(*arguments), twin.attention(*arguments))
+
+
+@given(
+    st.lists(st.integers(1, 130), min_size=1, max_size=3),
+    st.integers(1, 3),
+    st.integers(4, 70) | st.sampled_from([32, 64]),  # in smaller heads, bfloat16's error can outgrow a sum that cancels
+    st.none() | st.integers(1, 140),
+    seeds,
+)
+def test_attention_that_looks_ahead(ops, lengths, heads, size, window, seed):
+    q, dy, k, v = normal(seed, *[(sum(lengths), heads * size)] * 4)
+    arguments = q, k, v, Sequences.of(lengths)._replace(looks_ahead=True), size, window
+    if ops.kernel in ATTENDS_IN_BFLOAT16:
+        assert_attends_in_bfloat16(ops, dy, *arguments)
+    else:
+        assert_close(ops.attention(*arguments), twin.attention(*arguments))
+        assert_close(ops.attention_backward(dy, *arguments), twin.attention_backward(dy, *arguments), 3)
+
+
+@pytest.mark.parametrize("window", [None, 1, 2, 9, 65])
+@pytest.mark.parametrize("length", [1, 7, 33, 131])
+def test_a_query_that_looks_ahead_sees_as_far_on_each_side_and_no_padding(ops, length, window):
+    """With equal scores and one-hot values, a query's result shows which keys it saw."""
+    zeros, sequences = np.zeros((length, length), np.float32), Sequences.of([length])._replace(looks_ahead=True)
+    seen = abs(np.subtract.outer(np.arange(length), np.arange(length))) < (window or length)
+    for each in (ops, twin):
+        weights = each.attention(zeros, zeros, np.eye(length, dtype=np.float32), sequences, length, window)
+        assert_close(weights, seen / seen.sum(axis=1, keepdims=True))
 
 
 def test_the_lane_after_an_odd_last_query_adds_nothing_to_the_gradients(ops):
@@ -307,6 +350,7 @@ def test_shapes_that_do_not_agree_never_reach_a_kernel(ops):
         lambda: ops.attention(x, x, x, Sequences.of([4], [np.array([0, 1, 2])]), 3),
         lambda: ops.attention(x, x, x, Sequences.of([4], decoding=True), 3),
         lambda: ops.attention(x, x, x, Sequences.of([4]), 3, -1),
+        lambda: ops.attention(x, x, x, Sequences.of([4], [np.arange(4)])._replace(looks_ahead=True), 3),
         lambda: ops.norm(x, x[0, :5], None, 1e-5, True),
         lambda: ops.gelu(x[:, ::2]),
         lambda: ops.gelu(x.astype(np.float16)),

@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.numpy import load_file
 
-from tests.golden import cases, make
+from tests.golden import cases, encoder_cases, make
 
 
 def test_the_committed_values_are_what_the_script_makes(tmp_path):
@@ -16,5 +16,5 @@ def test_the_committed_values_are_what_the_script_makes(tmp_path):
         committed = load_file(cases.FOLDER / name)
         assert made.keys() == committed.keys()
         for key, expected in made.items():
-            tolerance = 3e-6 * np.abs(expected).max()
+            tolerance = 3e-6 * np.abs(made[encoder_cases.gauge_of(key)]).max()
             np.testing.assert_allclose(committed[key], expected, rtol=0, atol=tolerance, err_msg=f"{name}: {key}")
