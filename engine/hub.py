@@ -20,8 +20,20 @@ from tiletune.engine.text.settings import SENTENCE_FILES, TOKENIZER_FILES
 class Offer(NamedTuple):
     repository: str
     suits: str
+    is_encoder: bool = False
 
 
+_ENCODERS = {
+    "sentence-transformers/all-MiniLM-L6-v2": "23M. An encoder, for labels in English: the quickest.",
+    "sentence-transformers/all-MiniLM-L12-v2": "33M. An encoder, for labels in English, with twice the 23M's blocks.",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": (
+        "118M. An encoder, for labels in some 50 languages. A 0.5 GB download."
+    ),
+    "ibm-granite/granite-embedding-small-english-r2": "48M. An encoder, for labels on long English texts.",
+    "nomic-ai/modernbert-embed-base": (
+        "149M. An encoder, for labels in English. A 0.6 GB download, and 10 times the 23M's arithmetic."
+    ),
+}
 CATALOGUE = {
     "gpt2": Offer("openai-community/gpt2", "124M. Learns the style of English text: notes, stories, letters."),
     "distilgpt2": Offer("distilbert/distilgpt2", "82M. A smaller GPT-2: the quickest way to try an idea."),
@@ -38,6 +50,7 @@ CATALOGUE = {
         "1.7B. For free replies that need knowledge; train it with LoRA. A 3.4 GB download, and 13 times the 135M's "
         "arithmetic.",
     ),
+    **{name: Offer(name, suits, is_encoder=True) for name, suits in _ENCODERS.items()},
 }
 
 _REPOSITORY = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
@@ -262,7 +275,7 @@ def _unknown_revision(repository: str, revision: str | None) -> ModelError:
 
 def _unknown(model: str) -> ModelError:
     return ModelError(
-        f"There is no model {model!r}. Use {', '.join(CATALOGUE)}, another hub id, local:NAME, "
+        f"There is no model {model!r}. Use gpt2 or another that GET /v1/models lists, a hub id, local:NAME, "
         "or a finished job's fine_tuned_model.",
         param="model",
         code="model_not_found",

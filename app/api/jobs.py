@@ -40,6 +40,8 @@ def _check_files(body: JobRequest, service: Service) -> None:
 def resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
     """Checks all of a request that can be checked without reading its files, and finds its base."""
     _check_files(body, service)
+    if body.model == "auto":
+        return job_plan.resolve_at_once(body, None), Base(origin="auto")
     with named_by_the_body():
         base, folder = catalog.inspect(service.database, body.model)
         adapter = catalog.adapter_of(service.database, body.model)

@@ -78,7 +78,7 @@ def _base(database: Database, name: str) -> Model:
         kind="base",
         description=offer.suits if offer else None,
         downloaded=cached is not None,
-        **(_asking_in(cached) if cached else {}),
+        **(_asking_in(cached) if cached else {"encoder": bool(offer and offer.is_encoder)}),
     )
 
 
@@ -101,8 +101,7 @@ def _tuned(database: Database, job: AnyRow, name: str) -> Model:
 def _asking_in(folder: Path) -> dict[str, Any]:
     """Says how a saved model is asked. A damaged one is still listed, and its fault is told when it is used."""
     with suppress(EngineError, OSError):
-        if task := read_task(folder):
-            return _asking(task)
+        return _asking(task) if (task := read_task(folder)) else {"encoder": local_models.is_encoder(folder)}
     return {}
 
 
@@ -116,6 +115,7 @@ def _asking_of_job(database: Database, job_id: str) -> dict[str, Any]:
 def _asking(task: Task) -> dict[str, Any]:
     return {
         "task": task.name,
+        "encoder": task.encoder is not None,
         "prompt_template": task.columns.prompt_template,
         "input_columns": input_columns(task.columns),
         "system": task.system,

@@ -14,8 +14,10 @@ from tiletune.app.api.faults import explain
 from tiletune.app.api.jobs import STOP_WAIT_SECONDS, resolve
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.errors import ApiError, status_of
-from tiletune.app.planning import overruled, sweep_grid
+from tiletune.app.models import catalog
+from tiletune.app.planning import model_choice, overruled, sweep_grid
 from tiletune.app.planning.job_request import JobRequest
+from tiletune.app.planning.job_settings import Choice
 from tiletune.app.planning.sweep_grid import Json
 from tiletune.app.schemas.common import Deleted, List, Paging
 from tiletune.app.schemas.sweeps import Sweep, SweepRequest
@@ -39,7 +41,8 @@ def create_sweep(body: SweepRequest, service: ServiceOf, idempotency_key: Idempo
         sweep = work.repeated(db, SweepRecord, idempotency_key, request_hash)
     if not sweep:
         planned = _plan(settings, service)
-        _check_files(planned, service)
+        if choices := _check_files(planned, service):
+            planned = [_with_choice(job, model_choice.for_all(choices), service) for job in planned]
         with named_by_the_body():
             sweep = sweeps.create(service.database, settings, planned, idempotency_key or None, request_hash)
     return get_sweep(sweep.id, service)
@@ -100,15 +103,22 @@ def _plan(sweep: SweepSettings, service: Service) -> list[sweeps.PlannedJob]:
     return planned
 
 
-def _check_files(planned: list[sweeps.PlannedJob], service: Service) -> None:
-    """Tries each different way in which the jobs read their files."""
-    checked = set()
+def _check_files(planned: list[sweeps.PlannedJob], service: Service) -> list[Choice]:
+    """Tries each different way in which the jobs read their files. Returns what `auto` would choose for them."""
+    replies = {}
     with service.file_check_process() as process:
         for job in planned:
-            if (reading := sweep_grid.reading_of(job.settings)) not in checked:
-                checked.add(reading)
+            if (reading := sweep_grid.reading_of(job.settings)) not in replies:
                 with _blaming(job.combination), named_by_the_body():
-                    process.ask((job.settings, job.base))
+                    replies[reading] = process.ask((job.settings, job.base))
+    return list(filter(None, replies.values()))
+
+
+def _with_choice(job: sweeps.PlannedJob, choice: Choice, service: Service) -> sweeps.PlannedJob:
+    if job.settings.model != "auto":
+        return job
+    with _blaming(job.combination), named_by_the_body():
+        return sweeps.PlannedJob(job.combination, *catalog.with_choice(service.database, job.settings, choice))
 
 
 def _request_of(body: Json) -> JobRequest:

@@ -18,9 +18,12 @@ _MOST_OF_A_SCHEDULE = 0.8
 
 
 def preview(channel: Channel, settings: StoredSettings, base: Base) -> Preview:
-    host = host_for_work(channel.settings)
+    host, survey = host_for_work(channel.settings), None
+    if settings.model == "auto":
+        choice, survey = job_data.choose_model(channel.database, settings, base, host)
+        settings, base = catalog.with_choice(channel.database, settings, choice)
     _, folder = catalog.inspect(channel.database, settings.model, with_tokenizer=True)
-    dataset = job_data.dataset_for(channel.database, settings, base, folder)
+    dataset = job_data.dataset_for(channel.database, settings, base, folder, survey)
     settings = job_plan.resolve_with_data(settings, dataset, folder, host)
     spec = job_plan.spec_of(settings, dataset, folder)
     warnings = list(dataset.summary.warnings)
@@ -40,7 +43,7 @@ def preview(channel: Channel, settings: StoredSettings, base: Base) -> Preview:
             "decayed. Set budget.fit to true, so that the schedule ends with the time."
         )
     return Preview(
-        data=dataset.summary,
+        data=settings.noted(dataset.summary),
         validation_data=dataset.validation_reading,
         examples=dataset.examples,
         estimate=cost,

@@ -14,6 +14,7 @@ from tiletune.app.cli.folder import pack
 from tiletune.engine.dotted import with_fields
 from tiletune.engine.errors import SettingError
 
+Model = Annotated[str, Option(help="A hub id, local:NAME, or an earlier job's model. auto chooses one for the file.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600.")
 ]

@@ -149,7 +149,7 @@ def _results_of(job: Json) -> "Results":
 
 
 def _print_model(job: Json) -> None:
-    """Prints which step is a job's model, and its figures beside the base model's."""
+    """Prints which step is a job's model, and its figures beside those that it started with."""
     results, last_step = _results_of(job), job["progress"]["step"]
     if results.chosen_step != last_step:
         print(
@@ -158,7 +158,10 @@ def _print_model(job: Json) -> None:
         )
     if results.score_name:
         print(f"The trained model: {score_in_words(results)}")
-        print(f"The base model: {results.initial_score:.1%}")
+        if not results.initial_step:
+            print(f"The base model: {results.initial_score:.1%}")
+        elif results.chosen_step != results.initial_step:
+            print(f"Before fine-tuning, with the head alone trained: {results.initial_score:.1%}")
         if results.majority_score is not None:
             print(f"Always giving the commonest label: {results.majority_score:.1%}")
     elif results.chosen_valid_loss is not None:

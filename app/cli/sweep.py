@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import watchable
-from tiletune.app.cli.job_body import Settings, nested, setting, upload, value_of
+from tiletune.app.cli.job_body import Model, Settings, nested, setting, upload, value_of
 from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.engine.errors import EngineError
@@ -24,7 +24,7 @@ def sweep(
             "several times.",
         ),
     ],
-    model: Annotated[str, Option(help="A hub id, local:NAME, or an earlier job's model.")] = "gpt2",
+    model: Model = "auto",
     lora: Annotated[bool, Option("--lora", help="Train small adapters, not every weight, to save memory.")] = False,
     early_stopping: Annotated[
         bool, Option("--early-stopping", help="Stop the worse half of the jobs at a quarter, and again at half.")

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import follow, printable, watchable
-from tiletune.app.cli.job_body import MinPrecision, Settings, nested, setting, upload
+from tiletune.app.cli.job_body import MinPrecision, Model, Settings, nested, setting, upload
 from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, check_empty, report, save_model
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.export.options import check_dtype
@@ -17,7 +17,7 @@ from tiletune.engine.operating_system import quote_argument
 
 def train(
     data: Annotated[Path, Argument(metavar="FILE_OR_FOLDER", exists=True)],
-    model: Annotated[str, Option(help="A hub id, local:NAME, or an earlier job's model.")] = "gpt2",
+    model: Model = "auto",
     lora: Annotated[bool, Option("--lora", help="Train small adapters, not every weight, to save memory.")] = False,
     lora_layers: Annotated[
         int | None, Option(metavar="N", help="Train adapters on the last N blocks only. Implies --lora.")

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeVar
 from tiletune.app.errors import ApiError, conflict
 from tiletune.app.models import local_models
 from tiletune.app.models.trained_task import task_of
+from tiletune.app.planning import job_plan
+from tiletune.app.planning.job_settings import Choice, StoredSettings
 from tiletune.app.store import jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import ENDED, Base, JobRecord
@@ -17,6 +19,7 @@ from tiletune.engine.errors import EngineError, ModelError
 from tiletune.engine.export.folder import write_model
 from tiletune.engine.models.lora import Lora
 from tiletune.engine.models.model import CausalModel
+from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import ADAPTER_FILE, Weights, load_model
 from tiletune.engine.text.task import Task, read_task
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
@@ -124,6 +127,12 @@ def inspect(database: Database, name: str, *, with_tokenizer: bool = False) -> t
         folder = hub.describe(repository, revision, with_tokenizer=with_tokenizer)
         base = Base(repository=repository, revision=folder.name, origin=origin)
     return base.model_copy(update={"licence": hub.licence_of(folder)}), folder
+
+
+def with_choice(database: Database, settings: StoredSettings, choice: Choice) -> tuple[StoredSettings, Base]:
+    """Finds the model that was chosen for a job, and returns the job's settings and base with it."""
+    base, folder = inspect(database, choice.model)
+    return job_plan.with_model(settings, choice, read_config(folder)), base
 
 
 def adapter_of(database: Database, name: str) -> Lora | None:

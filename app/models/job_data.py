@@ -5,12 +5,14 @@ from pathlib import Path
 from tiletune.app.data_dir import BORROWED_ROWS
 from tiletune.app.models import catalog
 from tiletune.app.models.trained_task import task_of, trained_options
+from tiletune.app.planning import model_choice
 from tiletune.app.planning.job_plan import inputs_of
-from tiletune.app.planning.job_settings import JobSettings
+from tiletune.app.planning.job_settings import Choice, JobSettings
 from tiletune.app.store import files, jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import Base, FileRecord, JobRecord
 from tiletune.engine.data import earlier_rules, prepare
+from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
@@ -19,11 +21,20 @@ from tiletune.engine.tasks.registry import TASKS
 from tiletune.engine.text.task import read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.config_folder import trained_rules
+from tiletune.engine.training.spec import Host
 
 
-def dataset_for(database: Database, settings: JobSettings, base: Base, model_folder: Path) -> Dataset:
+def choose_model(database: Database, settings: JobSettings, base: Base, host: Host) -> tuple[Choice, Survey | None]:
+    """Chooses the model of a job that leaves it to `auto`. Returns the survey too, so that none is made twice."""
+    inputs = model_choice.surveyed(_inputs(database, settings, base, None))
+    return model_choice.choose(inputs, settings, host), inputs.survey
+
+
+def dataset_for(
+    database: Database, settings: JobSettings, base: Base, model_folder: Path, survey: Survey | None = None
+) -> Dataset:
     """Returns the dataset for a job's files, from the cache if it is there."""
-    inputs = _inputs(database, settings, base, model_folder)
+    inputs = _inputs(database, settings, base, model_folder)._replace(survey=survey)
     return _used(prepare.dataset_of(inputs, model_folder, _cache(database, settings)), inputs)
 
 
@@ -36,9 +47,9 @@ def dataset_again(database: Database, job: JobRecord) -> Dataset:
     return _used(earlier_rules.prepare_again(inputs, tokenizer, task, cache), inputs)
 
 
-def check_files(database: Database, settings: JobSettings, base: Base) -> None:
+def check_files(database: Database, settings: JobSettings, base: Base, survey: Survey | None = None) -> None:
     """Raises DataError if a job's files cannot be read as its settings say. It makes no tokens."""
-    prepare.check_readable(_inputs(database, settings, base, None))
+    prepare.check_readable(_inputs(database, settings, base, None)._replace(survey=survey))
 
 
 def is_yet_to_be_merged(database: Database, base: Base) -> bool:

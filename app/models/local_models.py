@@ -13,9 +13,10 @@ from tiletune.app.store import jobs, tables, work
 from tiletune.app.store.database import Database
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError, ModelError, StorageError, TemporaryError
-from tiletune.engine.models.weights import weight_files
+from tiletune.engine.models.weights import OWN_FILES, weight_files
 from tiletune.engine.record import Record
-from tiletune.engine.text.settings import TOKENIZER_FILES
+from tiletune.engine.text.settings import ENCODER_TYPES, SENTENCE_FILES, TOKENIZER_FILES, read_object
+from tiletune.engine.text.task import TASK_FILE
 
 _NAME = re.compile(r"\w[\w .+-]{0,99}")
 _SETTLED_NANOSECONDS = 2_000_000_000  # a file that is changed again sooner than this may keep its timestamps
@@ -53,11 +54,19 @@ def folder_of(data: DataDir, name: str, revision: str | None = None) -> Path:
     return folders[0]
 
 
+def is_encoder(folder: Path) -> bool:
+    """Tells whether a model's config names an encoder. One that cannot be read names none."""
+    with suppress(EngineError):
+        return read_object(folder / "config.json").get("model_type") in ENCODER_TYPES
+    return False
+
+
 def revision_of(data: DataDir, folder: Path) -> str:
     """Returns a digest of a model's config, tokenizer and weights. They are read again only if they were touched."""
-    settings = [folder / name for name in ("config.json", *TOKENIZER_FILES) if (folder / name).is_file()]
+    of_encoder = (*SENTENCE_FILES, TASK_FILE, *OWN_FILES) if is_encoder(folder) else ()
+    settings = [folder / name for name in ("config.json", *TOKENIZER_FILES, *of_encoder) if (folder / name).is_file()]
     paths, now = [*settings, *weight_files(folder)], time.time_ns()
-    stamps, memory = _stamps(paths), data.revisions / folder.name
+    stamps, memory = _stamps(folder, paths), data.revisions / folder.name
     with suppress(OSError, ValueError):
         if (remembered := _Remembered.model_validate_json(memory.read_bytes())).stamps == stamps:
             return remembered.revision
@@ -65,7 +74,7 @@ def revision_of(data: DataDir, folder: Path) -> str:
     for path in paths:
         with path.open("rb") as file:
             digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    if _stamps(paths) != stamps:
+    if _stamps(folder, paths) != stamps:
         raise StorageError(f"The files of local:{folder.name} were changed while they were being read. Try again.")
     revision = digest.hexdigest()[:40]
     if all(abs(now - changed) > _SETTLED_NANOSECONDS for stamp in stamps.values() for changed in stamp[-2:]):
@@ -95,10 +104,10 @@ def pin_earlier_jobs(database: Database) -> bool:
     return not unpinned
 
 
-def _stamps(paths: list[Path]) -> dict[str, tuple[int, int, int, int]]:
+def _stamps(folder: Path, paths: list[Path]) -> dict[str, tuple[int, int, int, int]]:
     """Returns what changes whenever a file does.
 
     `cp -p` and `touch` can keep the mtime, but not the ctime. On Windows, the ctime is when the file was created.
     """
-    statuses = {path.name: path.stat() for path in paths}
+    statuses = {path.relative_to(folder).as_posix(): path.stat() for path in paths}
     return {name: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()}

@@ -12,7 +12,6 @@ from tiletune.engine.training.spec import Hyperparameters
 Auto = Literal["auto"]
 
 _MULTIPLIER = FieldInfo(annotation=float, gt=0, le=1e12, description="The default rate is multiplied by this.")
-_FOLLOW_FROM_THE_DATA = ("n_epochs", "sequence_length", "warmup_steps")
 
 
 def _record(define: Callable[[str, FieldInfo], tuple[object, object]]) -> Any:
@@ -37,7 +36,9 @@ def _asked(name: str, field: Any) -> tuple[object, object]:
 
 def _stored(name: str, field: Any) -> tuple[object, object]:
     """Drops a field's limits, so that whatever was once stored can be read."""
-    return (field.annotation | Auto, "auto") if name in _FOLLOW_FROM_THE_DATA else (field.annotation, field.default)
+    if name == "max_steps":
+        return field.annotation, None
+    return field.annotation | Auto, "auto" if field.is_required() else field.default
 
 
 class AskedHyperparameters(_record(_asked)):  # type: ignore[misc]

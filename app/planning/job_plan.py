@@ -6,7 +6,7 @@ from typing import Any
 from tiletune.app.planning import overruled
 from tiletune.app.planning.hyperparameters import JobHyperparameters
 from tiletune.app.planning.job_request import MAX_PROMPT_CHARS, JobRequest
-from tiletune.app.planning.job_settings import JobSettings, LeftOpen, StoredSettings
+from tiletune.app.planning.job_settings import Choice, JobSettings, LeftOpen, StoredSettings
 from tiletune.engine.data.plan import Inputs
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
@@ -22,8 +22,11 @@ from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
 
 
-def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = None) -> StoredSettings:
-    """Checks a request, and adds the defaults that do not depend on the data. `adapter` is its model's own."""
+def resolve_at_once(request: JobRequest, config: Config | None, adapter: Lora | None = None) -> StoredSettings:
+    """Checks a request, and adds the defaults that do not depend on the data. `adapter` is its model's own.
+
+    The model `auto` has no `config` yet, so what needs one waits for `with_model`.
+    """
     fixed_design(request.npu)
     overruled.check_job(request)
     if request.npu.exact and request.backend != "npu":
@@ -34,13 +37,9 @@ def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = 
     if request.min_precision and request.task != "auto":
         check_has_labels(has_labels=form_named(request.task).has_labels)
     lora = _continued_lora(request, adapter) if request.continue_adapter else request.lora
-    if lora and lora.layers and lora.layers > (depth := len(config.body().blocks)):
-        message = f"lora.layers is {lora.layers}, but the model has {depth} blocks. Lower it, or leave it out for all."
-        raise SettingError(message, param="lora.layers")
     asked = request.given_hyperparameters()
-    defaults.check(asked, config, lora=lora is not None)
     fields: dict[str, Any] = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
-    fields["hyperparameters"] = defaults.fill_in(asked, config, None, lora=lora is not None)
+    fields["hyperparameters"] = _for_model(asked, config, lora) if config else asked
     fields["left_open"] = LeftOpen(hyperparameters=asked, eval_tokens_is_auto=request.eval_tokens == "auto")
     fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
     fields["request"]["hyperparameters"] = asked
@@ -50,6 +49,25 @@ def resolve_at_once(request: JobRequest, config: Config, adapter: Lora | None = 
         takes_all = request.validation_file or request.data.split_by == "rows"
         fields["eval_tokens"] = None if takes_all else defaults.EVAL_TOKENS
     return StoredSettings.model_validate(fields)
+
+
+def with_model(settings: StoredSettings, choice: Choice, config: Config) -> StoredSettings:
+    """Puts the chosen model in the place of `auto`, with the checks and the defaults that had to wait for it."""
+    assert settings.left_open  # no dataset is made without a model
+    try:
+        h = JobHyperparameters(**_for_model(settings.left_open.hyperparameters, config, settings.lora))
+    except SettingError as error:
+        raise SettingError(f"The model auto is {choice.model} here. {error.message}", param=error.param) from error
+    return settings.model_copy(update={"model": choice.model, "model_note": choice.note, "hyperparameters": h})
+
+
+def _for_model(asked: dict[str, Any], config: Config, lora: Lora | None) -> dict[str, Any]:
+    """Refuses settings that do not suit a model, and returns the hyperparameters with its defaults."""
+    if lora and lora.layers and lora.layers > (depth := len(config.body().blocks)):
+        message = f"lora.layers is {lora.layers}, but the model has {depth} blocks. Lower it, or leave it out for all."
+        raise SettingError(message, param="lora.layers")
+    defaults.check(asked, config, lora=lora is not None)
+    return defaults.fill_in(asked, config, None, lora=lora is not None)
 
 
 def _continued_lora(request: JobRequest, lora: Lora | None) -> Lora:
@@ -80,7 +98,7 @@ def inputs_of(
         seed=settings.seed,
         validation_options=settings.validation_data,
         parent=parent,
-        may_fold=not settings.budget.patience,
+        may_fold=settings.may_fold,
     )
 
 

@@ -33,12 +33,14 @@ class Method(Record):
 
 
 class JobRequest(Record):
-    """This request describes a job. Only `model` and `training_file` are required."""
+    """This request describes a job. Only `training_file` is required."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"model": "gpt2", "training_file": "file-ID"}]})
+    model_config = ConfigDict(json_schema_extra={"examples": [{"training_file": "file-ID"}]})
 
     model: Name = Field(
-        description="Give a hub id or `local:NAME`, each with an optional `@REVISION`, or a job's `fine_tuned_model`."
+        default="auto",
+        description="Give a hub id or `local:NAME`, each with an optional `@REVISION`, or a job's `fine_tuned_model`. "
+        "`auto` chooses by the task, the texts' language and length, and `budget.seconds`.",
     )
     training_file: Name
     validation_file: Name | None = None
@@ -100,7 +102,7 @@ class JobRequest(Record):
         """Drops the null fields that have a default, except `eval_tokens`, whose null has a meaning."""
         if not isinstance(body, dict):
             return body
-        defaulted = cls.model_fields.keys() - {"model", "training_file", "eval_tokens"}
+        defaulted = cls.model_fields.keys() - {"training_file", "eval_tokens"}
         return {name: value for name, value in body.items() if value is not None or name not in defaulted}
 
     @model_validator(mode="after")

@@ -1,9 +1,10 @@
 """A job's settings, as they are resolved and stored. They have none of a request's limits."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiletune.app.planning.hyperparameters import Auto, JobHyperparameters
 from tiletune.engine.data.options import DataOptions, FileOptions
+from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
@@ -41,6 +42,22 @@ class JobSettings(Record):
         named = {"training_file": self.training_file, "validation_file": self.validation_file}
         return {field: file_id for field, file_id in named.items() if file_id}
 
+    @property
+    def may_fold(self) -> bool:
+        """Whether a small file may be scored out of fold, which gives no score along the way."""
+        return not self.budget.patience
+
+
+class Choice(NamedTuple):
+    """Names the model that `auto` stands for, and says why."""
+
+    model: str
+    reason: str
+
+    @property
+    def note(self) -> str:
+        return f"Chose the model {self.model}: {self.reason}."
+
 
 class LeftOpen(Record):
     """What a request said of the settings whose defaults depend on the task, which only its files can tell."""
@@ -55,6 +72,16 @@ class StoredSettings(JobSettings):
 
     left_open: LeftOpen | None = None
     request: dict[str, Any] | None = None  # the fields that were given; release 0.1.0 did not keep them
+    model_note: str | None = None  # why `auto` chose the model
+    has_rungs: bool = False  # whether its sweep compares it with others along the way
+
+    @property
+    def may_fold(self) -> bool:
+        return super().may_fold and not self.has_rungs
+
+    def noted(self, data: DataSummary) -> DataSummary:
+        """Returns a summary that also says why the model was chosen."""
+        return data.model_copy(update={"notes": (self.model_note, *data.notes)}) if self.model_note else data
 
     def shown(self) -> JobSettings:
         return JobSettings(**{name: getattr(self, name) for name in JobSettings.model_fields})

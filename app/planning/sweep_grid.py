@@ -65,11 +65,13 @@ def _source_of_tokens(request: JobRequest) -> tuple[object, ...]:
     return request.model, request.task, length, sample_seed, request.data.model_dump(exclude={"shuffle"})
 
 
-def reading_of(settings: StoredSettings) -> tuple[str | None, ...]:
-    """Returns all the settings that decide which examples a job finds in its files."""
+def reading_of(settings: StoredSettings) -> tuple[object, ...]:
+    """Returns all the settings that decide which examples a job finds in its files, and the model that `auto` is."""
     options = settings.data.model_dump_json(exclude=_APPLIED_AFTER_READING)
     of_validation = settings.validation_data.model_dump_json() if settings.validation_data else None
-    return settings.training_file, settings.validation_file, settings.task, options, of_validation
+    data, length = settings.data, settings.hyperparameters.sequence_length
+    for_choice = settings.model == "auto" and (bool(data.system), data.max_examples, length, settings.budget.seconds)
+    return settings.training_file, settings.validation_file, settings.task, options, of_validation, for_choice
 
 
 def with_rungs(settings: StoredSettings, parts: int) -> StoredSettings:
@@ -79,4 +81,4 @@ def with_rungs(settings: StoredSettings, parts: int) -> StoredSettings:
         raise SettingError(message, param="data.validation_fraction")
     assert settings.left_open  # the files have not been read yet
     left_open = settings.left_open.model_copy(update={"evaluations": parts})
-    return settings.model_copy(update={"left_open": left_open})
+    return settings.model_copy(update={"left_open": left_open, "has_rungs": True})

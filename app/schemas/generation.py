@@ -29,6 +29,9 @@ class Model(Record):
     owned_by: str
     kind: Literal["base", "fine_tuned", "checkpoint"]
     description: str | None = Field(default=None, description="This says which tasks a base model suits.")
+    encoder: bool = Field(
+        default=False, description="An encoder chooses labels and cannot write. It cannot be asked until it has a task."
+    )
     downloaded: bool = Field(default=True, description="If false, the first use downloads the model.")
     parent: str | None = Field(default=None, description="This names the model that this one was trained from.")
     job_id: str | None = None

@@ -64,20 +64,27 @@ def add(db: Connection, settings: StoredSettings, base: Base, **columns: object)
     if base.job_id:
         check_ended(get(db, base.job_id))
     work.check_room_in_queue(db, JobRecord, LIMITS.waiting_jobs)
-    tag, suffix = secrets.token_hex(12), name_part(settings.suffix or "")
+    job_id = f"ftjob-{secrets.token_hex(12)}"
     values = {
         "number": remains.unused_job_number(db),
-        "id": f"ftjob-{tag}",
+        "id": job_id,
         "status": "validating_files",
         "created_at": int(time.time()),
         "settings": settings.model_dump(mode="json"),
         "base": base.model_dump(),
         "parent_id": base.job_id,
-        "model_name": f"ft:{base.origin.removeprefix('local:')}:{suffix}:{tag}",
+        "model_name": model_name(job_id, settings, base),
     }
     job = JobRecord.of(db.execute(insert(jobs).returning(jobs), values | columns).one())
-    add_event(db, job.number, "Created.")
+    for message in filter(None, ("Created.", settings.model_note)):
+        add_event(db, job.number, message)
     return job
+
+
+def model_name(job_id: str, settings: StoredSettings, base: Base) -> str:
+    """Returns the name of a job's model."""
+    origin, tag = base.origin.removeprefix("local:"), job_id.removeprefix("ftjob-")
+    return f"ft:{origin}:{name_part(settings.suffix or '')}:{tag}"
 
 
 def name_part(suffix: str) -> str:

@@ -15,7 +15,7 @@ from tiletune.app.planning import job_plan
 from tiletune.app.processes.place import Placed
 from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.job_order import JobOrder
-from tiletune.app.worker.messages import Assignment, Validated
+from tiletune.app.worker.messages import Assignment, Chosen, Validated
 from tiletune.engine import hub
 from tiletune.engine.data.tokens.dataset import Dataset, open_if_whole
 from tiletune.engine.durable import Workspace
@@ -65,12 +65,17 @@ class JobProcess:
 
     def _validate(self, job: JobRecord) -> RunSpec:
         """Checks the data, the memory and the disk, and only then fetches the base's weights."""
-        database, host = self._database, host_for_work(self._channel.settings)
+        database, host, survey = self._database, host_for_work(self._channel.settings), None
+        if job.settings.model == "auto":
+            choice, survey = job_data.choose_model(database, job.settings, job.base, host)
+            with _base_may_return():
+                job.settings, job.base = catalog.with_choice(database, job.settings, choice)
+            self._channel.send(Chosen(job.settings, job.base))
         with _base_may_return():
             job.base = catalog.pinned(database, job.base)
             folder = catalog.small_folder(database, job.base)
         job.base = job.base.model_copy(update={"licence": job.base.licence or hub.licence_of(folder)})
-        dataset = job_data.dataset_for(database, job.settings, job.base, folder)
+        dataset = job_data.dataset_for(database, job.settings, job.base, folder, survey)
         job.settings = job_plan.resolve_with_data(job.settings, dataset, folder, host)
         spec = job_plan.spec_of(job.settings, dataset, folder)
         merged = job_data.is_yet_to_be_merged(database, job.base)

@@ -19,6 +19,14 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class Chosen:
+    """Says which model takes the place of `auto`. The job keeps it from here on."""
+
+    settings: StoredSettings
+    base: Base
+
+
+@dataclass(frozen=True)
 class Validated:
     """Says that the job can run, and with what."""
 

@@ -6,25 +6,29 @@ from sqlalchemy import Connection
 
 from tiletune.app.figures import score_in_words
 from tiletune.app.planning import job_plan
-from tiletune.app.store import history
+from tiletune.app.store import history, jobs
 from tiletune.app.store.records import Activity, JobRecord
-from tiletune.app.worker.messages import Validated
+from tiletune.app.worker.messages import Chosen, Validated
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.text.counts import counted
 from tiletune.engine.training import events
 
-Report = Activity | Validated | events.Event
+Report = Activity | Chosen | Validated | events.Event
 
 
 def record(db: Connection, job: JobRecord, report: Report) -> None:
     match report:
         case Activity():
             job.activity = report
+        case Chosen():
+            job.settings, job.base = report.settings, report.base
+            job.model_name = jobs.model_name(job.id, job.settings, job.base)
+            history.add_event(db, job.number, str(job.settings.model_note))
         case Validated():
             if not job.dataset:
                 _describe_data(db, job, report.data_summary)
             job.settings, job.base, job.total_steps = report.settings, report.base, report.total_steps
-            job.dataset, job.data_summary = report.dataset, report.data_summary
+            job.dataset, job.data_summary = report.dataset, job.settings.noted(report.data_summary)
         case events.Started():
             _record_start(db, job, report)
         case events.Fitted():
@@ -47,6 +51,9 @@ def record(db: Connection, job: JobRecord, report: Report) -> None:
 
 def _describe_data(db: Connection, job: JobRecord, data: DataSummary) -> None:
     size = f"{counted(data.train.tokens, 'token')} to train on, and {data.validation.tokens:,} to validate on"
+    if data.for_encoder:
+        held_out = f", and {data.validation.sequences:,} to score on" if data.validation.sequences else ""
+        size = f"{counted(data.train.sequences, 'row')} with {len(data.labels or ()):,} labels to train on{held_out}"
     for message in (f"Read the file as {data.format}: {size}.", *data.notes):
         history.add_event(db, job.number, message)
     for message in data.warnings:
@@ -87,4 +94,5 @@ def _record_step(db: Connection, job: JobRecord, event: events.Stepped) -> None:
         figures = f"validation loss {row.valid_loss:.4f}"
         if row.valid_score is not None:
             figures = f"{score_in_words(event.results)}, {figures}"
-        history.add_event(db, job.number, f"Step {row.step:,} of {job.total_steps:,}: {figures}.", data=row)
+        what = ", the head on the frozen encoder" * (row.step == event.results.initial_step > 0)
+        history.add_event(db, job.number, f"Step {row.step:,} of {job.total_steps:,}{what}: {figures}.", data=row)

@@ -34,6 +34,7 @@ class Inputs(NamedTuple):
     validation_options: FileOptions | None = None
     parent: Parent | None = None  # if the model has been tuned before
     may_fold: bool = True  # whether a small file may be scored out of fold, which gives no score along the way
+    survey: Survey | None = None  # of the training file by these options, if it has been made already
 
 
 class Plan(NamedTuple):
@@ -72,7 +73,7 @@ def plan_for(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
 def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     """Finds the task and the rows, for a tokenizer whose chat template is settled."""
     known = inputs.parent.task.labels if inputs.parent else ()
-    found = survey(inputs.training, inputs.options, inputs.task, has_labels=bool(known))
+    found = inputs.survey or survey(inputs.training, inputs.options, inputs.task, has_labels=bool(known))
     kept = known if form_named(found.task).has_labels else ()
     spellings = Spellings(kept)
     own = [spellings.find(label) or label for label in found.labels]

@@ -64,7 +64,7 @@ def _encoder_seconds(
     use = task.encoder.model_copy(update={"opening": (0,) * len(task.encoder.opening), "closing": (0,)})
     backend, start = choose_backend(host, spec.backend), time.perf_counter()
     lora = spec.lora.model_copy(update={"layers": None}) if spec.lora else None
-    stepper = Stepper(_Uniform(small), backend, h, lora, 0, PooledLabelLoss(use), labels=len(task.labels))
+    stepper = Stepper(UniformWeights(small), backend, h, lora, 0, PooledLabelLoss(use), labels=len(task.labels))
     seconds = (time.perf_counter() - start) * config.parameter_count / small.parameter_count
     batches, rates = schedule.Batches(train, h, shuffle=True, seed=0), list[Floats]()
     deadline = time.perf_counter() + _TRIAL_SECONDS / 2
@@ -91,7 +91,7 @@ def _encoder_seconds(
     return float(seconds + asked * forward), backend.threads
 
 
-class _Uniform(Weights):
+class UniformWeights(Weights):
     """Weights of the right shapes that need no file."""
 
     def __init__(self, config: Config) -> None:
@@ -117,7 +117,7 @@ class _CausalTrial:
         small = config.model_copy(update={config.depth_key: round(depth / scale), "vocab_size": V})
         backend, start = choose_backend(host, spec.backend), time.perf_counter()
         lora = spec.lora.model_copy(update={"layers": None}) if spec.lora else None
-        stepper = Stepper(_Uniform(small), backend, spec.hyperparameters, lora, 0)
+        stepper = Stepper(UniformWeights(small), backend, spec.hyperparameters, lora, 0)
         self.threads, self.loading_seconds = backend.threads, scale * (time.perf_counter() - start)
 
         trained: Examples = dataset.train

@@ -9,6 +9,7 @@ from tiletune.engine.data.detection.joining import columns_of_text
 from tiletune.engine.data.detection.json_shape import Schema, Shape, read_reply
 from tiletune.engine.data.detection.profile import profile_of
 from tiletune.engine.data.detection.prompts import Prompts, context_columns
+from tiletune.engine.data.detection.texts import Texts
 from tiletune.engine.data.formats.decoding import HEAD_BYTES
 from tiletune.engine.data.formats.plain_text import labels_in_lines
 from tiletune.engine.data.items import Conversation, Findings, Item, Where
@@ -39,6 +40,7 @@ class Survey:
     task: TaskName | None  # None where the examples decide it: `text` if all are documents, and else `reply`
     options: DataOptions  # with the columns that were found
     labels: tuple[str, ...] = ()  # of the whole file, the commonest first
+    texts: Texts = field(default_factory=Texts)  # that have those labels
     json_schema: Schema | None = None
     reorders_keys: bool = False  # whether the replies' keys come in orders that disagree
     findings: Findings = field(default_factory=Findings)  # notes, warnings and the columns of context
@@ -194,13 +196,14 @@ class _Surveyor:
     def _of_labels(self, options: DataOptions) -> Survey:
         """Counts the labels that these options give, and raises an error unless they are a closed set."""
         counts: Counter[str] = Counter()
-        findings, prompts, documents = Findings(), Prompts(), 0
+        findings, prompts, texts, documents = Findings(), Prompts(), Texts(), 0
         for item in self._items(options, findings):
             if not isinstance(item, Conversation):
                 documents += 1
                 continue
             label = item.messages[-1].content
             counts[label] += 1
+            texts.add(item)
             if not prompts.are_sound:
                 prompts.add(item)
             if len(counts) > _SPELLINGS_COUNTED or len(label) > MAX_LABEL_CHARS:
@@ -216,7 +219,7 @@ class _Surveyor:
         if reason:
             raise self._no_labels(options.label_column, reason)
         self._check(prompts, options, may_repeat=False)
-        return Survey("label", options, labels=label_sets.commonest_first(counts))
+        return Survey("label", options, labels=label_sets.commonest_first(counts), texts=texts)
 
     def _no_labels(self, column: str | None, reason: str) -> DataError:
         cure = "Set data.label_column to a column of a few short labels, or set task to 'reply' for free replies."
