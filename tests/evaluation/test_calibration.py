@@ -72,7 +72,7 @@ def test_calibrated_probabilities_keep_their_order_and_sum_to_at_most_one(own, d
 
 
 def test_a_threshold_keeps_its_promise_on_new_rows_most_of_the_time():
-    new, kept = overconfident(20_000, 100), []
+    new, kept, coverages = overconfident(20_000, 100), [], []
     right, own = np.array([p.right for p in new]), np.array([[logit(p.confidence), p.distance] for p in new])
     for seed in range(60):
         calibration, _ = calibrated(CENTRES, overconfident(600, seed))
@@ -80,9 +80,11 @@ def test_a_threshold_keeps_its_promise_on_new_rows_most_of_the_time():
         confidences = np.clip((far - own[:, 1]) / (far - near), 0, 1) / (1 + np.exp(-slope * own[:, 0] - shift))
         passing = confidences >= threshold.threshold
         assert threshold.precision > 0.96
-        assert 0.2 < passing.mean() == pytest.approx(threshold.coverage, abs=0.08)
+        assert passing.mean() == pytest.approx(threshold.coverage, abs=0.08)
+        coverages.append(passing.mean())
         kept.append(right[passing].mean() >= 0.95)
     assert sum(kept) >= 52
+    assert np.median(coverages) > 0.4  # at best, 0.67 can be answered
 
 
 def test_too_few_rows_promise_nothing_even_if_all_are_right():

@@ -15,7 +15,9 @@ def summary(sequences, task):
         SimpleNamespace(sequences=rows, tokens=20 * rows, trained_tokens=4 * rows)
         for rows in (sequences, sequences // 9)
     )
-    return SimpleNamespace(task=task, train=train, validation=validation, sequence_length=128, shared_prefix_tokens=0)
+    return SimpleNamespace(
+        task=task, for_encoder=False, train=train, validation=validation, sequence_length=128, shared_prefix_tokens=0
+    )
 
 
 def resolve(sequences=400, lora=False, task="text", **asked):
