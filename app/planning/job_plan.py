@@ -39,35 +39,37 @@ def resolve_at_once(request: JobRequest, config: Config | None, adapter: Lora | 
     lora = _continued_lora(request, adapter) if request.continue_adapter else request.lora
     asked = request.given_hyperparameters()
     fields: dict[str, Any] = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
-    fields["hyperparameters"] = _for_model(asked, config, lora) if config else asked
+    fields["hyperparameters"] = asked
     fields["left_open"] = LeftOpen(hyperparameters=asked, eval_tokens_is_auto=request.eval_tokens == "auto")
     fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
     fields["request"]["hyperparameters"] = asked
-    if config.is_encoder and "max_held_out" not in request.data.model_fields_set:
-        fields["data"] = request.data.model_copy(update={"max_held_out": defaults.ENCODER_HELD_OUT})
     if request.eval_tokens == "auto":
         takes_all = request.validation_file or request.data.split_by == "rows"
         fields["eval_tokens"] = None if takes_all else defaults.EVAL_TOKENS
-    return StoredSettings.model_validate(fields)
+    settings = StoredSettings.model_validate(fields)
+    return _for_model(settings, config) if config else settings
 
 
 def with_model(settings: StoredSettings, choice: Choice, config: Config) -> StoredSettings:
     """Puts the chosen model in the place of `auto`, with the checks and the defaults that had to wait for it."""
-    assert settings.left_open  # no dataset is made without a model
     try:
-        h = JobHyperparameters(**_for_model(settings.left_open.hyperparameters, config, settings.lora))
+        return _for_model(settings.model_copy(update={"model": choice.model, "model_note": choice.note}), config)
     except SettingError as error:
         raise SettingError(f"The model auto is {choice.model} here. {error.message}", param=error.param) from error
-    return settings.model_copy(update={"model": choice.model, "model_note": choice.note, "hyperparameters": h})
 
 
-def _for_model(asked: dict[str, Any], config: Config, lora: Lora | None) -> dict[str, Any]:
-    """Refuses settings that do not suit a model, and returns the hyperparameters with its defaults."""
+def _for_model(settings: StoredSettings, config: Config) -> StoredSettings:
+    """Refuses settings that do not suit a model, and adds its defaults."""
+    assert settings.left_open  # no dataset is made without a model
+    asked, lora, data = settings.left_open.hyperparameters, settings.lora, settings.data
     if lora and lora.layers and lora.layers > (depth := len(config.body().blocks)):
         message = f"lora.layers is {lora.layers}, but the model has {depth} blocks. Lower it, or leave it out for all."
         raise SettingError(message, param="lora.layers")
     defaults.check(asked, config, lora=lora is not None)
-    return defaults.fill_in(asked, config, None, lora=lora is not None)
+    h = JobHyperparameters(**defaults.fill_in(asked, config, None, lora=lora is not None))
+    if config.is_encoder and "max_held_out" not in (settings.request or {}).get("data", {}):
+        data = data.model_copy(update={"max_held_out": defaults.ENCODER_HELD_OUT})
+    return settings.model_copy(update={"hyperparameters": h, "data": data})
 
 
 def _continued_lora(request: JobRequest, lora: Lora | None) -> Lora:
