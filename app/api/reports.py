@@ -17,7 +17,16 @@ from tiletune.app.api.streaming import ClosingStream
 from tiletune.app.errors import conflict
 from tiletune.app.models import catalog
 from tiletune.app.schemas.common import List, Paging
-from tiletune.app.schemas.jobs import DownloadQuery, JobCheckpoint, JobEvent, JobScores, Metrics, MetricsQuery, Sample
+from tiletune.app.schemas.jobs import (
+    DownloadQuery,
+    JobCheckpoint,
+    JobEvent,
+    JobScores,
+    JobThreshold,
+    Metrics,
+    MetricsQuery,
+    Sample,
+)
 from tiletune.app.store import history, jobs
 from tiletune.app.store.database import Database, unknown_cursor
 from tiletune.engine.errors import SettingError
@@ -91,7 +100,8 @@ def get_scores(job_id: str, service: ServiceOf) -> JobScores:
         scored = history.scores_of(db, jobs.get(db, job_id).number)
     if not scored:
         raise conflict("not_scored", "The job has no score yet. Only the tasks label and json get one, as they train.")
-    return JobScores(**dict(scored.report), step=scored.step, mistakes=scored.mistakes)
+    thresholds = scored.report.thresholds and tuple(map(JobThreshold.of, scored.report.thresholds))
+    return JobScores(**dict(scored.report) | {"thresholds": thresholds}, step=scored.step, mistakes=scored.mistakes)
 
 
 @router.get("/offload")

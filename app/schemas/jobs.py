@@ -13,6 +13,7 @@ from tiletune.app.store.records import Activity, EventRecord, JobRecord, Status
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.evaluation.scores import Report
 from tiletune.engine.export.options import ExportDtype, ExportFormat
+from tiletune.engine.models.calibration import Threshold, rows_to_promise
 from tiletune.engine.record import Record
 from tiletune.engine.training.events import MetricsRow, Mistake, Results, Sampled
 
@@ -160,10 +161,23 @@ class Sample(Sampled):
     object: Literal["fine_tuning.job.sample"] = "fine_tuning.job.sample"
 
 
+class JobThreshold(Threshold):
+    """This says which answers need no review at one precision, and how many scored rows that precision takes."""
+
+    rows_to_promise: int = Field(description="Fewer scored rows cannot promise it, even if all of them are right.")
+
+    @classmethod
+    def of(cls, threshold: Threshold) -> Self:
+        return cls(**dict(threshold), rows_to_promise=rows_to_promise(threshold.min_precision))
+
+
 class JobScores(Report):
     """These are the scores of a job's model on its held-out rows, with its mistakes. All are measured."""
 
     object: Literal["fine_tuning.job.scores"] = "fine_tuning.job.scores"
+    thresholds: tuple[JobThreshold, ...] | None = Field(
+        default=None, description="For labels, these say what each usual `min_precision` would let pass."
+    )
     step: int = Field(description="This is the chosen step, or the latest that was scored until the job succeeds.")
     mistakes: tuple[Mistake, ...] = Field(description="These are at most 100, with the most confident first.")
 

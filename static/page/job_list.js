@@ -2,7 +2,7 @@
 
 import { bytes, date, jobName, loss, modelName, percent } from "./lib/format.js";
 import { html } from "./lib/html.js";
-import { earlierStepOf, figuresOf } from "./lib/results.js";
+import { earlierStepOf, figuresOf, isOutOfFold } from "./lib/results.js";
 import { href } from "./lib/route.js";
 import { Heading } from "./parts/blocks.js";
 import { JobSearch } from "./parts/job_search.js";
@@ -15,6 +15,13 @@ export function headline(job) {
   return validLoss === null ? "" : `loss ${loss(validLoss)}`;
 }
 
+const details = (job) => [
+  date(job.created_at),
+  bytes(job.disk_bytes),
+  isOutOfFold(job) && "out of fold",
+  earlierStepOf(job),
+];
+
 export function JobList({ current }) {
   const item = (job) => html`
     <a class="job" href=${href(`jobs/${job.id}`)} aria-current=${job.id === current ? "page" : null}>
@@ -22,9 +29,7 @@ export function JobList({ current }) {
       <b>${headline(job)}</b>
       <span class="faint">${modelName(job.model)}</span>
       <${Status} of=${job} />
-      <span class="faint"
-        >${[date(job.created_at), bytes(job.disk_bytes), earlierStepOf(job)].filter(Boolean).join(" · ")}</span
-      >
+      <span class="faint">${details(job).filter(Boolean).join(" · ")}</span>
     </a>
   `;
   return html`<${JobSearch} label="Search the jobs" item=${item} none="No jobs yet. Each one will be listed here." />`;

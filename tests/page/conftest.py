@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests import live, tiny
-from tests.live import Service
+from tests.evaluating import WORDS, as_csv, tickets
+from tests.live import JOBS, Service
 from tests.page.driving import KEEP_BODIES, labelled_csv
 
 # Firefox reports the end of an event stream to its driver as if it were a script's error.
@@ -65,6 +66,16 @@ def label_job(service):
     file_id = service.upload(labelled_csv(200), "weather.csv")
     h = {"max_steps": 40, "batch_size": 16, "sequence_length": 96, "word_dropout": 0}
     return service.train(h, training_file=file_id, eval_every=10, checkpoint_every=30)
+
+
+@pytest.fixture(scope="session")
+def encoder_jobs(service):
+    """Returns a job that only fits a head on a tiny encoder, and one that fine-tunes it. Both score out of fold."""
+    tiny.write_model(service.data_dir / "models/encoder", "bert")
+    rows = [[text, label] for text, label in tickets(400) if text.split()[-1] in WORDS[label] or text.startswith("1")]
+    body = {"model": "local:encoder", "training_file": service.upload(as_csv(rows[:200]), "winds.csv")}
+    bodies = body, body | {"hyperparameters": {"max_steps": 12}}
+    return [service.until(service.post(JOBS, each)["id"], "succeeded") for each in bodies]
 
 
 @pytest.fixture(scope="session")

@@ -89,6 +89,19 @@ def test_the_screens_of_jobs(audited, service, label_job, text_jobs):
         look_at(page, name)
 
 
+def test_the_screens_of_an_encoder(audited, service, encoder_jobs):
+    page, job = audited, f"jobs/{encoder_jobs[1]['id']}"
+    for name, path, words in (
+        ("encoder-score", job, "Mistakes"),
+        ("encoder-use", f"{job}/use?precision=0.995", "Take the model"),
+        ("encoder-training", f"{job}/training", "Step 1 fits the head"),
+    ):
+        visit(page, service, path)
+        expect(main(page)).to_contain_text(words)
+        page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
+        look_at(page, name)
+
+
 def test_sweeps_and_machines(audited, service, label_job):
     page = audited
     if not service.get(SWEEPS)["data"]:

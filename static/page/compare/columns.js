@@ -3,7 +3,7 @@
 import { hasDiverged } from "../job/verdict.js";
 import { count, duration, energyBasis, interval, joules, loss, percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { earlierStepOf, figuresOf } from "../lib/results.js";
+import { earlierStepOf, figuresOf, isOutOfFold } from "../lib/results.js";
 import { href } from "../lib/route.js";
 import { Message } from "../parts/blocks.js";
 import { Swatch } from "../parts/colours.js";
@@ -43,7 +43,12 @@ export const STATUS = {
     html`<${Status} of=${job} /> ${hasDiverged(job, rows) && html`<span class="status bad">diverged</span>`}`,
 };
 export const SCORE = {
-  ...figure("Score", ownResult("score"), percent, (job) => interval(figuresOf(job).score_interval)),
+  ...figure(
+    "Score",
+    ownResult("score"),
+    percent,
+    (job) => interval(figuresOf(job).score_interval) + (isOutOfFold(job) ? ", out of fold" : ""),
+  ),
   lowFirst: false,
 };
 export const VALIDATION_LOSS = figure("Validation loss", ownResult("valid_loss"), loss, (job) =>

@@ -23,7 +23,8 @@ const AXES = {
 export function Curves({ runs, nameOf, query, change }) {
   const axis = Object.hasOwn(AXES, query.by) ? query.by : "step";
   const has = (run, name) => run.rows.some((row) => row.step && row[name] !== null); // step 0 is the base model's
-  const offered = Object.keys(CURVES).filter((name) => runs.some((run) => has(run, name)));
+  const isLine = (run, name) => has(run, name) && run.rows.length > 1;
+  const offered = Object.keys(CURVES).filter((name) => runs.some((run) => isLine(run, name)));
   if (!offered.length) return null;
 
   const curve = offered.includes(query.show) ? query.show : offered[0];

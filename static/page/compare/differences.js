@@ -2,6 +2,7 @@
 
 import { jobName } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { isOutOfFold } from "../lib/results.js";
 import { labelOf, settingsOf } from "../lib/settings.js";
 import { Card } from "../parts/blocks.js";
 import { Table } from "../parts/table.js";
@@ -14,11 +15,14 @@ export function obstacleIn(jobs) {
   const read = jobs.filter((job) => job.data_summary);
   const differIn = (part) => differ(read.map(part));
   if (!differIn(({ data_summary: data }) => [data.fingerprint, data.validation.trained_tokens])) return null;
+  const isOneFile =
+    !differIn((job) => job.training_file) || !differIn((job) => [job.training_filename, job.data_summary.examples]);
+  if (isOneFile && differIn(isOutOfFold)) {
+    return "Only some of these jobs are scored out of fold, on every row, so their figures compare only roughly.";
+  }
   if (!differIn((job) => job.data_summary.fingerprint)) {
     return "These jobs are checked on different rows of data, so their figures compare only roughly.";
   }
-  const isOneFile =
-    !differIn((job) => job.training_file) || !differIn((job) => [job.training_filename, job.data_summary.examples]);
   return isOneFile
     ? "These jobs turn their file into different tokens, so their losses do not compare."
     : "These jobs were trained on different data, so their figures do not compare.";

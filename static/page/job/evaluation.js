@@ -11,6 +11,7 @@ import { Card, Failure, Fold, Notice, Pending } from "../parts/blocks.js";
 import { Answers, Breakdown, Scores } from "../parts/breakdown.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
+import { Reliability } from "../parts/reliability.js";
 import { Progress, Status } from "../parts/status.js";
 import { Rereading } from "./rereading.js";
 
@@ -59,6 +60,7 @@ function Details({ evaluation, path, isLatest }) {
     <${Fold} title="Details" reveal=${isLatest}>
       ${scores && html`<${Scores} of=${scores} />`}
       <${Breakdown} of=${evaluation} />
+      <${Reliability} of=${evaluation} />
       ${data && taskOf(task).has_prompts && html`<${Rows} path=${path} onlyMistakes=${Boolean(scores)} />`}
     <//>
   `;

@@ -4,6 +4,7 @@ import { useAction } from "../lib/action.js";
 import { JOBS, pathOf, post, remove } from "../lib/api.js";
 import { counted, date, duration, jobName, modelName } from "../lib/format.js";
 import { html, useEffect } from "../lib/html.js";
+import { isHeadOnly, isOfEncoder } from "../lib/results.js";
 import { href, hrefAsLeft, leave } from "../lib/route.js";
 import { hasEnded, isActive } from "../lib/state.js";
 import { Failure, Heading, Notice } from "../parts/blocks.js";
@@ -20,12 +21,18 @@ const END_REASONS = {
   patience: "it stopped improving",
 };
 
+function modelInWords(job) {
+  if (job.model === "auto") return hasEnded(job) ? "No model was chosen" : "The model is still to be chosen";
+  const whole = isOfEncoder(job) ? "a head, then fine-tuning" : "all weights";
+  const method = job.lora ? `LoRA of rank ${job.lora.rank}` : whole;
+  return `${modelName(job.model)}, ${isHeadOnly(job) ? "frozen, with a head" : method}`;
+}
+
 function description(job) {
   const { results, progress } = job;
-  const method = job.lora ? `LoRA of rank ${job.lora.rank}` : "all weights";
   const work = hasEnded(job) && progress.step && `${counted(progress.step, "step")} in ${duration(results.seconds)}`;
   return [
-    `${modelName(job.model)}, ${method}`,
+    modelInWords(job),
     job.training_filename ?? "a deleted file",
     date(job.created_at),
     work && `${work} (measured)`,

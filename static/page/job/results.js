@@ -1,40 +1,52 @@
-// Whether the model is good: its score beside the base model's, where it goes wrong, and its mistakes.
+// Whether the model is good: its score beside its start's, what it can answer alone, and where it goes wrong.
 // A task that has no score leads with its loss and its samples.
 
-import { JOBS, pathOf } from "../lib/api.js";
 import { count, counted, interval, loss, percent, scoreName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
-import { useGet } from "../lib/resource.js";
-import { earlierStepOf, figuresOf } from "../lib/results.js";
-import { href } from "../lib/route.js";
+import { FROZEN_HEAD, earlierStepOf, figuresOf, isHeadOnly, isOutOfFold } from "../lib/results.js";
+import { href, useQuery } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
 import { Bar, Card, Fold, Notice, Pending } from "../parts/blocks.js";
 import { Answers, Breakdown, Scores } from "../parts/breakdown.js";
 import { Chart } from "../parts/chart.js";
 import { Button } from "../parts/controls.js";
 import { LossChart } from "./loss_chart.js";
+import { PrecisionCard } from "./precision.js";
+import { useScores } from "./report.js";
 import { Samples } from "./samples.js";
 import { verdictOn } from "./verdict.js";
 
 const MISTAKES_AT_FIRST = 5;
 
+const OUT_OF_FOLD =
+  "Out of fold means that each row was scored by a model that was trained without it. The job's own model is trained on all of them.";
+
+/** Tells whether the figures at `step` are those of an encoder's first step, so that none came before them. */
+const isAtStart = ({ results }, step) =>
+  results.initial_step > 0 && (results.chosen_step ?? step) <= results.initial_step;
+
 function scoreInWords(job, step) {
   const { results, status } = job;
   const { score, score_interval: range } = figuresOf(job);
-  const rows = counted(results.score_rows, "held-out row");
+  const rows = isOutOfFold(job)
+    ? `${counted(results.score_rows, "row")}, out of fold`
+    : counted(results.score_rows, "held-out row");
   const right = results.score_name === "accuracy" ? "right" : "exactly right";
   if (!step || !range)
     return `Before training, the base model is ${right} on ${percent(results.initial_score)} of ${rows}.`;
   const subject = status === "succeeded" ? "The trained model" : `At step ${count(step)}, the model`;
-  return (
-    `${subject} is ${right} on ${percent(score)} of ${rows} (95% interval: ` +
-    `${interval(range)}), where the base model got ${percent(results.initial_score)}.`
-  );
+  const start = results.initial_step ? FROZEN_HEAD : "the base model";
+  const before = isAtStart(job, step) ? "" : `, where ${start} got ${percent(results.initial_score)}`;
+  return `${subject} is ${right} on ${percent(score)} of ${rows} (95% interval: ${interval(range)})${before}.`;
 }
 
 function lossInWords(job, step) {
   const [before, now] = [job.results.initial_valid_loss, figuresOf(job).valid_loss];
-  if (before === null) return "Nothing is held out, so there is only the training loss. Lower is better.";
+  if (before === null) {
+    const isDue = isOutOfFold(job) || job.data_summary?.validation.tokens > 0;
+    const reason = isDue ? "No step has been checked" : "Nothing is held out";
+    return `${reason}, so there is only the training loss: ${loss(job.results.train_loss)}. Lower is better.`;
+  }
   if (!step || now === null)
     return `Before training, the loss on the held-out data is ${loss(before)}. Lower is better.`;
   const moved = now <= before ? "fallen" : "risen";
@@ -46,9 +58,10 @@ function choiceInWords(job) {
   const earlier = earlierStepOf(job);
   const { score, valid_loss: validLoss } = job.results;
   const last = score === null ? `a loss of ${loss(validLoss)}` : `${percent(score)}, with a loss of ${loss(validLoss)}`;
+  const what = isAtStart(job) ? `, ${FROZEN_HEAD}` : "";
   return (
     earlier &&
-    `The model is ${earlier}, since the later steps did worse: the last one had ${last}. ` +
+    `The model is ${earlier}${what}, since the later steps did worse: the last one had ${last}. ` +
       "It was picked on this very data, which flatters it a little."
   );
 }
@@ -68,30 +81,33 @@ function Score({ job, rows, step, children }) {
     style: "dots",
     points: rows.map((row) => [row.step, row.valid_score]),
   };
+  const start = job.results.initial_step ? "Head on the frozen encoder" : "Base model";
+  const hasCurve = rows.filter((row) => row.valid_score !== null).length > 1;
   return html`
     <${Card} title=${scoreName(name)} basis="measured">
       <p class="lead">${scoreInWords(job, step)}</p>
       <div class="columns">
         <ul class="scores">
-          ${step > 0 && bar("Trained model", score, true)} ${bar("Base model", base)}
+          ${step > 0 && bar("Trained model", score, true)} ${!isAtStart(job, step) && bar(start, base)}
           ${majority !== null && bar("Always the commonest label", majority)}
         </ul>
-        <${Chart} title="Score" unit="share" height=${170} lines=${[curve]} />
+        ${hasCurve && html`<${Chart} title="Score" unit="share" height=${170} lines=${[curve]} />`}
       </div>
-      ${children}
+      ${isOutOfFold(job) && html`<p class="faint">${OUT_OF_FOLD}</p>`} ${children}
     <//>
   `;
 }
 
-function Mistakes({ job }) {
+function Details({ job, query }) {
   const [showsAll, setShowsAll] = useState(false);
-  const scores = useGet(`${pathOf(JOBS, job.id)}/scores`, { version: `${job.results.valid_loss} ${job.status}` });
+  const scores = useScores(job);
   if (scores.error?.code === "not_scored") return null;
   if (!scores.data) return html`<${Pending} of=${scores} />`;
   const { step, rows, mistakes, scores: figures } = scores.data;
   const wrong = Math.round(rows * (1 - figures[job.results.score_name]));
   const more = showsAll ? "Show fewer" : `Show ${count(mistakes.length - MISTAKES_AT_FIRST)} more`;
   return html`
+    <${PrecisionCard} job=${job} scores=${scores.data} query=${query} />
     <${Card} title="Where it goes wrong" basis="measured at step ${count(step)}"
       ><${Scores} of=${figures} /><${Breakdown} of=${scores.data}
     /><//>
@@ -108,6 +124,15 @@ function Mistakes({ job }) {
 
 const OtherSettings = ({ job }) => html`<a href=${href("new", { from: job.id })}>Change the settings in a new job</a>`;
 
+const HeadOnly = ({ job }) => html`
+  <${Notice}
+    tone="plain"
+    text="The model is a head on the frozen encoder. To fine-tune the encoder too, give \`n_epochs\`."
+  >
+    <${OtherSettings} job=${job} />
+  <//>
+`;
+
 function Verdict({ job, text, step }) {
   const better = step && html`<a href=${href(`jobs/${job.id}/use`, { checkpoint: step })}>Use step ${count(step)}</a>`;
   return html`<${Notice} text=${text}
@@ -115,7 +140,8 @@ function Verdict({ job, text, step }) {
   ><//>`;
 }
 
-export function ResultsTab({ job, metrics }) {
+export function ResultsTab({ job, metrics, initial }) {
+  const query = useQuery(initial);
   if (!metrics.data) return html`<${Pending} of=${metrics} />`;
   const rows = metrics.data.data;
   if (!rows.length) {
@@ -124,12 +150,12 @@ export function ResultsTab({ job, metrics }) {
     </p>`;
   }
   const isChecked = figuresOf(job).valid_loss !== null; // the job and its rows are not read at the same moment
-  const step = (isChecked && rows.findLast((row) => row.valid_loss !== null)?.step) || 0;
+  const step = (isChecked && rows.findLast((row) => row.valid_loss !== null)?.step) || job.results.initial_step;
   const verdict = verdictOn(job, rows);
   const choice = choiceInWords(job);
   const warnings = job.data_summary?.warnings ?? [];
   const notes = html`
-    ${choice && html`<${Notice} tone="plain" text=${choice} />`}
+    ${isHeadOnly(job) && html`<${HeadOnly} job=${job} />`} ${choice && html`<${Notice} tone="plain" text=${choice} />`}
     ${verdict && html`<${Verdict} job=${job} ...${verdict} />`}
     ${
       warnings.length > 0 &&
@@ -142,7 +168,7 @@ export function ResultsTab({ job, metrics }) {
   if (job.results.score !== null) {
     return html`
       <${Score} job=${job} rows=${rows} step=${step}>${notes}<//>
-      ${step > 0 && html`<${Mistakes} job=${job} />`}
+      ${step > 0 && html`<${Details} job=${job} query=${query} />`}
     `;
   }
   return html`

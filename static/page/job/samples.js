@@ -1,8 +1,8 @@
-// What the model wrote for a few prompts, before its training and after.
+// What the model wrote for a few prompts, before its training and after. An untrained encoder has no answers.
 
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { earlierStepOf } from "../lib/results.js";
+import { earlierStepOf, isOfEncoder } from "../lib/results.js";
 import { hasEnded } from "../lib/state.js";
 import { Card, Text } from "../parts/blocks.js";
 import { useReport } from "./report.js";
@@ -30,7 +30,7 @@ export function Samples({ job }) {
       <div key=${prompt} class="stack tight">
         <p class="prompt" tabindex="0"><b>${prompt}</b></p>
         <div class="columns">
-          <${Written} title="Before" sample=${own.find(({ step }) => !step)} missing=${missing} />
+          ${!isOfEncoder(job) && html`<${Written} title="Before" sample=${own.find(({ step }) => !step)} missing=${missing} />`}
           <${Written} title=${title} sample=${after} missing=${missing} />
         </div>
       </div>

@@ -4,7 +4,7 @@ import { settingValue } from "../compare/setting_words.js";
 import { JOBS, pathOf } from "../lib/api.js";
 import { bytes, count, duration, energyBasis, joules, loss } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { figuresOf } from "../lib/results.js";
+import { figuresOf, isHeadOnly, isOfEncoder, isOutOfFold } from "../lib/results.js";
 import { settingsOf, labelOf } from "../lib/settings.js";
 import { taskOf } from "../lib/tasks.js";
 import { Card, Figures, Fold, Message, Pending } from "../parts/blocks.js";
@@ -14,6 +14,8 @@ import { Table } from "../parts/table.js";
 import { LossChart } from "./loss_chart.js";
 import { useReport } from "./report.js";
 
+const ENCODER_LOSSES =
+  "Step 1 fits the head on the frozen encoder, to many rows at once. The later steps fine-tune both.";
 const SETTING_COLUMNS = [
   { title: "Setting", cell: ([name]) => labelOf(name) },
   { title: "Value", kind: "prose", cell: ([name, value]) => settingValue(name, value) },
@@ -40,10 +42,11 @@ function Curves({ job, metrics, basis }) {
   const line = (label, hue, value) => [{ label, hue, points: steps.map((row) => [row.step, value(row)]) }];
   const speed = line("Tokens a second", 2, (row) => row.tokens / row.seconds);
   const energy = line("Joules so far", 5, (row) => row.elapsed_joules);
+  const note = isOfEncoder(job) ? ENCODER_LOSSES : taskOf(job.task).losses;
   return html`
     <${Card} title="Loss" basis="measured">
       <${LossChart} rows=${rows} />
-      ${taskOf(job.task).losses && html`<p class="faint">${taskOf(job.task).losses}</p>`}
+      ${note && html`<p class="faint">${note}</p>`}
       <${Download} kind="quiet" label="Download every step as CSV" path="${pathOf(JOBS, job.id)}/metrics?format=csv" />
     <//>
     <div class="columns">
@@ -55,9 +58,10 @@ function Curves({ job, metrics, basis }) {
 
 /** Returns the latest validation loss of a trained step, and its basis. */
 function validationLossOf(job) {
-  if (job.results.valid_loss === null) return [loss(null), "none is held out"];
+  if (job.results.valid_loss === null && !isOutOfFold(job)) return [loss(null), "none is held out"];
   if (figuresOf(job).valid_loss === null) return [loss(null), "no step has been checked"];
-  return [loss(job.results.valid_loss), job.status === "succeeded" ? "measured, last step" : "measured, latest check"];
+  const when = job.status === "succeeded" ? "last step" : "latest check";
+  return [loss(job.results.valid_loss), `measured${isOutOfFold(job) ? " out of fold" : ""}, ${when}`];
 }
 
 export function TrainingTab({ job, metrics }) {
@@ -75,7 +79,7 @@ export function TrainingTab({ job, metrics }) {
   const settings = [["Id", job.id], ...[...settingsOf(job)].filter(([, value]) => value !== null)];
   return html`
     ${hasTrained && html`<div class="card"><${Figures} entries=${figures} /></div>`}
-    ${hasTrained && html`<${Curves} job=${job} metrics=${metrics} basis=${basis} />`}
+    ${hasTrained && !isHeadOnly(job) && html`<${Curves} job=${job} metrics=${metrics} basis=${basis} />`}
     <${Card} title="Log">
       <${Log} job=${job} />
       <${Fold} title="All settings"><${Table} label="Settings" columns=${SETTING_COLUMNS} rows=${settings} /><//>

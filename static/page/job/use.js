@@ -6,11 +6,11 @@ import { uploadMembers } from "../lib/folder.js";
 import { count, loss, percent } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
-import { checkpointInWords, earlierStepOf } from "../lib/results.js";
+import { checkpointInWords, earlierStepOf, isOfEncoder } from "../lib/results.js";
 import { useQuery } from "../lib/route.js";
 import { useService } from "../lib/state.js";
 import { Card, Failure, Pending } from "../parts/blocks.js";
-import { Code } from "../parts/code.js";
+import { Code, Program } from "../parts/code.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
 import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
@@ -24,6 +24,11 @@ const FORMATS = [
   ["gguf", "GGUF, for llama.cpp and Ollama"],
   ["adapter", "The adapter alone, for peft"],
 ];
+const PIPELINE = `from transformers import pipeline
+
+classify = pipeline("text-classification", model="FOLDER")  # where you unzipped the download
+print(classify("Your text"))
+`;
 const DTYPES = [
   ["float32", "Exact (float32)"],
   ["bfloat16", "Half the size (bfloat16)"],
@@ -90,7 +95,8 @@ function Evaluations({ job, all, model, query }) {
 const offered = (choices, wanted) => (choices.find(([name]) => name === wanted) ?? choices[0])[0];
 
 function Export({ job, step, query: [values, change] }) {
-  const formats = FORMATS.filter(([name]) => name !== "adapter" || job.lora);
+  const lacks = { adapter: !job.lora, gguf: isOfEncoder(job) };
+  const formats = FORMATS.filter(([name]) => !lacks[name]);
   const format = offered(formats, values.format);
   const dtypes = format === "gguf" ? GGUF_DTYPES : DTYPES;
   const dtype = offered(dtypes, values.dtype);
@@ -108,12 +114,13 @@ function Export({ job, step, query: [values, change] }) {
         />
       </div>
       <${Download} label="Download the model" path=${path} />
+      ${isOfEncoder(job) && format === "transformers" && html`<${Program} title="Load it with transformers" program=${PIPELINE} />`}
     <//>
   `;
 }
 
 /** Shows a program that asks the model as it was trained. */
-function Program({ name }) {
+function Request({ name }) {
   const model = useGet(pathOf("/models", name), { isCostly: true }).earlier;
   if (!model) return null;
   const lane = laneOf(name, { ...model, id: name });
@@ -149,7 +156,7 @@ export function UseTab({ job, checkpoints, initial, evaluating, isOver }) {
       <${CheckpointPicker} ...${{ job, all, weights, query }} />
     <//>
     <${Evaluations} ...${{ job, all, model, query }} />
-    ${chosen && html`<${Program} name=${model} />`}
+    ${chosen && html`<${Request} name=${model} />`}
     ${chosen && html`<${Export} job=${job} step=${chosen.step_number} query=${query} />`}
   `;
 }

@@ -12,7 +12,8 @@ const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.
 /** Tells whether the training loss itself has risen far. A model that overfits has a training loss that falls. */
 export function hasDiverged(job, rows) {
   if (job.error?.code === "diverged") return true;
-  const losses = rows.map((row) => row.train_loss).filter((value) => value !== null);
+  const batches = rows.filter((row) => row.step > job.results.initial_step); // a fitted head's loss is far below theirs
+  const losses = batches.map((row) => row.train_loss).filter((value) => value !== null);
   if (losses.length < 2) return false;
   const size = Math.ceil(losses.length / STRETCHES);
   const recent = mean(losses.slice(-size));

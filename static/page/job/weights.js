@@ -2,15 +2,13 @@
 
 import { count } from "../lib/format.js";
 import { checkpointName } from "../lib/results.js";
-import { hrefAsLeft } from "../lib/route.js";
+import { choicesAsLeft } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
 
 export const CHECKPOINTS = "checkpoints?limit=1000";
 
 /** Returns the choices on one of a job's tabs, as the user left them. */
-export function choicesOn(job, tab) {
-  return Object.fromEntries(new URLSearchParams(hrefAsLeft(`jobs/${job.id}/${tab}`).split("?")[1]));
-}
+export const choicesOn = (job, tab) => choicesAsLeft(`jobs/${job.id}/${tab}`);
 
 function absenceInWords(job, all, step) {
   if (all.length) return `Step ${count(Number(step))} is no longer kept. Choose another checkpoint.`;

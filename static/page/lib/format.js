@@ -5,6 +5,7 @@ const orDash = (write) => (value) => (value === null || value === undefined ? "�
 export const count = orDash((value) => Math.round(value).toLocaleString("en"));
 export const rough = orDash((value) => value.toLocaleString("en", { maximumSignificantDigits: 3 }));
 export const percent = orDash((share) => `${(100 * share).toFixed(1)}%`);
+export const roundPercent = (share) => `${rough(100 * share)}%`;
 export const loss = orDash((value) => (value < 1000 ? value.toFixed(value < 100 ? 3 : 0) : value.toExponential(1)));
 export const quoted = (text) => `“${text}”`;
 
@@ -51,6 +52,7 @@ const SCORE_NAMES = {
   valid_json: "Valid JSON",
   stopped: "Ended by itself",
   loss: "Loss",
+  calibration_error: "Calibration error",
   perplexity: "Perplexity",
 };
 export const scoreName = (name) => SCORE_NAMES[name] ?? name;

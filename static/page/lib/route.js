@@ -32,6 +32,15 @@ export function useRoute() {
 /** Returns the link to a screen as the user left it in this tab. */
 export const hrefAsLeft = (path) => sessionStorage.getItem(LEFT + path) ?? href(path);
 
+/** Returns the choices on a screen, as the user left them. */
+export const choicesAsLeft = (path) => Object.fromEntries(new URLSearchParams(hrefAsLeft(path).split("?")[1]));
+
+/** Changes some choices of a screen that is not shown, for when the user goes there. */
+export function changeAsLeft(path, changes) {
+  sessionStorage.setItem(LEFT + path, href(path, { ...choicesAsLeft(path), ...changes }));
+  screens.dispatchEvent(new Event("change"));
+}
+
 /** Draws its caller again whenever `hrefAsLeft` changes. */
 export function useScreensAsLeft() {
   const [, count] = useState(0);

@@ -20,11 +20,12 @@ function taskInWords({ task, labels, label_column: label, completion_column: rep
   return `The model will learn to ${taskOf(task).goal.replace("{labels}", count(labels?.length))}${source}.`;
 }
 
-function sizeInWords({ format, encoding, task, examples, tokens, validation }, isCheckKnown) {
+function sizeInWords({ format, encoding, task, examples, tokens, validation, out_of_fold_rows: folded }, isCheckKnown) {
   const isText = !taskOf(task).has_prompts;
   const size = `${counted(examples, isText ? "document" : "row")} with ${count(tokens)} tokens`;
   const heldOut = isText ? counted(validation.tokens, "token") : counted(validation.sequences, "row");
-  const check = validation.tokens ? `It is checked on ${heldOut} that it never trains on.` : "Nothing is held out.";
+  const otherwise = folded ? "Every row is trained on, and scored out of fold." : "Nothing is held out.";
+  const check = validation.tokens ? `It is checked on ${heldOut} that it never trains on.` : otherwise;
   return `Read as ${[format, encoding].filter(Boolean).join(", ")}: ${size}. ${isCheckKnown ? check : ""}`;
 }
 
@@ -88,7 +89,7 @@ export function Findings({ preview: { data, warnings, settings }, draft }) {
   `;
 }
 
-export function Cost({ preview: { estimate, examples }, children }) {
+export function Cost({ preview: { data, estimate, examples }, children }) {
   const figures = [
     ["Time", duration(estimate.seconds), `estimated, for ${counted(estimate.steps, "step")}`],
     ["Memory", bytes(estimate.peak_memory_bytes), "estimated"],
@@ -101,7 +102,9 @@ export function Cost({ preview: { estimate, examples }, children }) {
     <${Card} title="What it will take">
       <${Figures} entries=${figures} />
       <${Fold} title="The data as the model will see it">
-        <p class="faint">It learns to write what is <mark>marked</mark>. The rest it only reads.</p>
+        <p class="faint">
+          It learns to ${data.for_encoder ? "choose" : "write"} what is <mark>marked</mark>. The rest it only reads.
+        </p>
         ${examples.map(example)}
       <//>
       ${children}

@@ -4,7 +4,7 @@ import { useAction } from "../lib/action.js";
 import { JOBS, SWEEPS, get, pathOf, post } from "../lib/api.js";
 import { html, useLayoutEffect, useMemo } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
-import { go, href, hrefAsLeft, useQuery } from "../lib/route.js";
+import { choicesAsLeft, go, href, useQuery } from "../lib/route.js";
 import { Card, Heading, Pending } from "../parts/blocks.js";
 import { Code } from "../parts/code.js";
 import { useDrop } from "../parts/files.js";
@@ -90,7 +90,7 @@ function NewJob({ initial, models }) {
 /** A link that only asks for a sweep opens the draft as it was left. */
 function withDraftAsLeft(query) {
   if (Object.keys(query).join() !== "sweep") return query;
-  return { ...Object.fromEntries(new URLSearchParams(hrefAsLeft("new").split("?")[1])), ...query };
+  return { ...choicesAsLeft("new"), ...query };
 }
 
 /** The query is the draft, or names the job whose request to start `from`. */

@@ -95,14 +95,14 @@ function Answer({ location, prompt, expected, predicted, confidence }) {
           html`
             <div>
               <dt>The file says</dt>
-              <dd>${expected || "a label that training never saw"}</dd>
+              <dd class="written">${expected || "a label that training never saw"}</dd>
             </div>
           `
         }
         <div>
           <dt>The model said</dt>
           <dd>
-            ${predicted || (confidence === null && "Nothing: the row was skipped.")}
+            <span class="written">${predicted || (confidence === null && "Nothing: the row was skipped.")}</span>
             <span class="faint">${confidence !== null && `${percent(confidence)} sure`}</span>
           </dd>
         </div>

@@ -1,4 +1,4 @@
-// The request that the page would send, as a program to copy.
+// A program to copy, such as the request that the page would send.
 
 import { html, useState } from "../lib/html.js";
 import { pythonFor } from "../lib/python.js";
@@ -6,9 +6,8 @@ import { useService } from "../lib/state.js";
 import { Fold, Text } from "./blocks.js";
 import { Button } from "./controls.js";
 
-export function Code({ request, title = "The same request in Python" }) {
+export function Program({ program, title }) {
   const [copied, setCopied] = useState(null);
-  const program = pythonFor(request, useService().system.needs_key);
   const copy = () => navigator.clipboard.writeText(program).then(() => setCopied(program));
   return html`
     <${Fold} title=${title}>
@@ -16,4 +15,8 @@ export function Code({ request, title = "The same request in Python" }) {
       ${navigator.clipboard && html`<${Button} label=${copied === program ? "Copied" : "Copy"} onClick=${copy} />`}
     <//>
   `;
+}
+
+export function Code({ request, title = "The same request in Python" }) {
+  return html`<${Program} title=${title} program=${pythonFor(request, useService().system.needs_key)} />`;
 }

@@ -6,6 +6,7 @@ import { Bar, Notice } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
 import { isPruned, partsOf } from "./weights.js";
 
+const LEAST_REST = 0.005;
 const TOO_LONG = {
   turns: "The conversation has grown too long for this model.",
   system: "The system message is too long for this model.",
@@ -17,12 +18,17 @@ export const prunedInWords = (step) => `The job no longer keeps its weights of s
 function Probabilities({ labels }) {
   const item = ([label, share]) =>
     html`<li><span>${label}</span> <b>${percent(share)}</b> <${Bar} share=${share} /></li>`;
+  const rest = Object.values(labels).reduce((left, share) => left - share, 1);
   return html`
     <ul class="labels" aria-label="The model's probabilities">
       ${Object.entries(labels)
         .sort(([, a], [, b]) => b - a)
         .map(item)}
     </ul>
+    <p class="faint">
+      These chances are estimated.
+      ${rest >= LEAST_REST && `The other ${percent(rest)} is the chance that none of these fits.`}
+    </p>
   `;
 }
 

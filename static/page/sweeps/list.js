@@ -39,7 +39,10 @@ export function SweepsView() {
   return html`
     <${Heading} title="Sweeps"><a class="button primary" href=${href("new", { sweep: "on" })}>New sweep</a><//>
     <div class="card">
-      <p>A sweep trains one job for each combination of some settings, and ranks them on the same held-out rows.</p>
+      <p>
+        A sweep trains one job for each combination of some settings, and ranks them on the same rows, held out or out
+        of fold.
+      </p>
       ${!items && html`<${Pending} of=${list} />`}
       ${items?.length > 0 && html`<${Table} label="Sweeps" columns=${COLUMNS} rows=${items} />`}
       ${hasMore && html`<${Button} kind="quiet" label="Show older sweeps" onClick=${() => setLimit(limit + PAGE)} />`}

@@ -9,7 +9,7 @@ import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
 import { count, counted, date, interval, loss, percent, sweepName } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
-import { earlierStepOf } from "../lib/results.js";
+import { earlierStepOf, isOutOfFold } from "../lib/results.js";
 import { href, leave, useQuery } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
 import { Card, Failure, Heading, Message, Notice, Pending } from "../parts/blocks.js";
@@ -48,6 +48,8 @@ function Ranking({ sweep, runs, initial }) {
   const [query, change] = useQuery(initial);
   const ranked = inOrderOf(sweep.ranking, runs);
   const hasScores = ranked.some((run) => run.score !== null);
+  const read = runs.map(({ job }) => job).filter((job) => job.data_summary);
+  const ways = [...new Set(read.map((job) => (isOutOfFold(job) ? "out of fold" : "on the held-out data")))];
   const columns = [
     RANK,
     nameColumn("Settings", combinationInWords),
@@ -58,7 +60,7 @@ function Ranking({ sweep, runs, initial }) {
     minor(TIME),
   ];
   return html`
-    <${Card} title="Ranking" basis="measured on the held-out data">
+    <${Card} title="Ranking" basis="measured ${ways.join(" or ")}">
       <${Winner} sweep=${sweep} runs=${ranked} />
       <${Table}
         label="Ranking"
