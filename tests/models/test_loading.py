@@ -19,7 +19,7 @@ GEMMA = {"model_type": "gemma3_text"}
 @pytest.mark.parametrize(
     ("config", "named"),
     [
-        ({"model_type": "bert"}, "bert"),
+        ({"model_type": "t5"}, "t5"),
         (GPT2 | {"activation_function": "relu"}, "activation_function"),
         (GPT2 | {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         (GPT2 | {"n_head": 7}, "n_head"),
