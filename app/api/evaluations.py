@@ -1,12 +1,13 @@
 """The routes under /v1/evaluations, which have a model answer a file's rows and score its answers."""
 
+import io
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
@@ -21,6 +22,7 @@ from tiletune.app.models.trained_task import task_of, trained_options
 from tiletune.app.planning import evaluation_plan
 from tiletune.app.prediction_files.formats import MEDIA_TYPES, download_name
 from tiletune.app.prediction_files.request import FileRequest
+from tiletune.app.prediction_files.writing import write_predictions
 from tiletune.app.schemas.common import Deleted, List
 from tiletune.app.schemas.evaluations import (
     Evaluation,
@@ -42,6 +44,7 @@ from tiletune.engine.training.checkpoints import Checkpoints
 router = APIRouter(prefix="/v1/evaluations", tags=["evaluations"])
 
 _PAGE_CHARS = 4 << 20  # a page of long rows ends early
+_QUICK_BYTES = 8 << 20  # of stored rows
 
 
 def _resolve(database: Database, request: EvaluationRequest) -> EvaluationSettings:
@@ -127,7 +130,7 @@ def resume_evaluation(evaluation_id: str, service: ServiceOf) -> Evaluation:
 )
 async def list_evaluation_rows(
     evaluation_id: str, query: Annotated[RowsQuery, Query()], service: ServiceOf
-) -> List[EvaluationRow] | StreamingResponse:
+) -> List[EvaluationRow] | Response:
     """List the rows that have been answered, in the file's order.
 
     Once the evaluation has ended, `format=csv` gives the file's own columns, with a prediction and its confidence."""
@@ -149,7 +152,7 @@ async def list_evaluation_rows(
 )
 async def download_evaluation_file(
     evaluation_id: str, query: Annotated[FileQuery, Query()], service: ServiceOf
-) -> StreamingResponse:
+) -> Response:
     """Download the evaluation's file, with a prediction and its confidence on each row. It must have ended.
 
     In its own format, a workbook or a Parquet file comes back as it was, with those columns added. A
@@ -181,14 +184,23 @@ def _page(rows: Iterator[EvaluationRow], limit: int) -> List[EvaluationRow]:
     return List[EvaluationRow](data=taken, has_more=next(rows, None) is not None)
 
 
-async def _download(service: Service, request: FileRequest) -> StreamingResponse:
+async def _download(service: Service, request: FileRequest) -> Response:
     if (status := request.evaluation.status) not in ENDED:
         message = f"The evaluation is {status}, so the file would lack rows. Wait for it, or cancel it."
         raise conflict("evaluation_not_ended", message, "format")
+    headers = {"content-disposition": _attachment(download_name(request.filename, request.format))}
+    if _is_quick(request):
+        await run_in_threadpool(write_predictions, service.database.data, request, file := io.BytesIO())
+        return Response(file.getvalue(), headers=headers, media_type=MEDIA_TYPES[request.format])
     size_bytes, chunks = await service.download("prediction_file", request)
-    name = download_name(request.filename, request.format)
-    headers = {"content-disposition": _attachment(name), "content-length": str(size_bytes)}
-    return ClosingStream(chunks, MEDIA_TYPES[request.format], headers)
+    return ClosingStream(chunks, MEDIA_TYPES[request.format], headers | {"content-length": str(size_bytes)})
+
+
+def _is_quick(request: FileRequest) -> bool:
+    """Tells whether a file is written sooner than a process starts: it is small, and needs only the stored rows."""
+    evaluation = request.evaluation
+    formats = {request.format, evaluation.survey and evaluation.survey.format}
+    return formats <= {"csv", "tsv"} and evaluation.rows_bytes <= _QUICK_BYTES
 
 
 def _attachment(name: str) -> str:

@@ -14,7 +14,7 @@ from tiletune.engine.errors import EngineError
 from tiletune.engine.text.counts import counted
 
 _PURPOSE = "command-line evaluation"  # marks the uploads that these commands may use again, and may delete
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _LAST_POLL_SECONDS = 0.25, 0.04
 _NOTICE_SECONDS = 2  # in the queue, after which the user is told what it waits for
 
 
@@ -123,12 +123,18 @@ def _follow(api: Api, evaluation: Json, *, to_predict: bool) -> Json:
                 explained = True
                 if reason := _reason_to_wait(api, evaluation):
                     bar.console.print(reason, soft_wrap=True)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_pause_seconds(evaluation))
             try:
                 evaluation, heard = api.get(path_of(evaluation)), time.monotonic()
             except httpx.TransportError:
                 if api.own or time.monotonic() - heard > RECONNECT_SECONDS:
                     raise
+
+
+def _pause_seconds(evaluation: Json) -> float:
+    """Returns how long to wait before asking again, which is less once all rows are answered."""
+    progress = evaluation["progress"]
+    return _LAST_POLL_SECONDS if progress["rows"] == progress["total_rows"] else _POLL_SECONDS
 
 
 def _state(evaluation: Json) -> str:

@@ -1,6 +1,6 @@
 """The order to answer the rows of an evaluation whose file has been surveyed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,6 +16,7 @@ from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE
@@ -78,21 +79,41 @@ class EvaluationOrder:
         return self.answers(model, backend, tokenizer, should_stop)
 
     def answers(
-        self, model: CausalModel, backend: Backend, tokenizer: Tokenizer, should_stop: ShouldStop
+        self,
+        model: CausalModel,
+        backend: Backend,
+        tokenizer: Tokenizer,
+        should_stop: ShouldStop,
+        kept_rows: Iterable[AskedRow] | None = None,
     ) -> Iterator[Answered]:
-        """Does what `run` does, for a caller that has loaded the model and the tokenizer."""
+        """Does what `run` does, for a caller that has loaded the model and the tokenizer, and may have the rows."""
         predictor = type_of(self.task).predictor(self.task, model, backend, tokenizer)
-        all_rows = read_rows(
+        all_rows = kept_rows or read_rows(
             self.source, self.options, self.trained_task, tokenizer, model.body.context_length, Findings()
         )
         rows, began = islice(all_rows, self.answered_rows, None), clock_while_awake()
         with suppress(StoppedError):
-            while group := list(islice(rows, QUESTIONS_AT_ONCE)):
+            while group := _next_group(rows, predictor.least_tokens):
                 predictions = predictor.predict([row.question for row in group], should_stop)
                 answered = [answered_row(*pair, self.source.name) for pair in zip(group, predictions, strict=True)]
                 ended = clock_while_awake()
                 yield Answered(answered, ended - began)
                 began = ended
+
+
+def _next_group(rows: Iterator[AskedRow], least_tokens: int) -> list[AskedRow]:
+    """Takes the rows that are answered and stored together."""
+    group = list(islice(rows, QUESTIONS_AT_ONCE))
+    tokens = sum(map(tokens_of, group))
+    while tokens < least_tokens and (row := next(rows, None)):
+        group.append(row)
+        tokens += tokens_of(row)
+    return group
+
+
+def tokens_of(row: AskedRow) -> int:
+    """Counts a row's tokens. A row that is skipped counts as one."""
+    return max(1, len(row.question.answer) + (len(row.question.prompt) if isinstance(row.question, Question) else 0))
 
 
 def answered_row(row: AskedRow, prediction: Prediction, filename: str) -> AnsweredRow:

@@ -3,7 +3,7 @@
 It writes nothing: its worker stores what it sends.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tiletune.app.child.channel import Channel
@@ -15,9 +15,9 @@ from tiletune.app.planning import evaluation_file
 from tiletune.app.processes.place import Placed
 from tiletune.app.store import files, held_checkpoints, jobs
 from tiletune.app.store.records import Activity, Base, EvaluationRecord, JobRecord
-from tiletune.app.worker.evaluation_order import EvaluationOrder
+from tiletune.app.worker.evaluation_order import EvaluationOrder, tokens_of
 from tiletune.app.worker.messages import Surveyed
-from tiletune.engine.data.asking import find_task, read_rows
+from tiletune.engine.data.asking import AskedRow, find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import DataError
@@ -27,6 +27,26 @@ from tiletune.engine.models.weights import Weights, load_model
 from tiletune.engine.tasks.registry import check_has_head
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
+
+_KEPT_BYTES = 64 << 20
+_ROW_BYTES, _CELL_BYTES, _TOKEN_BYTES = 600, 100, 40  # as Python holds them, roughly
+
+
+class _KeptRows:
+    """Keeps the rows that a survey reads, so that they are not read and tokenized again, unless they are too many."""
+
+    def __init__(self) -> None:
+        self.rows: list[AskedRow] | None = []
+
+    def passing(self, rows: Iterable[AskedRow]) -> Iterator[AskedRow]:
+        room = _KEPT_BYTES
+        for row in rows:
+            if self.rows is not None:
+                self.rows.append(row)
+                room -= _ROW_BYTES + _TOKEN_BYTES * tokens_of(row) + len(row.prompt)
+                room -= sum(_CELL_BYTES + len(cell) for cell in row.cells.values())
+                self.rows = self.rows if room > 0 else None
+            yield row
 
 
 class EvaluationProcess:
@@ -47,12 +67,18 @@ class EvaluationProcess:
         base, job, opened = self._open(evaluation)
         backend = choose_backend(host_for_work(channel.settings))
         model, _ = load_model(opened.weights, backend)
-        order, tokenizer = self._survey(evaluation, base, job, opened)
-        for answered in order.answers(model, backend, tokenizer, channel.should_stop):
+        kept = _KeptRows()
+        order, tokenizer = self._survey(evaluation, base, job, opened, kept)
+        for answered in order.answers(model, backend, tokenizer, channel.should_stop, kept.rows):
             channel.send(answered)
 
     def _survey(
-        self, evaluation: EvaluationRecord, base: Base, job: JobRecord | None, opened: catalog.Opened
+        self,
+        evaluation: EvaluationRecord,
+        base: Base,
+        job: JobRecord | None,
+        opened: catalog.Opened,
+        kept: _KeptRows | None = None,
     ) -> tuple[EvaluationOrder, Tokenizer]:
         """Reads the file to its end, and reports what is in it. Returns the order to answer it, with its tokenizer."""
         database, options, weights = self._database, evaluation.data, opened.weights
@@ -72,7 +98,7 @@ class EvaluationProcess:
             tokenizer = evaluation_file.tokenizer_for(options, task, tokenizer, tokenizer_folder)
         findings = Findings()
         rows = read_rows(source, options, opened.task, tokenizer, weights.config.context_length, findings)
-        found = evaluation_file.survey(source, rows, findings, training)
+        found = evaluation_file.survey(source, kept.passing(rows) if kept else rows, findings, training)
         if warning:
             found = found.model_copy(update={"warnings": (*found.warnings, warning)})
         self._channel.send(Surveyed(None if job else base, task, found, threshold))

@@ -21,6 +21,8 @@ _STEP_TOKENS = 4096  # of all requests together, so that a short one never waits
 
 
 class PooledLabeller(Predictor):
+    least_tokens = 16_384
+
     def __init__(self, model: PooledModel, backend: Backend, task: Task) -> None:
         bias = model.head.parameters.get("bias")
         if not task.encoder or not bias or len(bias.values) != len(task.labels):

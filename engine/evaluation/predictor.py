@@ -1,7 +1,7 @@
 """What held-out scores, samples, evaluations and serving ask of a model. Each task chooses its predictor."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from tiletune.engine.data.tokens.question import Asked
 from tiletune.engine.evaluation.scores import Prediction
@@ -12,6 +12,8 @@ ShouldStop = Callable[[], object]
 
 
 class Predictor(Protocol):
+    least_tokens: ClassVar[int] = 0  # that are worth asking at once, if `QUESTIONS_AT_ONCE` would take but a moment
+
     def predict(self, questions: Sequence[Asked], should_stop: ShouldStop = lambda: False) -> list[Prediction]:
         """Returns the answer to each question, with the loss of the right answer where that is known.
 

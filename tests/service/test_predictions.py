@@ -13,6 +13,12 @@ from tests import tiny
 from tests.evaluating import EVALUATIONS, as_csv, from_csv, rows_of, submit, tickets, until
 from tests.live import JOBS, TILETUNE, refusal
 from tests.runs import jsonl
+from tiletune.engine.data.detection.matching import matched
+from tiletune.engine.data.items import Findings
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.reading import Source
+from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.text.task import Task
 
 PREDICTIONS, COMPLETIONS, CHAT = "/v1/predictions", "/v1/completions", "/v1/chat/completions"
 WANTED = 0.8
@@ -96,6 +102,21 @@ def test_every_format_says_which_rows_need_review(service, job, evaluation):
         again = until(service, submit(service, job["id"], file(evaluation, own), f"again.{own}"))
         assert list(columns(again))[place] == marks
         assert from_csv(file(again, "csv").removeprefix(b"\xef\xbb\xbf"))[0][-1] == "needs_review_2"
+
+
+def test_a_column_that_predict_wrote_is_not_taken_for_the_answers(tmp_path):
+    header = ("text", "prediction", "confidence", "needs_review")
+    (path := tmp_path / "a.csv").write_bytes(
+        as_csv([[text, "true", 0.5, at % 2] for at, text in enumerate(TEXTS)], header)
+    )
+    task, options = Task(name="label", labels=("0", "1")), DataOptions(text_column="text", label_column="urgent")
+    assert matched(Source(path, "a.csv"), options, task, type_of(task), Findings()).label_column == "urgent"
+
+
+def test_rows_that_are_too_many_to_keep_are_read_again(service, job, evaluation):
+    wide = as_csv([[*row, *["x" * 130_000] * 17] for row in NEW], ["text", "category", *"abcdefghijklmnopq"])
+    again = until(service, submit(service, job["id"], wide))
+    assert again["scores"] == evaluation["scores"]
 
 
 def test_an_encoder_answers_the_generation_routes(service, job):
