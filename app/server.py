@@ -4,54 +4,20 @@ import asyncio
 import signal
 import socket
 import sys
-from contextlib import ExitStack
-from types import FrameType
+from contextlib import nullcontext
 
-import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
-
-from tiletune.app.api.access import Peer, is_loopback
-from tiletune.app.api.application import create_app
-from tiletune.app.api.keys import Keys
-from tiletune.app.api.service import Service
 from tiletune.app.child.lifeline import when_parent_ends
+from tiletune.app.child.process import start_ahead
 from tiletune.app.processes.announcement import Announcement, announced, url_of
 from tiletune.app.processes.supervisor import supervised_worker
 from tiletune.app.settings import Settings
+from tiletune.app.store.database import Database
 from tiletune.app.store.opening import open_database
 from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.kernels.native import choose_kernel
 from tiletune.engine.operating_system import STOP_SIGNALS, write_utf8
 
-# httpx reuses an idle connection for 5 seconds. A request fails if the server closes the connection as it is sent.
-_IDLE_CONNECTION_SECONDS = 75
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
-
-class _Connection(H11Protocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        """Puts the connection's peer into the state that each of its requests starts with."""
-        self.app_state = self.app_state | {"peer": Peer(transport.get_extra_info("socket"))}
-        super().connection_made(transport)
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, service: Service, keys: Keys, announcement: Announcement) -> None:
-        config = uvicorn.Config(
-            create_app(service, keys, announcement),
-            http=_Connection,
-            ws="none",
-            log_level="warning",
-            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
-            timeout_graceful_shutdown=3,
-            server_header=False,
-        )
-        super().__init__(config)
-        self._service = service
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Begins to shut down. uvicorn's own would raise the signal again, while the worker has yet to save."""
-        self._service.closing = self.should_exit = True
 
 
 def serve(settings: Settings, *, for_one_command: bool = False) -> None:
@@ -59,6 +25,17 @@ def serve(settings: Settings, *, for_one_command: bool = False) -> None:
     choose_kernel(settings.kernel)
     database = open_database(settings.data_dir, settings.lease_seconds)
     listener = _listen(settings)
+    with nullcontext() if settings.no_worker else supervised_worker(settings):
+        _serve_the_api(settings, database, listener, for_one_command=for_one_command)
+
+
+def _serve_the_api(settings: Settings, database: Database, listener: socket.socket, *, for_one_command: bool) -> None:
+    """Imports the API only now, while the worker starts on another core."""
+    from tiletune.app.api.access import is_loopback
+    from tiletune.app.api.http_server import HttpServer
+    from tiletune.app.api.keys import Keys
+    from tiletune.app.api.service import Service
+
     host, port = listener.getsockname()[:2]
     keys = Keys(settings, database)
     announcement = Announcement.new(url_of(_LOOPBACK_OF.get(host, host), port), has_worker=not settings.no_worker)
@@ -70,14 +47,12 @@ def serve(settings: Settings, *, for_one_command: bool = False) -> None:
         greeting.append(f"Jobs and evaluations, with their data, are sent to the Ray cluster at {settings.ray}")
     if warning := database.data.full_disk_warning():
         greeting.append(warning)
-    server = _Server(Service(settings, database), keys, announcement)
+    server = HttpServer(Service(settings, database), keys, announcement)
     for number in STOP_SIGNALS:
         signal.signal(number, server.handle_exit)
-    with ExitStack() as running:
-        if not settings.no_worker:
-            running.enter_context(supervised_worker(settings))
-        if not for_one_command:
-            running.enter_context(announced(database.data, announcement))
+    if settings.start_ahead:
+        start_ahead("tiletune.app.child.download", settings)
+    with nullcontext() if for_one_command else announced(database.data, announcement):
         print("\n".join(greeting), flush=True)
         # Windows' default loop closes the listener for good if a client resets its connection before it is accepted.
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:

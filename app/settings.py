@@ -28,6 +28,7 @@ class Settings(BaseSettings):
     jobs_at_once: int = Field(default=1, ge=1, le=256)  # on this machine, each with a share of its threads and memory
     no_worker: bool = False
     only_evaluations: bool = False  # the worker leaves the jobs in the queue
+    start_ahead: bool = False  # the first job's process and the first download's start with the service
     ray: str | None = None  # the address of the Ray cluster on which jobs and evaluations run
     ray_cores: int | None = Field(default=None, ge=1, le=256)  # for each of them; by default, the smallest node's
     ray_without_token: bool = False

@@ -24,6 +24,7 @@ from tiletune.app.store.records import ENDED
 router = APIRouter(prefix="/v1/fine_tuning/jobs/{job_id}", tags=["reports"])
 
 _LOOK_SECONDS, _KEEP_ALIVE_SECONDS, _ROWS_AT_ONCE = 0.2, 2.0, 200
+_FIRST_LOOK_SECONDS, _LOOK_SHARE = 0.03, 0.01  # a new stream looks more often, since its job may take seconds
 _END = ":end"  # marks the id of a stream's last event
 
 
@@ -94,7 +95,8 @@ def stream_job(
 
 async def _follow(follower: _Follower, service: Service) -> AsyncGenerator[bytes]:
     """Yields a job's events whenever the database changes, and a keep-alive while it does not."""
-    seen, last_sent = None, time.monotonic()
+    seen, opened = None, time.monotonic()
+    last_sent = opened
     while not follower.done and not service.closing:
         version = service.database.version()
         if version != seen or follower.behind:
@@ -111,4 +113,4 @@ async def _follow(follower: _Follower, service: Service) -> AsyncGenerator[bytes
             last_sent = time.monotonic()
             yield format_sse_event(comment="keep-alive")
         if not (follower.behind or follower.done):
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(min(_LOOK_SECONDS, _LOOK_SHARE * (time.monotonic() - opened) + _FIRST_LOOK_SECONDS))

@@ -14,6 +14,19 @@ from tiletune.app.stopwatch import is_suspended
 from tiletune.engine.errors import TemporaryError
 from tiletune.engine.training.events import Stop
 
+_started_ahead: dict[str, subprocess.Popen[bytes]] = {}
+
+
+def start_ahead(module: str, settings: Settings) -> None:
+    """Starts the next child that runs a module, so that its imports are done by the time that it is needed."""
+    with suppress(OSError):  # it is then started when it is needed
+        _started_ahead[module] = _start(module, settings)
+
+
+def _start(module: str, settings: Settings) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen(python_command(module), env=settings.environment(), stdin=pipe, stdout=pipe)
+
 
 class ChildFailedError(ApiError):
     """The child met an error that a user can cure."""
@@ -36,9 +49,9 @@ class ChildProcess:
 
     def __init__(self, module: str, name: str, settings: Settings) -> None:
         self._name = name
-        command, pipe = python_command(module), subprocess.PIPE
+        ready = _started_ahead.pop(module, None)
         try:
-            self._process = subprocess.Popen(command, env=settings.environment(), stdin=pipe, stdout=pipe)
+            self._process = ready if ready and ready.poll() is None else _start(module, settings)
         except OSError as error:
             message = f"The {name} process cannot be started ({error.strerror}). Close other programs, then try again."
             raise TemporaryError(message, code="no_process") from error

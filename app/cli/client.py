@@ -96,11 +96,12 @@ class _Challenge(httpx.Auth):
 
 @contextmanager
 def connect(
-    url: str | None, data_dir: Path | None, *, to_train: bool = False, to_evaluate: bool = False
+    url: str | None, data_dir: Path | None, *, to_train: bool = False, to_evaluate: bool = False, to_save: bool = False
 ) -> Iterator[Api]:
     """Yields a client of the service at `url`, of the data directory's, or of one that is started for this command.
 
     One that is started to evaluate leaves the queued jobs alone, and outlives Ctrl-C so that the command can clear up.
+    One that is to train and save a model starts the processes for both at once.
     """
     from tiletune.app.settings import python_command
 
@@ -110,7 +111,7 @@ def connect(
         if api := Api(url, settings.api_key) if url else _running_service(data, needs_worker=needs_worker):
             yield api
             return
-        work = {"no_worker": not needs_worker, "only_evaluations": to_evaluate}
+        work = {"no_worker": not needs_worker, "only_evaluations": to_evaluate, "start_ahead": to_save}
         own = settings.model_copy(update={"host": "127.0.0.1", "port": 0, "api_key": secrets.token_hex(16), **work})
         command = python_command("tiletune.app.server")
         with subprocess.Popen(

@@ -26,9 +26,9 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def progress_bar(out: Console) -> Progress:
+def progress_bar(out: Console, *, transient: bool = False) -> Progress:
     columns = BarColumn(24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
-    return Progress(*columns, console=out, refresh_per_second=2)
+    return Progress(*columns, console=out, refresh_per_second=2, transient=transient)
 
 
 def print_table(title: str | None, header: list[str], rows: list[list[str]]) -> None:
@@ -71,7 +71,7 @@ def watchable(api: Api, noun: str, identifier: str) -> Iterator[None]:
 def follow(api: Api, job: Json) -> Json:
     """Shows a job until it ends or pauses, across a restart of the service too, and returns its last state."""
     out, shown, heard = console(stderr=True), set(), time.monotonic()
-    with progress_bar(out) as bar:
+    with progress_bar(out, transient=True) as bar:
         task = bar.add_task(state_of(job), total=None)
         while True:
             try:

@@ -103,7 +103,7 @@ def train(
     check_dtype(kind, dtype)
     if output:
         check_empty(output)
-    with connect(url, data_dir, to_train=True) as api:
+    with connect(url, data_dir, to_train=True, to_save=True) as api:
         body["training_file"] = upload(api, data)
         if validation_file:
             body["validation_file"] = upload(api, validation_file)

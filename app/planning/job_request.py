@@ -35,7 +35,7 @@ class Method(Record):
 class JobRequest(Record):
     """This request describes a job. Only `training_file` is required."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"training_file": "file-ID"}]})
+    model_config = ConfigDict(json_schema_extra={"examples": [{"model": "gpt2", "training_file": "file-ID"}]})
 
     model: Name = Field(
         default="auto",

@@ -82,7 +82,7 @@ def _is_text(inputs: Inputs, found: Survey) -> bool:
 def _english_encoder(texts: Texts, window: int | None, settings: JobSettings, host: Host) -> Choice:
     counts = texts.token_counts()
     share = sum(count > _LONG_TOKENS for count in counts) / len(counts)
-    length, reason = "short", "the task is labels and the texts are English, which a small encoder learns fastest"
+    length, reason = "short", "a small encoder is the quickest for labels in English"
     if window and window > _SHORT_WINDOW_TOKENS:
         length, reason = "long", f"the texts are English, and this encoder can read {window:,} tokens at once"
     elif not window and share >= _LONG_SHARE:

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from tiletune.app.child.lifeline import when_parent_ends
+from tiletune.app.child.process import start_ahead
 from tiletune.app.cluster.connection import ray_variables
 from tiletune.app.processes.place import Place, ThisMachine
 from tiletune.app.processes.watchdog import Watchdog
@@ -125,6 +126,8 @@ class Worker:
 
 
 def run_worker(settings: Settings, *, supervised: bool) -> None:
+    if settings.start_ahead and not settings.ray:
+        start_ahead(JobAttempt.module, settings)
     kernel, database = choose_kernel(settings.kernel), open_database(settings.data_dir, settings.lease_seconds)
     with presence.present(database.data, kernel, settings.threads or usable_cores()) as worker_id:
         worker = Worker(settings, database, worker_id, _place(settings, database, worker_id))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import evaluating
+from tests import evaluating, tiny
 from tests.cluster.conftest import NODE_WATTS
 from tests.live import ENDLESS, JOBS, wait_for
 from tests.sweeping import RATE, SWEEPS, ended
@@ -32,10 +32,13 @@ def test_each_node_takes_a_job_and_keeps_it_only_while_it_runs(cluster, hub_mode
     wait_for(lambda: not any(machine.kept_files() for machine in machines))
 
 
-def test_a_model_goes_from_job_to_job_and_to_an_evaluation(cluster, local):
+@pytest.mark.parametrize("model", ["local:wide", "local:bert"])
+def test_a_model_goes_from_job_to_job_and_to_an_evaluation(cluster, local, model):
     def chain(service):
+        if not (service.data_dir / "models/bert").exists():
+            tiny.write_model(service.data_dir / "models/bert", "bert")
         file_id = service.upload(evaluating.as_csv(evaluating.tickets(60)), "train.csv")
-        first = service.train({"max_steps": 2}, model="local:wide", training_file=file_id)
+        first = service.train({"max_steps": 2}, model=model, training_file=file_id)
         second = service.train({"max_steps": 2}, model=first["fine_tuned_model"], training_file=file_id, lora={})
         rows = evaluating.as_csv(evaluating.tickets(70, seed=1, first=100))
         evaluation = evaluating.until(service, evaluating.submit(service, second["fine_tuned_model"], rows))
