@@ -115,6 +115,8 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
             defaults.check_length(left_open.hyperparameters, data)
         lora = settings.lora is not None
         chosen = defaults.fill_in(left_open.hyperparameters, read_config(model_folder), data, lora=lora)
+        if settings.budget.fit:  # an encoder's one default step says nothing of the pace of the others
+            chosen["max_steps"] = None
         if left_open.eval_tokens_is_auto and is_scored:
             settings = settings.model_copy(update={"eval_tokens": None})
     if settings.recompute == "auto":

@@ -11,6 +11,8 @@ from tiletune.engine.data.detection.texts import Texts
 from tiletune.engine.data.items import Conversation, Findings
 from tiletune.engine.data.plan import Inputs, blaming, causal_option
 from tiletune.engine.data.reading import read_items
+from tiletune.engine.tasks.base import FEW_ROWS
+from tiletune.engine.training.head_first import FOLDS
 from tiletune.engine.training.spec import Host
 from tiletune.engine.training.speed import weight_tokens_a_second
 
@@ -90,6 +92,8 @@ def _english_encoder(texts: Texts, window: int | None, settings: JobSettings, ho
     first, *larger = (each for each in LADDER if length in each.suits)
     if settings.budget.seconds and not settings.npu.exact:
         rows = min(texts.rows, settings.data.max_examples or texts.rows)
+        if rows < FEW_ROWS and settings.may_fold and not settings.validation_file:
+            rows *= FOLDS  # a small file is scored out of fold
         seconds_a_weight = _EPOCHS * rows * statistics.fmean(counts) / weight_tokens_a_second(host, settings.backend)
         memory = host.memory.bytes if host.memory else machine.total_memory_bytes()
         for each in reversed(larger):

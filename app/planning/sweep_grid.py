@@ -69,8 +69,8 @@ def reading_of(settings: StoredSettings) -> tuple[object, ...]:
     """Returns all the settings that decide which examples a job finds in its files, and the model that `auto` is."""
     options = settings.data.model_dump_json(exclude=_APPLIED_AFTER_READING)
     of_validation = settings.validation_data.model_dump_json() if settings.validation_data else None
-    data, length = settings.data, settings.hyperparameters.sequence_length
-    for_choice = settings.model == "auto" and (bool(data.system), data.max_examples, length, settings.budget.seconds)
+    data, length, budget = settings.data, settings.hyperparameters.sequence_length, settings.budget
+    for_choice = settings.model == "auto" and (bool(data.system), data.max_examples, length, budget, settings.backend)
     return settings.training_file, settings.validation_file, settings.task, options, of_validation, for_choice
 
 

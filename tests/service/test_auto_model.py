@@ -100,7 +100,9 @@ def test_a_local_encoders_revision_covers_its_pooling(served):
 
 
 def test_the_command_needs_no_model_and_claims_no_score_for_the_base(served, tmp_path):
-    output = run(*TILETUNE, "train", TICKETS, "--output", tmp_path / "router", env=served.environment)
+    flags = "--output", tmp_path / "router", "--data-dir", tmp_path / "data"  # so it starts a service of its own
+    output = run(*TILETUNE, "train", TICKETS, *flags, env=served.environment)
+    assert (tmp_path / "router/model.safetensors").is_file()
     assert SMALL in output
     assert "out of fold" in output
     assert "The base model" not in output
