@@ -83,6 +83,6 @@ def rows(seen):
 
 def final_weights(directory):
     checkpoints = Checkpoints(directory)
-    paths = sorted(checkpoints.folder(checkpoints.steps()[-1]).glob("*.safetensors"))
+    paths = sorted(checkpoints.folder(checkpoints.steps()[-1]).glob("*tensors"))
     assert paths
     return b"".join(path.read_bytes() for path in paths)

@@ -81,7 +81,7 @@ class ModelCard(Record):
             "Training loss at that step (measured)": _loss(self.checkpoint.train_loss),
             "Validation loss at that step (measured)": _loss(self.checkpoint.valid_loss),
             **self._at_the_start("Validation loss of {} (measured)", _loss(results.initial_valid_loss)),
-            f"{'Rows' if use else 'Tokens'} trained in the whole job": f"{results.trained_tokens:,}",
+            "Tokens trained in the whole job": f"{results.trained_tokens:,}",
             "Time of the whole job (measured)": f"{results.seconds:,.0f} s",
             "Energy of the whole job": f"{energy.joules:,.0f} J. {energy.note}" if energy else "none",
         }

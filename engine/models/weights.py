@@ -25,8 +25,9 @@ from tiletune.engine.text.settings import damaged, read_object
 MODEL_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 ADAPTER_FILE = "adapter_model.safetensors"
-HEAD_FILE = "tiletune_head.safetensors"  # of an encoder
-CALIBRATION_FILE = "tiletune_calibration.safetensors"  # of a label model
+# These two are safetensors files under another suffix, since some programs load every *.safetensors as weights.
+HEAD_FILE = "tiletune_head.tensors"  # of an encoder
+CALIBRATION_FILE = "tiletune_calibration.tensors"  # of a label model
 OWN_FILES = (HEAD_FILE, CALIBRATION_FILE)
 PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
 

@@ -71,7 +71,7 @@ class Labelled(NamedTuple):
 
     @property
     def trained_tokens(self) -> int:
-        return 1
+        return len(self.inputs)
 
 
 class Examples(Protocol):
