@@ -17,9 +17,9 @@ export function headline(job) {
 
 const details = (job) => [
   date(job.created_at),
-  bytes(job.disk_bytes),
   isOutOfFold(job) && "out of fold",
   earlierStepOf(job),
+  bytes(job.disk_bytes),
 ];
 
 export function JobList({ current }) {

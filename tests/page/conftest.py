@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests import live, tiny
-from tests.evaluating import WORDS, as_csv, tickets
+from tests.evaluating import as_csv
 from tests.live import JOBS, Service
-from tests.page.driving import KEEP_BODIES, labelled_csv
+from tests.page.driving import KEEP_BODIES, labelled_csv, partly_vague_rows
 
 # Firefox reports the end of an event stream to its driver as if it were a script's error.
 NO_FAULT = re.compile("establish a connection to the server at .*/stream")
@@ -72,8 +72,8 @@ def label_job(service):
 def encoder_jobs(service):
     """Returns a job that only fits a head on a tiny encoder, and one that fine-tunes it. Both score out of fold."""
     tiny.write_model(service.data_dir / "models/encoder", "bert")
-    rows = [[text, label] for text, label in tickets(400) if text.split()[-1] in WORDS[label] or text.startswith("1")]
-    body = {"model": "local:encoder", "training_file": service.upload(as_csv(rows[:200]), "winds.csv")}
+    file_id = service.upload(as_csv(partly_vague_rows(200)), "winds.csv")
+    body = {"model": "local:encoder", "training_file": file_id}
     bodies = body, body | {"hyperparameters": {"max_steps": 12}}
     return [service.until(service.post(JOBS, each)["id"], "succeeded") for each in bodies]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from playwright.sync_api import Error, expect
 
-from tests.evaluating import as_csv, tickets
+from tests.evaluating import WORDS, as_csv, tickets
 
 MARKUP = "<img src=x onerror=alert(1)>"
 NEW_JOB = "new?model=local:gpt2&hyperparameters.max_steps=2"
@@ -28,6 +28,12 @@ def labelled_csv(count, seed=0, first=0):
     return as_csv(
         [[text.replace("the gale", "<b>gale</b>"), label.replace("Zanzibar wind", MARKUP)] for text, label in rows]
     )
+
+
+def partly_vague_rows(count, first=0):
+    """Returns rows of which one in five shows no label, so that a model has both sure and unsure answers."""
+    rows = enumerate(tickets(count, first=first), first)
+    return [[f"{number}: the {WORDS[label][0] if number % 5 else 'day'}", label] for number, (_, label) in rows]
 
 
 def is_firefox(page):
@@ -124,7 +130,7 @@ def saved(download):
 def run_the_code(page, title="The same request in Python", **options):
     """Runs the Python that the page shows for its request, and returns what that prints."""
     page.get_by_text(title).click()
-    program = page.locator(".code pre").inner_text()
+    program = page.locator(".code pre:visible").inner_text()
     return subprocess.check_output([sys.executable, "-c", program], text=True, **options).removesuffix("\n")
 
 

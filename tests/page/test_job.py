@@ -165,7 +165,7 @@ def test_the_choices_on_use_outlast_a_reload_and_other_screens(page, service, la
     other = next(each for each in kept if not each["chosen"])
     visit(page, service, f"jobs/{label_job['id']}/use")
     field(page, "Checkpoint").select_option(str(other["step_number"]))
-    field(page, "Precision").select_option("bfloat16")
+    field(page, "Size").select_option("bfloat16")
     link(page, "Results").click()
     page.reload()
     expect(link(page, "Try it")).to_have_attribute("href", re.compile(f"ckpt-step-{other['step_number']}$"))

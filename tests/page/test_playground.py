@@ -1,9 +1,11 @@
 """The Playground: any model, several turns, a Stop that is immediate, and code that gives the same reply."""
 
+import ast
 import json
 import re
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from tests import tiny
@@ -226,7 +228,7 @@ def test_a_model_of_several_columns_is_asked_as_it_was_trained_here_and_by_the_c
 
     visit(page, service, f"jobs/{job['id']}/use")
     labels = labels_for("On {Your subject} Your body")
-    assert run_the_code(page, "A request in Python") == max(labels, key=labels.get)
+    assert ast.literal_eval(run_the_code(page, "A request in Python"))["probabilities"] == pytest.approx(labels)
 
 
 def test_a_base_gets_the_system_message_of_a_column_and_of_a_raw_template(page, service):

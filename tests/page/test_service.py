@@ -14,7 +14,21 @@ from tests import tiny
 from tests.faults.machine import TRAINER, SmallDisk, freeze_outside_a_write, wake
 from tests.live import ENDLESS, JOBS, Service, wait_for
 from tests.mock_hub import MockHub
-from tests.page.driving import button, field, link, main, run_the_code, slow_down, status, type_in, visit
+from tests.page.driving import (
+    button,
+    choose,
+    field,
+    link,
+    main,
+    ready,
+    run_the_code,
+    shown,
+    slow_down,
+    status,
+    type_in,
+    visit,
+)
+from tiletune.app.planning.model_choice import LADDER
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +161,28 @@ def test_a_first_download_shows_its_progress_and_energy_names_its_sensor(page, k
             job = keyed.until(run_the_code(page, env=keyed.environment), "succeeded")
     visit(page, keyed, f"jobs/{job['id']}/training")
     expect(energy).to_contain_text("measured, whole processor")
+
+
+def test_new_job_leaves_the_model_to_the_service_and_shows_its_choice(page, keyed, hub):
+    name = LADDER[0].model.partition("/")[2]
+    tiny.write_model(hub.root / name, "bert")
+    sign_in(page, keyed, "new")
+    expect(shown(page, "Base model")).to_have_text("Auto")
+    choose(page, "tickets.csv", (tiny.ROOT / "examples/tickets.csv").read_bytes())
+    expect(shown(page, "Base model")).to_have_text(f"Auto: {name}")
+    expect(main(page)).to_contain_text(re.compile(f"Chose the model {LADDER[0].model}: .*English"))
+    type_in(page, "Least precision", "98")
+    expect(field(page, "Least precision")).to_have_accessible_description(re.compile("less than 1"))
+    type_in(page, "Least precision", "0,975")
+    ready(page).click()
+    expect(page.locator(".byline")).to_contain_text("The model is still to be chosen")
+    with worker_of(keyed):
+        expect(status(page)).to_have_text("succeeded")
+    expect(page.locator(".byline")).to_contain_text(name)
+    expect(page.get_by_role("slider")).to_have_accessible_description("The model's own is 97.5%.")
+    link(page, "Run again").click()
+    expect(shown(page, "Base model")).to_have_text(f"Auto: {name}")
+    expect(field(page, "Least precision")).to_have_value("0.975")
 
 
 def test_the_api_reference_works_offline_and_with_a_key(page, keyed):

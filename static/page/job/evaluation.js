@@ -2,7 +2,7 @@
 
 import { useAction } from "../lib/action.js";
 import { EVALUATIONS, getList, pathOf, post, remove, withQuery } from "../lib/api.js";
-import { count, counted, date, interval, loss, modelName, percent } from "../lib/format.js";
+import { count, counted, date, interval, loss, modelName, percent, roundPercent } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
 import { hasEnded } from "../lib/state.js";
@@ -38,6 +38,11 @@ function resultInWords(evaluation) {
   const { right } = taskOf(task);
   const [main] = Object.values(scores);
   return `The model is ${right} on ${percent(main)} of ${counted(scored, "row")} (95% interval: ${interval(range)}).`;
+}
+
+function reviewInWords({ min_precision: wanted, coverage, precision }) {
+  const right = precision === null ? "" : ` Of those, ${percent(precision)} are right.`;
+  return `At a least precision of ${roundPercent(wanted)}, ${percent(coverage)} of the rows need no review (measured).${right}`;
 }
 
 function Rows({ path, onlyMistakes }) {
@@ -121,6 +126,7 @@ export function Evaluation({ evaluation, isLatest, query, onDeleted, ...rest }) 
     <${Card} title=${name} basis=${byline}>
       ${!hasEnded(evaluation) && html`<${Progress} of=${evaluation} ...${rows} />`}
       ${status === "succeeded" && html`<p class="lead">${resultInWords(evaluation)}</p>`}
+      ${status === "succeeded" && evaluation.coverage !== null && html`<p>${reviewInWords(evaluation)}</p>`}
       <${Rereading} ...${{ evaluation, query, ...rest }} />
       <${Actions} ...${{ evaluation, path, query, onDeleted }} />
       ${status === "succeeded" && html`<${Details} evaluation=${evaluation} path=${path} isLatest=${isLatest} />`}

@@ -4,13 +4,14 @@
 import { count, counted, percent, roundPercent } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { changeAsLeft, href } from "../lib/route.js";
+import { labelOf } from "../lib/settings.js";
 import { Card, Figures, Fold, Notice } from "../parts/blocks.js";
 import { Input, Select } from "../parts/controls.js";
 import { Reliability } from "../parts/reliability.js";
 import { Table } from "../parts/table.js";
 
 const USUAL = 0.95;
-const LABEL = "Least precision";
+const LABEL = labelOf("min_precision");
 
 /** Rounds the share that passes first, so that the two shares add up as they are written. */
 const reviewed = ({ coverage }) => 1 - Number((100 * coverage).toFixed(1)) / 100;
@@ -60,6 +61,7 @@ function Slider({ job, scores: { thresholds, rows }, query: [values, change] }) 
     <div class="stack tight precision">
       <${Input}
         label="${LABEL}: ${words}"
+        hint=${job.min_precision && `The model's own is ${roundPercent(job.min_precision)}.`}
         type="range"
         max=${thresholds.length - 1}
         value=${thresholds.indexOf(chosen)}
@@ -105,7 +107,7 @@ export function PrecisionPicker({ job, scores, step, query: [values, change] }) 
   const own = job.min_precision ? `The model's own: ${roundPercent(job.min_precision)}` : "None: review no row";
   const known =
     step === scores?.step && thresholds.find((each) => each.min_precision === (wanted ?? job.min_precision));
-  const hint = "Rows that must be left out for the rest to be right so often are marked in the column needs_review.";
+  const hint = "The column needs_review marks the less sure rows, so that the others are right this often.";
   return html`
     <${Select}
       label=${LABEL}

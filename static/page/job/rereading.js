@@ -68,13 +68,18 @@ function optionAtFault(error) {
 }
 
 function Form({ evaluation, known: { columns, sheets, found }, changes, setChanges, standIn, onCreated }) {
-  const { id, file, task, progress } = evaluation;
+  const { id, file, task, progress, min_precision: precision } = evaluation;
   const asked = askedOf(evaluation, columns);
   const draft = { ...asked, ...changes };
   const hasRows = progress.rows > 0;
   async function readAgain() {
     const model = standIn ?? evaluation.model;
-    const created = await post(EVALUATIONS, { model, file, data: dataOf(evaluation, draft) });
+    const created = await post(EVALUATIONS, {
+      model,
+      file,
+      data: dataOf(evaluation, draft),
+      min_precision: precision ?? undefined,
+    });
     setChanges(null);
     onCreated?.(created);
     if (!hasRows) await remove(pathOf(EVALUATIONS, id));

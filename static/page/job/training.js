@@ -15,7 +15,7 @@ import { LossChart } from "./loss_chart.js";
 import { useReport } from "./report.js";
 
 const ENCODER_LOSSES =
-  "Step 1 fits the head on the frozen encoder, to many rows at once. The later steps fine-tune both.";
+  "Step 1 fits the head on the frozen encoder. Fine-tuning starts by making that head less sure, so the loss jumps.";
 const SETTING_COLUMNS = [
   { title: "Setting", cell: ([name]) => labelOf(name) },
   { title: "Value", kind: "prose", cell: ([name, value]) => settingValue(name, value) },

@@ -9,13 +9,16 @@ import { useGet, useResource } from "../lib/resource.js";
 import { checkpointInWords, earlierStepOf, isOfEncoder } from "../lib/results.js";
 import { useQuery } from "../lib/route.js";
 import { useService } from "../lib/state.js";
+import { taskOf } from "../lib/tasks.js";
 import { Card, Failure, Pending } from "../parts/blocks.js";
 import { Code, Program } from "../parts/code.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
 import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
-import { columnsOf, laneOf, requestFor } from "../playground/request.js";
+import { columnsOf, laneOf, predictionFor, requestFor } from "../playground/request.js";
 import { Evaluation } from "./evaluation.js";
+import { PrecisionPicker, precisionIn } from "./precision.js";
+import { useScores } from "./report.js";
 import { CHECKPOINTS, choicesOn, isSettled, weightsOf } from "./weights.js";
 
 const EVALUATIONS_AT_ONCE = 5;
@@ -27,7 +30,7 @@ const FORMATS = [
 const PIPELINE = `from transformers import pipeline
 
 classify = pipeline("text-classification", model="FOLDER")  # where you unzipped the download
-print(classify("Your text"))
+print(classify("Your text", truncation=True))  # the same label, but its score is not calibrated
 `;
 const DTYPES = [
   ["float32", "Exact (float32)"],
@@ -41,10 +44,11 @@ export function useEvaluating(job) {
   const [hiddenFolders, setHiddenFolders] = useState([]);
   async function evaluate(members) {
     const checkpoints = await get(`${pathOf(JOBS, job.id)}/${CHECKPOINTS}`); // a drop can come before the page has them
-    const { model, absence } = weightsOf(job, checkpoints.data, choicesOn(job, "use").checkpoint);
+    const choices = choicesOn(job, "use");
+    const { model, absence } = weightsOf(job, checkpoints.data, choices.checkpoint);
     if (absence) throw new ApiError({ message: `The file was not read. ${absence}` });
     const uploaded = await uploadMembers(await members, limits.upload_bytes);
-    await post(EVALUATIONS, { model, file: uploaded.file.id });
+    await post(EVALUATIONS, { model, file: uploaded.file.id, min_precision: precisionIn(choices) ?? undefined });
     return uploaded.hiddenFolders;
   }
   return { ...useAction(evaluate, { onDone: setHiddenFolders, latestWins: true }), hiddenFolders };
@@ -106,7 +110,7 @@ function Export({ job, step, query: [values, change] }) {
       <div class="fields wide">
         <${Select} label="Format" value=${format} choices=${formats} onChange=${(format) => change({ format })} />
         <${Select}
-          label="Precision"
+          label="Size"
           value=${dtype}
           choices=${dtypes}
           hint=${dtype.startsWith("q") && "Fewer bits can change its answers."}
@@ -120,20 +124,23 @@ function Export({ job, step, query: [values, change] }) {
 }
 
 /** Shows a program that asks the model as it was trained. */
-function Request({ name }) {
+function Request({ name, precision }) {
   const model = useGet(pathOf("/models", name), { isCostly: true }).earlier;
   if (!model) return null;
   const lane = laneOf(name, { ...model, id: name });
   const cells = new Map(columnsOf(lane).map((column) => [column, `Your ${column}`]));
+  const row = { text: "Your text", cells };
+  const request = taskOf(model.task).has_labels ? predictionFor(lane, row, precision) : requestFor(lane, row);
   return html`
     <${Card} title="Ask it from a program">
-      <${Code} title="A request in Python" request=${requestFor(lane, { text: "Your text", cells })} />
+      <${Code} title="A request in Python" request=${request} />
     <//>
   `;
 }
 
 export function UseTab({ job, checkpoints, initial, evaluating, isOver }) {
   const query = useQuery(initial);
+  const scores = useScores(job).data;
   if (!checkpoints.data) return html`<${Pending} of=${checkpoints} />`;
   const all = checkpoints.data.data;
   const weights = weightsOf(job, all, query[0].checkpoint);
@@ -153,10 +160,11 @@ export function UseTab({ job, checkpoints, initial, evaluating, isOver }) {
       <//>
       <${Failure} of=${evaluating} />
       ${!isBusy && html`<${HiddenFolders} folders=${hiddenFolders} />`}
+      <${PrecisionPicker} ...${{ job, scores, query }} step=${chosen?.step_number} />
       <${CheckpointPicker} ...${{ job, all, weights, query }} />
     <//>
     <${Evaluations} ...${{ job, all, model, query }} />
-    ${chosen && html`<${Request} name=${model} />`}
+    ${chosen && html`<${Request} name=${model} precision=${precisionIn(query[0])} />`}
     ${chosen && html`<${Export} job=${job} step=${chosen.step_number} query=${query} />`}
   `;
 }

@@ -41,6 +41,7 @@ export const SETTINGS = {
     "Task",
     Object.entries(TASKS).map(([name, task]) => [name, task.title]),
   ),
+  min_precision: number("Least precision", "For labels, such as 0.98. Less sure rows are marked for review."),
   ...readingOf("data"),
   ...readingOf("validation_data", "Validation"),
   "data.system": text("System message", "An instruction before every row. It stays with the model."),
@@ -177,7 +178,17 @@ export function valueInWords(value) {
 }
 
 const GROUPS = ["hyperparameters", "lora", "data", "validation_data", "budget", "npu"];
-const SINGLES = ["model", "task", "seed", "backend", "recompute", "eval_every", "eval_tokens", "checkpoint_every"];
+const SINGLES = [
+  "model",
+  "task",
+  "min_precision",
+  "seed",
+  "backend",
+  "recompute",
+  "eval_every",
+  "eval_tokens",
+  "checkpoint_every",
+];
 
 /** Returns the resolved settings that decide a job's model, by their dotted names. A file stands as its name. */
 export function settingsOf(job) {

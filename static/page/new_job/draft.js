@@ -11,7 +11,6 @@ import { listedNumbers } from "../lib/numbers.js";
 import { SETTINGS, flattened, nested, numberIn, typed } from "../lib/settings.js";
 import { columnFields, draftName, openChoices, rolesOf } from "./roles.js";
 
-const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 export const SWEPT = [
   "hyperparameters.learning_rate",
   "hyperparameters.n_epochs",
@@ -119,7 +118,7 @@ export function beyondThePreview(draft) {
 }
 
 /** Returns the draft that a URL's query holds. */
-export const draftInQuery = (query) => ({ model: DEFAULT_MODEL, ...query });
+export const draftInQuery = (query) => ({ model: "auto", ...query });
 
 /** Tells whether a value leaves the choice to the service. A name or a column can really be "auto". */
 function isDefault(name, value) {
@@ -130,7 +129,7 @@ function isDefault(name, value) {
 /** Returns the draft that gives a job's body again. Its columns are named by the `task` that the job came to have. */
 export function draftOf({ lora, ...body }, task) {
   const given = new Map(flattened({ ...body, lora: lora ?? {} }));
-  const draft = { lora: lora ? "on" : "" };
+  const draft = { model: "auto", lora: lora ? "on" : "" };
   if (given.get("budget.fit")) {
     draft.minutes = String(given.get("budget.seconds") / 60);
     given.delete("budget.seconds");

@@ -89,11 +89,12 @@ function Grid({ form, grid }) {
   `;
 }
 
-export function SettingsCard({ form, models, grid }) {
+/** `chosen` is the model that the draft would train, once its preview has come. */
+export function SettingsCard({ form, models, grid, chosen }) {
   return html`
     <${Card} title="Settings" basis="each has a default">
       <div class="fields">
-        <${ModelPicker} label="Base model" models=${models} ...${bound("model", form)} />
+        <${ModelPicker} label="Base model" models=${models} auto=${{ chosen }} ...${bound("model", form)} />
         <${Input}
           label="Minutes you have"
           inputmode="decimal"
@@ -109,6 +110,7 @@ export function SettingsCard({ form, models, grid }) {
           />
           ${form.draft.lora && html`<${Setting} name="lora.rank" form=${form} />`}
         </div>
+        <${Setting} name="min_precision" form=${form} />
         <${Setting} name="suffix" form=${form} />
       </div>
       <${Setting} name="data.system" form=${form} />

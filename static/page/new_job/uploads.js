@@ -119,7 +119,7 @@ export function ValidationFile({ form, upload, isOver }) {
     <div class="card" role="group" aria-label="Validation file" data-takes="validation_file">
       <${DropZone}
         title=${upload.words ? `Validation file: ${upload.words}` : "Validation file"}
-        hint=${hasFile ? "The model is checked on it." : "Without one, a share of the training file is held out."}
+        hint=${hasFile ? "The model is checked on it." : "Without one, the training file is held out in part, or scored out of fold."}
         isOver=${isOver}
         isSmall
       >

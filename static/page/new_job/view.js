@@ -68,7 +68,7 @@ function NewJob({ initial, models }) {
       ${draft.training_file && html`<${Reading} form=${form} group="data" />`}
     <//>
     <${ValidationFile} form=${form} upload=${validation} isOver=${over === "validation_file"} />
-    <${SettingsCard} form=${form} models=${models} grid=${rest.grid} />
+    <${SettingsCard} form=${form} models=${models} grid=${rest.grid} chosen=${preview.data?.settings.model} />
     ${
       found &&
       !preview.error &&

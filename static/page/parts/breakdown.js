@@ -82,7 +82,7 @@ export function Breakdown({ of: { labels, fields, confusions } }) {
   `;
 }
 
-function Answer({ location, prompt, expected, predicted, confidence }) {
+function Answer({ location, prompt, expected, predicted, confidence, needs_review: needsReview }) {
   return html`
     <li>
       <div>
@@ -104,6 +104,7 @@ function Answer({ location, prompt, expected, predicted, confidence }) {
           <dd>
             <span class="written">${predicted || (confidence === null && "Nothing: the row was skipped.")}</span>
             <span class="faint">${confidence !== null && `${percent(confidence)} sure`}</span>
+            ${needsReview && html`<span class="status warn">needs review</span>`}
           </dd>
         </div>
       </dl>

@@ -13,19 +13,26 @@ function hintFor(model) {
 
 /**
  * A typed name counts once it is whole, since each name is looked up on the hub. Until then the value is empty.
- * `unlisted` has the words for a value that is not among the models.
+ * `unlisted` has the words for a value that is not among the models. With `auto` the service may choose, and
+ * `auto.chosen` is its choice once that is known.
  */
-export function ModelPicker({ label, name, models, value, onChange, error, none, unlisted }) {
+export function ModelPicker({ label, name, models, value, onChange, error, none, unlisted, auto }) {
   const [typed, setTyped] = useState(null);
   const isTyping = typed !== null;
-  const chosen = models.find(({ id }) => id === value);
-  const ofKind = (wanted) => models.filter(({ kind }) => kind === wanted).map(({ id }) => [id, modelName(id)]);
+  const isAuto = Boolean(auto) && value === "auto";
+  const chosen = models.find(({ id }) => id === (isAuto ? auto.chosen : value));
+  const listed = (isWanted) => models.filter(isWanted).map(({ id }) => [id, modelName(id)]);
+  const groups = (...named) => named.filter(([, some]) => some.length);
   const choices = [
     (none || (!value && !isTyping)) && ["", none ?? "Choose…"],
-    value && !chosen && !isTyping && [value, unlisted || modelName(value)],
-    ["Base models", ofKind("base")],
+    auto && ["auto", isAuto && auto.chosen ? `Auto: ${modelName(auto.chosen)}` : "Auto"],
+    value && !chosen && !isAuto && !isTyping && [value, unlisted || modelName(value)],
+    ...groups(
+      ["Encoders, for labels", listed(({ kind, encoder }) => kind === "base" && encoder)],
+      ["Causal models", listed(({ kind, encoder }) => kind === "base" && !encoder)],
+    ),
     [ANOTHER, "Another, by its name…"],
-    ofKind("fine_tuned").length > 0 && ["Your models", ofKind("fine_tuned")],
+    ...groups(["Your models", listed(({ kind }) => kind === "fine_tuned")]),
   ];
   function choose(id) {
     setTyped(id === ANOTHER ? "" : null);
@@ -42,7 +49,7 @@ export function ModelPicker({ label, name, models, value, onChange, error, none,
         label=${label}
         value=${isTyping ? ANOTHER : value}
         choices=${choices.filter(Boolean)}
-        hint=${hintFor(chosen)}
+        hint=${isAuto && !chosen ? "It is chosen from the file and the minutes." : hintFor(chosen)}
         onChange=${choose}
         ...${isTyping ? {} : blamed}
       />

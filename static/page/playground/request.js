@@ -11,6 +11,9 @@ const SYSTEM_COLUMN = /^\s*system([ _-](prompt|message|instruction)|instruction)
 /** Labels and JSON answer one row at a time, and the service decodes them as they were scored. */
 export const answersRows = (model) => taskOf(model?.task).has_one_answer;
 
+/** An encoder has nothing to answer with until it is trained. */
+export const canAnswer = (model) => !model.encoder || Boolean(model.task);
+
 /** Returns the way to ask that suits a model: "chat", or "text" to have it continue the prompt. */
 function usualMode({ id, task, template }) {
   if (task) return !taskOf(task).has_prompts || template === "raw" ? "text" : "chat";
@@ -49,7 +52,7 @@ function promptFor(lane, { text, cells }) {
 }
 
 /** Tells whether a system message can be typed for a lane. */
-export const takesSystem = (lane) => lane.mode === "chat" && !systemColumnOf(lane);
+export const takesSystem = (lane) => lane.mode === "chat" && !lane.isEncoder && !systemColumnOf(lane);
 
 /** Returns the system message to send. The service gives a model its own, but not one that is asked like it. */
 function systemFor(lane, { cells }, typed) {
@@ -79,4 +82,11 @@ export function requestFor(lane, row, { options = {}, history = [], seed = null 
     body: { model, messages, ...sampling },
     shown: 'reply["choices"][0]["message"]["content"]',
   };
+}
+
+/** Returns the request for one row's label, with its confidence and whether it needs review. */
+export function predictionFor(lane, { text, cells }, precision) {
+  const input = [columnsOf(lane).length ? Object.fromEntries(cells) : text];
+  const body = { model: lane.name, input, ...(precision && { min_precision: precision }) };
+  return { path: "/predictions", body, shown: 'reply["data"][0]' };
 }

@@ -10,7 +10,7 @@ import { Button, Input, Select, TextArea } from "../parts/controls.js";
 import { ModelPicker } from "../parts/model_picker.js";
 import { Chat } from "./chat.js";
 import { prunedInWords } from "./reply.js";
-import { isAsTrained, laneOf, takesSystem, usualTemperature } from "./request.js";
+import { canAnswer, isAsTrained, laneOf, takesSystem, usualTemperature } from "./request.js";
 import { SAMPLING, readSampling } from "./sampling.js";
 import { checkpointPicker, partsOf, useWeights } from "./weights.js";
 
@@ -26,6 +26,7 @@ function lanesOf(all, mode) {
     ...laneOf(model.id, model.task ? model : leader.model, mode),
     chosen: name,
     step,
+    isEncoder: model.encoder,
     follows: name === job?.id && !job.fine_tuned_model && job.id,
     isPruned: Boolean(job && !saved),
   }));
@@ -47,6 +48,10 @@ function WeightsPicker({ value, known, ...rest }) {
 function Obstacle({ of: resource, onChange }) {
   if (!resource.data) return html`<${Pending} of=${resource} />`;
   const { job, model, saved, step } = resource.data;
+  if (model && !canAnswer(model)) {
+    const text = `${modelName(model.id)} is an encoder, which cannot answer until it has been trained on some labels.`;
+    return html`<${Notice} text=${text}><a href=${href("new", { model: model.id })}>Train it</a><//>`;
+  }
   if (!job || saved) return null;
   if (!model) {
     const text = hasEnded(job)
@@ -127,7 +132,10 @@ function Playground({ initial, models }) {
   const sides = Object.keys(weights).filter((side) => options[side]);
   const known = (side) => ofSameJob(options[side], weights[side]);
   const described = sides.map((side) => weights[side].data);
-  const lanes = options.model && described.every((each) => each?.model) ? lanesOf(described, options.mode) : [];
+  const lanes =
+    options.model && described.every((each) => each?.model && canAnswer(each.model))
+      ? lanesOf(described, options.mode)
+      : [];
 
   const picker = (side, props) =>
     html`<${WeightsPicker} models=${models} known=${known(side)} ...${bound(side)} ...${props} />`;
@@ -157,7 +165,7 @@ function Playground({ initial, models }) {
 /** Starts with the model that the query names, or else the newest tuned one, or else one that needs no download. */
 export function PlaygroundView({ query }) {
   const list = useGet("/models", { everyMs: 10_000 });
-  const models = list.earlier?.data;
+  const models = list.earlier?.data.filter(canAnswer);
   if (!models) return html`<${Pending} of=${list} />`;
   const first = models.find(({ job_id: id }) => id) ?? models.find(({ downloaded }) => downloaded) ?? models[0];
   return html`<${Playground} initial=${{ model: first.id, ...query }} models=${models} />`;
