@@ -100,8 +100,9 @@ def get_scores(job_id: str, service: ServiceOf) -> JobScores:
         scored = history.scores_of(db, jobs.get(db, job_id).number)
     if not scored:
         raise conflict("not_scored", "The job has no score yet. Only the tasks label and json get one, as they train.")
-    thresholds = scored.report.thresholds and tuple(map(JobThreshold.of, scored.report.thresholds))
-    return JobScores(**dict(scored.report) | {"thresholds": thresholds}, step=scored.step, mistakes=scored.mistakes)
+    report = dict(scored.report)
+    report["thresholds"] = scored.report.thresholds and tuple(map(JobThreshold.of, scored.report.thresholds))
+    return JobScores(**report, step=scored.step, mistakes=scored.mistakes)
 
 
 @router.get("/offload")
