@@ -46,7 +46,7 @@ def test_a_lists_parameters_are_not_confused_with_its_items_fields(service):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"model": None}, "`model` is wrong: it should be a valid string, not null."),
+        ({"training_file": None}, "`training_file` is wrong: it should be a valid string, not null."),
         ({"seed": True}, "`seed` is wrong: it should be a valid integer, not true."),
         ({"seed": -1}, "`seed` is wrong: it should be greater than or equal to 0, not -1."),
         ({"seed": "1"}, "`seed` is wrong: it should be a valid integer, not '1'."),
