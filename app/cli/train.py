@@ -100,6 +100,8 @@ def train(
     body = nested(given)
     if kind == "adapter" and body.get("lora") is None and not body.get("continue_adapter"):
         raise BadParameter("--format adapter needs --lora.")
+    if kind == "gguf" and body.get("model", "auto") == "auto":  # which might choose an encoder
+        body["model"] = "gpt2"
     check_dtype(kind, dtype)
     if output:
         check_empty(output)

@@ -67,7 +67,7 @@ def _for_model(settings: StoredSettings, config: Config) -> StoredSettings:
         raise SettingError(message, param="lora.layers")
     defaults.check(asked, config, lora=lora is not None)
     h = JobHyperparameters(**defaults.fill_in(asked, config, None, lora=lora is not None))
-    if config.is_encoder and "max_held_out" not in (settings.request or {}).get("data", {}):
+    if config.is_encoder and data.split_by != "rows" and "max_held_out" not in (settings.request or {}).get("data", {}):
         data = data.model_copy(update={"max_held_out": defaults.ENCODER_HELD_OUT})
     return settings.model_copy(update={"hyperparameters": h, "data": data})
 

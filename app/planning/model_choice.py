@@ -11,8 +11,8 @@ from tiletune.engine.data.detection.texts import Texts
 from tiletune.engine.data.items import Conversation, Findings
 from tiletune.engine.data.plan import Inputs, blaming, causal_option
 from tiletune.engine.data.reading import read_items
-from tiletune.engine.tasks.base import FEW_ROWS
-from tiletune.engine.training.head_first import FOLDS
+from tiletune.engine.tasks.registry import ENCODER_TASKS, TASKS
+from tiletune.engine.training.encoder_validation import FOLDS
 from tiletune.engine.training.spec import Host
 from tiletune.engine.training.speed import weight_tokens_a_second
 
@@ -51,7 +51,7 @@ def choose(inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
     """Chooses a model for inputs that have been `surveyed`."""
     found = inputs.survey
     assert found
-    if found.task != "label":
+    if found.task not in ENCODER_TASKS:
         if _is_text(inputs, found):
             return Choice(FOR_TEXT, "the file is plain text, which a small causal model learns to continue")
         return Choice(FOR_REPLIES, "the answers are written out, which takes a causal model that holds a conversation")
@@ -59,7 +59,7 @@ def choose(inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
         return Choice(FOR_REPLIES, f"data.{option} needs a causal model. Without it, a quicker encoder is chosen")
     if (share := found.texts.foreign_share()) >= _FOREIGN_SHARE:
         return Choice(MULTILINGUAL, f"an estimated {share:.0%} of the texts show a language other than English")
-    return _english_encoder(found.texts, inputs.sequence_length or 0, settings, host)
+    return _english_encoder(found.texts, inputs, settings, host)
 
 
 def for_all(choices: Sequence[Choice]) -> Choice:
@@ -75,14 +75,14 @@ def for_all(choices: Sequence[Choice]) -> Choice:
 def _is_text(inputs: Inputs, found: Survey) -> bool:
     """Tells whether a file is to be learnt as documents. If its examples decide that, the first of them are read."""
     if found.task:
-        return found.task == "text"
+        return not TASKS[found.task].has_prompts
     with blaming("training_file"):
         items = zip(range(_ITEMS_SEEN), read_items(inputs.training, found.options, Findings()), strict=False)
         return not any(isinstance(item, Conversation) for _, item in items)
 
 
-def _english_encoder(texts: Texts, window: int | None, settings: JobSettings, host: Host) -> Choice:
-    counts = texts.token_counts()
+def _english_encoder(texts: Texts, inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
+    counts, window = texts.token_counts(), inputs.sequence_length
     share = sum(count > _LONG_TOKENS for count in counts) / len(counts)
     length, reason = "short", "a small encoder is the quickest for labels in English"
     if window and window > _SHORT_WINDOW_TOKENS:
@@ -92,7 +92,7 @@ def _english_encoder(texts: Texts, window: int | None, settings: JobSettings, ho
     first, *larger = (each for each in LADDER if length in each.suits)
     if settings.budget.seconds and not settings.npu.exact:
         rows = min(texts.rows, settings.data.max_examples or texts.rows)
-        if rows < FEW_ROWS and settings.may_fold and not settings.validation_file:
+        if inputs.folds(rows):
             rows *= FOLDS  # a small file is scored out of fold
         seconds_a_weight = _EPOCHS * rows * statistics.fmean(counts) / weight_tokens_a_second(host, settings.backend)
         memory = host.memory.bytes if host.memory else machine.total_memory_bytes()

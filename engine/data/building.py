@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from tiletune.engine.data.items import Findings, Where
-from tiletune.engine.data.options import DataOptions, FileReading
+from tiletune.engine.data.options import FileReading
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.summary import DataSummary, LabelCount
+from tiletune.engine.data.summary import FEW_ROWS, DataSummary, LabelCount
 from tiletune.engine.data.tokens import holdout, whole_texts
 from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
@@ -33,7 +33,6 @@ from tiletune.engine.text.tokenizer import Tokenizer
 
 _TEXT_LENGTH = 128
 _LONGEST_SEQUENCE = 131_072  # that a run takes
-_LEAST_ROWS_TO_HOLD_OUT = 2000  # for an encoder. A tenth of fewer rows would give a score within several points.
 _PROMPTS, _PROMPT_TOKENS = 3, 256
 _SYSTEM_UNUSED = (
     "data.system is not trained, since the file has only documents. "
@@ -84,7 +83,9 @@ class _Builder:
             raise nothing_left(self._inputs.training, self._findings)
         share = self._choose_share()
         if self._plan.borrowed:
+            own_openings = dict(self._corpus.openings)  # a job keeps its prompts, which must not be another file's
             self._tokenizing.add_all(self._plan.borrowed(self._findings), self._corpus)
+            self._corpus.openings = own_openings
         self._share = share._replace(examples=np.pad(share.examples, (0, len(self._corpus) - len(share.examples))))
 
     def check_training_file(self) -> None:
@@ -100,6 +101,9 @@ class _Builder:
             warn_of_labels_without_rows(
                 [label for label, rows in self._label_counts().items() if not rows], file, findings
             )
+        if self._plan.encoder and self._inputs.parent and not self._inputs.validation:
+            cure = "For a fair score, give a validation_file of new rows, or start from a base model."
+            findings.warn(file, f"any of these rows that the earlier job trained on flatter the score. {cure}")
         if self._inputs.options.system and not any(corpus.is_conversation):
             findings.warn(file, _SYSTEM_UNUSED)
 
@@ -142,6 +146,7 @@ class _Builder:
             train, held_out = (stack.enter_context(SplitWriter(folder, name)) for name in ("train", "validation"))
             splitter.split(corpus, train, held_out, self._share)
             found = splitter.found(corpus)
+            splitter.count_as_held_out(corpus, self._out_of_fold_rows)
             splitter.split(apart, held_out, held_out, holdout.nothing(apart))
             found |= splitter.found_held_out() | {"train": train.finish(length), "validation": held_out.finish(length)}
         if encoder := self._plan.encoder:
@@ -183,18 +188,11 @@ class _Builder:
         return holdout.share_of_tokens(corpus, options.validation_fraction)
 
     def _scores_out_of_fold(self) -> bool:
-        """Tells whether an encoder trains on all of a small file. A share that was asked for is held out as asked."""
-        inputs, options = self._inputs, self._inputs.options
-        is_left_open = options.max_held_out and options.validation_fraction == DataOptions().validation_fraction
-        if not (
-            self._plan.encoder and inputs.may_fold and is_left_open and len(self._corpus) < _LEAST_ROWS_TO_HOLD_OUT
-        ):
+        borrowed = self._plan.borrowed(Findings()) if self._plan.borrowed and self._plan.encoder else ()
+        if not self._plan.encoder or not self._inputs.folds(len(self._corpus) + len(list(islice(borrowed, FEW_ROWS)))):
             return False
         how = "Each is scored by a model that is trained without it, and the job's model is trained on them all."
-        self._findings.note(self._file, f"with under {_LEAST_ROWS_TO_HOLD_OUT:,} rows, none is held out. {how}")
-        if inputs.parent:
-            cure = "For a fair score, give a validation_file of new rows, or start from a base model."
-            self._findings.warn(self._file, f"rows that the earlier job trained on flatter the score. {cure}")
+        self._findings.note(self._file, f"with under {FEW_ROWS:,} rows, none is held out. {how}")
         return True
 
     def _label_counts(self) -> dict[str, int]:
@@ -209,6 +207,7 @@ class _Builder:
             "sequence_length": self._trimmer.sequence_length,
             "for_encoder": bool(self._plan.encoder),
             "out_of_fold_rows": self._out_of_fold_rows,
+            "keeps_head": bool(self._plan.encoder and inputs.parent and not inputs.parent.files),
             "skipped": findings.skipped.tally(),
             "trimmed": self._trimmer.trimmed.tally(),
         }

@@ -11,6 +11,7 @@ from tiletune.engine.data.items import Findings, Item, Read, Where
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.rows.labels import Spellings
+from tiletune.engine.data.summary import FEW_ROWS
 from tiletune.engine.data.tokens import layout
 from tiletune.engine.data.tokens.parent import Parent, parent_rows
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
@@ -35,6 +36,14 @@ class Inputs(NamedTuple):
     parent: Parent | None = None  # if the model has been tuned before
     may_fold: bool = True  # whether a small file may be scored out of fold, which gives no score along the way
     survey: Survey | None = None  # of the training file by these options, if it has been made already
+
+    def folds(self, rows: int) -> bool:
+        """Tells whether an encoder trains on all of so many rows. A share that was asked for is held out as asked."""
+        options = self.options
+        is_left_open = options.max_held_out and options.validation_fraction == DataOptions().validation_fraction
+        return bool(
+            self.may_fold and is_left_open and options.split_by != "rows" and not self.validation and rows < FEW_ROWS
+        )
 
 
 class Plan(NamedTuple):
@@ -80,9 +89,12 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     found.labels = tuple(dict.fromkeys([*own, *kept]))
     read: Read = partial(examples_of, inputs.training, found.options, found)
     plan = Plan(found, read, tokenizer, kept_labels=kept)
-    if inputs.parent and kept and set(kept) != set(own):
-        plan = plan._replace(borrowed=parent_rows(read, inputs.parent, found, plan.form, Where(inputs.training.name)))
-    if use := tokenizer.encoder_use(inputs.context_length, inputs.sequence_length):
+    use = tokenizer.encoder_use(inputs.context_length, inputs.sequence_length)
+    if inputs.parent and kept and (use or set(kept) != set(own)):
+        cause = "an encoder's head is fitted anew" if use else "the labels differ from the model's, so it keeps its own"
+        borrowed = parent_rows(read, inputs.parent, found, plan.form, Where(inputs.training.name), cause)
+        plan = plan._replace(borrowed=borrowed)
+    if use:
         form = on_encoder(plan.form.name)
         if option := causal_option(inputs.options):
             message = f"data.{option} is for a causal model, and an encoder reads the bare text. Leave it out."

@@ -8,6 +8,8 @@ from tiletune.engine.data.options import Format
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import Columns, TaskName
 
+FEW_ROWS = 2000  # a tenth of fewer gives a score only within several points, so an encoder is scored out of fold
+
 
 class Place(Record):
     """Says where an example was skipped or trimmed, and why."""
@@ -65,6 +67,9 @@ class DataSummary(Record):
     for_encoder: bool = Field(default=False, description="Whether an encoder reads the texts, whole and in windows.")
     out_of_fold_rows: int = Field(
         default=0, description="The training rows that are each scored by a model trained without it, if any are."
+    )
+    keeps_head: bool = Field(
+        default=False, description="Whether a tuned encoder's head is the start, since its own rows are not at hand."
     )
     train: SplitSize
     validation: SplitSize

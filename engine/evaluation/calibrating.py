@@ -10,7 +10,7 @@ from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.calibration import Calibration, logit
 
-_LEAST_ROWS_EACH = 4
+LEAST_ROWS_EACH = 4
 _STRANGE_SHARE = 0.02  # of the scored rows: those that lie furthest from the centres lose some confidence
 _PRIOR_ROWS = 2.0  # how firmly the line holds to the model's own probabilities, which few rows should not overturn
 _LEAST_SLOPE = 0.05
@@ -20,7 +20,7 @@ _FALL = 0.5  # confidence falls to nothing within this share of the way from tho
 def rows_of_each_label(labels: NDArray[np.int64], wanted: int) -> NDArray[np.int64]:
     """Chooses about so many training rows, to give the centres: as many of each label, spread over the file."""
     present = np.unique(labels)
-    most = max(_LEAST_ROWS_EACH, wanted // len(present))
+    most = max(LEAST_ROWS_EACH, wanted // len(present))
     of_each = (np.flatnonzero(labels == label) for label in present)
     return np.concatenate([rows[np.arange(count := min(most, len(rows))) * len(rows) // count] for rows in of_each])
 

@@ -18,12 +18,18 @@ _Cost = Callable[[Floats], tuple[float, Floats]]
 
 
 def fit_head(
-    vectors: Floats, labels: NDArray[np.int64], count: int, backend: Backend, should_stop: Callable[[], object]
+    vectors: Floats,
+    labels: NDArray[np.int64],
+    count: int,
+    backend: Backend,
+    should_stop: Callable[[], object],
+    prior: tuple[Floats, Floats] | None = None,
 ) -> tuple[Floats, Floats, float]:
     """Returns the weight (count, width), the bias, and the rows' mean loss. Each of `count` labels must have a row.
 
     The vectors are centred and scaled first, so that one penalty suits every encoder. A row of a rare label weighs
-    more, by the root of its rarity: that finds more of such rows, and costs the common labels little.
+    more, by the root of its rarity: that finds more of such rows, and costs the common labels little. The
+    penalty pulls towards zero, or towards the weight and the bias of a `prior`.
     """
     mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
     x = np.ones((len(vectors), len(mean) + 1), np.float32)  # the last column is for the bias
@@ -34,10 +40,14 @@ def fit_head(
     targets, weights = labels.astype(np.int32), np.bincount(labels)[labels] ** -0.5
     weights = (weights / weights.mean()).astype(np.float32)
 
+    start = np.zeros((count, x.shape[1]), np.float32)
+    if prior:
+        start[:, :-1], start[:, -1] = prior[0] * scale, (prior[1] + prior[0] @ mean) / _BIAS_INPUT
+
     def cost(w: Floats) -> tuple[float, Floats]:
         if should_stop():
             raise StoppedError
-        total, gradient = _PENALTY / 2 * _dot(w, w), _PENALTY * w
+        total, gradient = _PENALTY / 2 * _dot(w - start, w - start), _PENALTY * (w - start)
         for first in range(0, len(x), size := max(1, _LOGITS_AT_ONCE // count)):
             rows = slice(first, first + size)
             logits = x[rows] @ w.T
@@ -47,9 +57,9 @@ def fit_head(
             gradient += dlogits.T @ x[rows]
         return total, gradient
 
-    w, total = _minimum(cost, np.zeros((count, x.shape[1]), np.float32))
+    w, total = _minimum(cost, start)
     weight = w[:, :-1] / np.float32(scale)
-    return weight, w[:, -1] * _BIAS_INPUT - weight @ mean, (total - _PENALTY / 2 * _dot(w, w)) / len(x)
+    return weight, w[:, -1] * _BIAS_INPUT - weight @ mean, (total - _PENALTY / 2 * _dot(w - start, w - start)) / len(x)
 
 
 def _minimum(cost: _Cost, at: Floats) -> tuple[Floats, float]:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.detection.form import Form
-from tiletune.engine.data.summary import DataSummary
+from tiletune.engine.data.summary import FEW_ROWS, DataSummary
 from tiletune.engine.data.tokens.dataset import Dataset, Examples
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
@@ -22,7 +22,7 @@ from tiletune.engine.text.chat import without_reasoning
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 
-FEW_ROWS, MANY_ROWS = 2000, 20_000
+MANY_ROWS = 20_000
 SCORED_RATE_FACTOR, FEW_ROWS_RATE_FACTOR = 3, 0.5  # the second is an encoder's
 _LONGEST_ANSWER_TOKENS = 1024
 _ENOUGH_STEPS, _MOST_EPOCHS, _MOST_SCORED_EPOCHS = 100, 3, 10

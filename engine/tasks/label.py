@@ -8,7 +8,7 @@ from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.detection.answers import with_one_answer
 from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.items import Findings, Item
-from tiletune.engine.data.summary import DataSummary
+from tiletune.engine.data.summary import FEW_ROWS, DataSummary
 from tiletune.engine.data.tokens.dataset import Dataset, Example, Examples, Labelled, Split
 from tiletune.engine.data.tokens.whole_texts import TextTokenizing, Untrimmed
 from tiletune.engine.data.tokens.word_dropout import PromptDropout, TextDropout, WordDropout
@@ -22,7 +22,6 @@ from tiletune.engine.objectives.label import LabelLoss
 from tiletune.engine.objectives.pooled import PooledLabelLoss
 from tiletune.engine.objectives.protocol import Objective
 from tiletune.engine.tasks.base import (
-    FEW_ROWS,
     FEW_ROWS_RATE_FACTOR,
     MANY_ROWS,
     Defaults,
@@ -109,7 +108,7 @@ class LabelTask(TaskType):
 class _LabelledTexts(Examples):
     def __init__(self, split: Split, labels: Sequence[str]) -> None:
         numbers = {label: number for number, label in enumerate(labels)}
-        self._split, self._labels = split, [numbers[label] for label, _ in split.rows()]
+        self._split, self._labels = split, [numbers[row.label] for row in split.rows()]
 
     def __len__(self) -> int:
         return len(self._split)

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from tiletune.engine import checksums, tensor_file
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import ModelError, TemporaryError
+from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, OWN_FILES
 from tiletune.engine.npu.ledger import LedgerState
@@ -29,6 +30,13 @@ OPTIMIZER_FILE = "optimizer.safetensors"
 
 _FILES = (STATE_FILE, MODEL_FILE, ADAPTER_FILE, OPTIMIZER_FILE, *OWN_FILES)
 _FOLDER_NAME = re.compile(r"step-([1-9][0-9]*)")
+
+
+class FoldAnswer(BaseModel):
+    """Holds the answer for one row, from a model that was trained without it."""
+
+    prediction: Prediction
+    distance: float
 
 
 class RunState(BaseModel):
@@ -47,6 +55,7 @@ class RunState(BaseModel):
     sample_seconds: float = 0.0
     fitted_steps: int | None = None  # the run's length, once `budget.fit` has chosen it
     step_ends: list[float] = []  # until then, the run's seconds at the end of each step
+    fold_answers: dict[int, FoldAnswer] = {}  # by row, while a run is being scored out of fold
     ledger: LedgerState = LedgerState()
     leader: Leader | None = None  # release 0.2.0 and those before it stored none
 

@@ -16,16 +16,21 @@ _MARGIN = 0.04  # of the time, for checkpoints and a pace that drifts: a run tha
 
 
 def steps_that_fit(
-    spec: RunSpec, state: RunState, paces: list[float], save_seconds: float, closing_share: float = 0
+    spec: RunSpec,
+    state: RunState,
+    paces: list[float],
+    save_seconds: float,
+    closing_seconds: float = 0,
+    closing_share: float = 0,
 ) -> int:
     """Returns the run's length. `paces` has the seconds from each step to the next, with all that came between.
 
-    The last measurement takes `closing_share` of all steps' time once more.
+    The last measurement takes `closing_seconds` more than the others so far, and `closing_share` of each further step.
     """
     assert spec.budget.seconds
     evaluation = state.evaluation_seconds + save_seconds if state.evaluation_seconds else 0  # each may be a new best
     ending = state.evaluation_seconds + save_seconds + 2 * state.sample_seconds * LATER_TOKENS / FIRST_TOKENS
     left = spec.budget.seconds * (1 - _MARGIN) - state.results.seconds - ending
-    left -= closing_share * (state.step_seconds - state.head_seconds)
+    left -= closing_seconds
     each = statistics.median(paces) * (1 + closing_share) + evaluation / spec.eval_every
     return min(state.row.step + max(1, int(left / each)), MOST_STEPS)

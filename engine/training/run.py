@@ -23,6 +23,7 @@ from tiletune.engine.training import choice, fitting, schedule
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.checkpoints import NotFiniteError, RunState
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, write_config_folder
+from tiletune.engine.training.encoder_validation import FOLDS, Folds, HeldOutRows
 from tiletune.engine.training.events import (
     EndReason,
     Event,
@@ -111,8 +112,11 @@ class _Run:
         examples = self._type.training_examples(self._dataset, self.tokenizer)
         self._batches = schedule.batches_for(spec, self._dataset, self.tokenizer, examples)
         self._total = state.fitted_steps or schedule.total_steps(spec.hyperparameters, len(examples))
-        self._head_first = HeadFirst(spec, self._dataset, self.tokenizer, examples) if self.task.encoder else None
-        self._validation = self._head_first or Validation(spec, self._dataset, self.tokenizer)
+        self._head_first, self._validation = None, Validation(spec, self._dataset, self.tokenizer)
+        if self.task.encoder:
+            self._head_first = HeadFirst(self._dataset, self.tokenizer, examples, self._base)
+            parts = spec, self._dataset, self.tokenizer, self._head_first
+            self._validation = Folds(*parts, state) if self._dataset.summary.out_of_fold_rows else HeldOutRows(*parts)
         self._initial_step = self._validation.initial_step
         self._ledger = Ledger(spec.npu, state.ledger) if spec.backend == "npu" else None
         self._ledger_reported = -math.inf
@@ -214,8 +218,8 @@ class _Run:
         if is_due or state.row.step == self._total:
             paces = [end - before for before, end in pairwise(state.step_ends)]
             save_seconds = weights_seconds(self._stepper)
-            paces, closing_share = paces or [state.row.seconds], self._validation.closing_share
-            self._total = fitting.steps_that_fit(spec, state, paces, save_seconds, closing_share)
+            closing = self._validation.closing_seconds(state), self._validation.closing_share
+            self._total = fitting.steps_that_fit(spec, state, paces or [state.row.seconds], save_seconds, *closing)
             state.fitted_steps, state.step_ends = self._total, []
             yield Fitted(total_steps=self._total)
 
@@ -228,6 +232,8 @@ class _Run:
         spec, state, step = self._spec, self._state, self._state.row.step
         end = self._end_reason()
         due = self._validation.is_due(step, is_last=bool(end)) and state.row.valid_loss is None
+        if due and self._validation.closing_share and step > self._initial_step:
+            yield Notice(level="info", message=f"Scoring out of fold, for which the steps are repeated {FOLDS} times.")
         cut_short = due and not (yield from self._evaluate())
         if step or state.row.valid_loss is not None:
             yield Stepped(row=state.row, results=state.results, seconds_left=self._seconds_left())
@@ -327,9 +333,11 @@ class _Run:
         budget, step = self._spec.budget, self._state.row.step
         if step == self._total:
             return "completed"
-        if step and budget.seconds and self._state.results.seconds + self._closing_seconds() >= budget.seconds:
+        seconds, closing = self._state.results.seconds, self._validation.closing_seconds(self._state)
+        if step and budget.seconds and seconds + closing >= budget.seconds:
             return "budget_seconds"
-        return "budget_joules" if step and budget.joules and self._joules() >= budget.joules else None
+        joules = self._joules() * (1 + closing / max(seconds, 1e-9))
+        return "budget_joules" if step and budget.joules and joules >= budget.joules else None
 
     def _seconds_left(self) -> float | None:
         state, budget = self._state, self._spec.budget.seconds
@@ -340,10 +348,6 @@ class _Run:
         if state.row.step < self._total:
             left += self._validation.closing_share * pace * self._total
         return min(left, max(0.0, budget - state.results.seconds)) if budget else left
-
-    def _closing_seconds(self) -> float:
-        """Estimates what measuring the steps so far out of fold would take."""
-        return self._validation.closing_share * (self._state.step_seconds - self._state.head_seconds)
 
     def _joules(self) -> float:
         return self._state.results.energy.joules if self._state.results.energy else 0.0

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from tiletune.engine.data.tokens.dataset import Dataset, Example, Examples, Labelled
+from tiletune.engine.evaluation.calibrating import LEAST_ROWS_EACH
 from tiletune.engine.generation.cache import CachedModel
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.config import Config
@@ -20,8 +21,10 @@ from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import defaults, head_first, samples, schedule
 from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.encoder_validation import FOLDS
 from tiletune.engine.training.spec import Host, RunSpec
 from tiletune.engine.training.stepper import Stepper
+from tiletune.engine.training.validation import ROWS_FOR_CENTRES
 
 _TRIAL_BLOCKS, _TRIAL_SECONDS = 2, 0.6
 _LARGE_TRIAL_WEIGHTS, _LARGE_TRIAL_TOKENS = 60_000_000, 256  # a trial past that size takes only so many tokens
@@ -51,6 +54,9 @@ def working_seconds(spec: RunSpec, host: Host, config: Config, dataset: Dataset,
     seconds = trial.loading_seconds + steps / per_epoch * trial.epoch_tokens * trial.seconds_per_token
     seconds += evaluations * evaluation + decodes_samples * sampled * trial.decode_seconds
 
+    if type_of(dataset.task).has_labels:  # each later score also reads the rows for its centres
+        rows = min(len(dataset.train), max(ROWS_FOR_CENTRES, LEAST_ROWS_EACH * len(dataset.task.labels)))
+        seconds += max(0, evaluations - 1) * rows * dataset.train.lengths.mean() * trial.forward_seconds_per_token
     return seconds, trial.threads
 
 
@@ -83,11 +89,11 @@ def _encoder_seconds(
     steps, folds = schedule.total_steps(h, len(train)), bool(dataset.summary.out_of_fold_rows)
     head_rows = min(len(train), head_first.MOST_HEAD_ROWS)
     fit_flops = head_rows * len(task.labels) * config.body().tokens.width * _HEAD_FLOPS
-    seconds += head_rows * forward + (1 + folds * head_first.FOLDS) * fit_flops / _HEAD_FLOPS_A_SECOND
+    seconds += head_rows * forward + (1 + folds * FOLDS) * fit_flops / _HEAD_FLOPS_A_SECOND
     rows = (steps - 1) * len(train) / schedule.steps_per_epoch(len(train), h.batch_size, h.gradient_accumulation_steps)
-    seconds += rows * step * (head_first.FOLDS if folds else 1)
+    seconds += rows * step * (FOLDS if folds else 1)
     for_centres = min(len(train), head_first.ROWS_FOR_CENTRES) * (steps > 1)
-    asked = (head_first.FOLDS + 1) * for_centres if folds else evaluations * (len(dataset.validation) + for_centres)
+    asked = (FOLDS + 1) * for_centres if folds else evaluations * (len(dataset.validation) + for_centres)
     return float(seconds + asked * forward), backend.threads
 
 

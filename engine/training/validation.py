@@ -23,13 +23,14 @@ from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.training.checkpoints import RunState
 from tiletune.engine.training.choice import Standing
 from tiletune.engine.training.events import Mistake, Scored
 from tiletune.engine.training.spec import RunSpec
 from tiletune.engine.training.stepper import Stepper
 
 _MISTAKES_KEPT, _MISTAKE_CHARS = 100, 2000
-_ROWS_FOR_CENTRES = 96
+ROWS_FOR_CENTRES = 96
 _PRECISIONS = (*(percent / 100 for percent in range(80, 100)), 0.995)
 _PLACEHOLDER = "\ue000"  # of private use, so that no template holds it
 
@@ -93,12 +94,16 @@ class Validation:
     def is_due(self, step: int, *, is_last: bool) -> bool:
         return bool(self._chosen) and (is_last or step == self.initial_step or step % self._spec.eval_every == 0)
 
+    def closing_seconds(self, state: RunState) -> float:
+        """Estimates what the last measurement takes beyond the others, if the run ends now."""
+        return 0.0
+
     def measure(self, stepper: Stepper, base: Weights, step: int, should_stop: Callable[[], object]) -> Measured:
         """Measures the model as it is now. Raises StoppedError if `should_stop` says so between two passes."""
         if not self._type.score_name:
             return self._loss(stepper, should_stop)
         try:
-            return self._score(stepper, base, should_stop)
+            return self._score(stepper, base, step, should_stop)
         except NotFiniteOutputError:
             return Measured(np.nan)
 
@@ -113,7 +118,7 @@ class Validation:
         parts = part_losses(losses)
         return Measured(sum(parts) / count, part_losses=parts)
 
-    def _score(self, stepper: Stepper, base: Weights, should_stop: Callable[[], object]) -> Measured:
+    def _score(self, stepper: Stepper, base: Weights, step: int, should_stop: Callable[[], object]) -> Measured:
         """Asks the model as generation holds it, so that asking again gives the same answers.
 
         With LoRA that is the model in training. Trained weights are rounded into a copy.
@@ -125,7 +130,7 @@ class Validation:
             # An answer of twice the longest right one's length is wrong, and a base model might never end it.
             max_tokens = 2 * max(self._split[index].trained_tokens for index in self._chosen) + 16
             predictor = self._type.predictor(self._task, model, stepper.backend, self._tokenizer, max_tokens=max_tokens)
-            centres = model.calibration = self._centres(predictor, should_stop)
+            centres = model.calibration = self._centres(predictor, should_stop) if step else None
             questions, predictions = [self._question(self._split[index]) for index in self._chosen], []
             for first in range(0, len(questions), QUESTIONS_AT_ONCE):
                 predictions += predictor.predict(questions[first : first + QUESTIONS_AT_ONCE], should_stop)
@@ -136,7 +141,7 @@ class Validation:
         if not isinstance(predictor, LabelChooser):
             return None
         train = self._dataset.train
-        rows = rows_of_each_label(self._training_labels, _ROWS_FOR_CENTRES)
+        rows = rows_of_each_label(self._training_labels, ROWS_FOR_CENTRES)
         vectors = predictor.vectors([self._question(train[row]) for row in rows.tolist()], should_stop)
         return Calibration.around(vectors, self._training_labels[rows])
 

@@ -8,12 +8,19 @@ import pytest
 
 from tests import runs, tiny
 from tests.files import table
+from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.plan import Inputs
+from tiletune.engine.data.prepare import dataset_of
+from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.data.tokens.parent import Parent
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import DataError, SettingError
+from tiletune.engine.export.folder import write_model
 from tiletune.engine.models.registry import parse_config, read_config
 from tiletune.engine.models.weights import CALIBRATION_FILE, Weights, load_model
 from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.text.task import read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import defaults, events
 from tiletune.engine.training.backend_choice import choose_backend
@@ -224,3 +231,67 @@ def test_a_tiny_file_gets_only_the_head_unless_the_job_says_how_to_train(bert, s
 
 def test_a_larger_encoder_gets_a_lower_rate():
     assert parse_config({"model_type": "bert"}).default_rates.full == 5e-5
+
+
+def test_rows_that_start_alike_for_pages_are_still_dealt_to_all_folds(spec_for, tmp_path):
+    opening = "\u200b" * 2100  # which the tokenizer drops
+    results = runs.run(spec_for([(f"a{opening} {text}", label) for text, label in rows(90)]), tmp_path / "run")[
+        -1
+    ].results
+    assert results.score > 0.7
+
+
+def test_a_run_that_is_stopped_again_and_again_while_it_is_scored_out_of_fold_still_ends(spec_for, tmp_path):
+    spec = spec_for(rows(45), 30)
+    (tmp_path / "run").mkdir()
+    runs.run(spec, tmp_path / "whole")
+
+    def attempt():
+        """Stops soon after the last step has been reached: within a fold, but later than one fold takes."""
+        seen, left = [], iter(range(90, -(10**6), -1))
+
+        def should_stop():
+            has_trained = seen and (seen[0].step == 30 or any("out of fold" in getattr(e, "message", "") for e in seen))
+            return "for_now" if has_trained and next(left) <= 0 else None
+
+        seen.extend(train(spec, tmp_path / "run", Host(), should_stop))
+        return seen[-1]
+
+    attempts = [attempt() for _ in range(6)]
+    assert [type(each) for each in attempts].count(events.Stopped) >= 2
+    assert isinstance(attempts[-1], events.Finished)
+    assert runs.final_weights(tmp_path / "run") == runs.final_weights(tmp_path / "whole")
+
+
+def test_two_samples_of_one_file_are_not_scored_on_the_same_rows(bert, tmp_path):
+    (tmp_path / "a.csv").write_text(table([("text", "label"), *rows(60)]))
+    data = [
+        runs.dataset(tmp_path / "a.csv", bert, tmp_path / "cache", context_length=64, max_examples=n) for n in (30, 50)
+    ]
+    assert data[0].summary.validation_rows_fingerprint != data[1].summary.validation_rows_fingerprint
+
+
+@pytest.mark.parametrize("has_its_file", [True, False])
+def test_a_tuned_encoder_keeps_what_it_knows_when_a_few_rows_are_added(spec_for, tmp_path, has_its_file):
+    first = spec_for(rows(150))
+    runs.run(first, tmp_path / "first")
+    config, tuned = tmp_path / "first/description", tmp_path / "tuned"
+    write_model(Weights(config, tmp_path / "first/checkpoints/step-1"), config, tuned)
+    (tmp_path / "few.csv").write_text(
+        table([("text", "label"), *((f"Kiwi {n}", label) for n, label in enumerate(TOPICS))])
+    )
+    files = (
+        (Source(next(tmp_path.glob("?.csv")), "first.csv"), DataOptions(text_column="text", label_column="label")),
+    ) * has_its_file
+    inputs = Inputs(
+        Source(tmp_path / "few.csv", "few.csv"), None, DataOptions(), None, 64, parent=Parent(read_task(tuned), files)
+    )
+    data = dataset_of(inputs, tuned, tmp_path / "cache")
+    assert all(prompt.startswith("Kiwi") for prompt in data.prompts)
+    spec = first.model_copy(update={"model_folder": tuned, "dataset_folder": data.folder})
+    runs.run(spec, tmp_path / "second")
+    texts, labels = zip(*rows(90, seed=1), strict=True)
+    assert (
+        np.mean([a.predicted == b for a, b in zip(ask(spec, tmp_path / "second", 1, texts), labels, strict=True)])
+        > 0.75
+    )

@@ -9,6 +9,7 @@ checksums.json has a CRC-32 of each file.
 
 import json
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -74,6 +75,14 @@ class Labelled(NamedTuple):
         return len(self.inputs)
 
 
+class Row(NamedTuple):
+    """Describes an encoder's example as it was in the file."""
+
+    label: str
+    text: str  # its start
+    likeness: int  # a hash that equal texts share
+
+
 class Examples(Protocol):
     def __len__(self) -> int: ...
 
@@ -127,10 +136,10 @@ class Split:
         block_lengths = np.minimum(self._length, self._bounds[0] - 1 - starts)
         return np.concatenate([block_lengths, np.diff(self._bounds) - 1])
 
-    def rows(self) -> list[tuple[str, str]]:
-        """Returns the label of each of an encoder's examples, and the start of its text."""
+    def rows(self) -> Iterator[Row]:
+        """Yields what an encoder's dataset keeps of each example besides its tokens."""
         with self._path.with_suffix(".rows").open("rb") as file:
-            return [(label, text) for label, text in map(json.loads, file)]
+            yield from map(Row._make, map(json.loads, file))
 
     def has_size(self, size: SplitSize) -> bool:
         """Tells whether the files hold as much as the manifest says."""

@@ -29,7 +29,7 @@ class Parent(NamedTuple):
         return self.task.system if not is_anew or form.name == self.task.name else None
 
 
-def parent_rows(read: Read, parent: Parent, found: Survey, form: Form, file: Where) -> Read:
+def parent_rows(read: Read, parent: Parent, found: Survey, form: Form, file: Where, cause: str) -> Read:
     """Returns a reader of the parent's rows. Of a text that several files have, only the newest file's rows count."""
     readings = [
         (source, _as_the_new_file(source, own, found.options, parent.task, form)) for source, own in parent.files
@@ -46,10 +46,8 @@ def parent_rows(read: Read, parent: Parent, found: Survey, form: Form, file: Whe
 
     if readings:
         names = listed([source.name for source, _ in readings])
-        cause = f"the labels differ from the model's, so it keeps its own, and the rows of {names} are trained too."
-        found.findings.note(
-            file, f"{cause} None of those is held out. For these labels alone, start from a base model."
-        )
+        cure = "None of those is held out. For these labels alone, start from a base model."
+        found.findings.note(file, f"{cause}, and the rows of {names} are trained too. {cure}")
     return rows
 
 

@@ -97,6 +97,10 @@ class Splitter:
                 truncated = len(whole) > _PREVIEW_TOKENS
                 self.previews.append(preview(whole[:_PREVIEW_TOKENS], self._tokenizer, truncated=truncated))
 
+    def count_as_held_out(self, corpus: Corpus, rows: int) -> None:
+        """Adds the first rows to the fingerprint of those that are scored."""
+        self._held_out_rows.update(b"".join(ascii(("out of fold", corpus.where(row))).encode() for row in range(rows)))
+
     def found(self, corpus: Corpus) -> dict[str, object]:
         """Returns the fields of the summary that describe the examples split so far."""
         conversations = sum(corpus.is_conversation)

@@ -16,6 +16,7 @@ from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Conversation, Findings, Where
 from tiletune.engine.data.summary import ExamplePreview, Segment
 from tiletune.engine.data.tokens.corpus import Corpus
+from tiletune.engine.data.tokens.dataset import Row
 from tiletune.engine.data.tokens.holdout import HeldOut
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
@@ -65,11 +66,11 @@ def write_rows(folder: Path, corpus: Corpus, apart: Corpus, share: HeldOut) -> N
 
 def previews(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[ExamplePreview]:
     """Shows the first rows as the model reads them, which may be in lower case."""
-    for label, text in islice(_rows(corpus), _PREVIEW_EXAMPLES):
+    for label, text, _ in islice(_rows(corpus), _PREVIEW_EXAMPLES):
         read = Segment(text=tokenizer.decode(tokenizer.encode(text)) + "\n", trained=False)
         yield ExamplePreview(segments=(read, Segment(text=label, trained=True)), truncated=len(text) == _KEPT_CHARS)
 
 
-def _rows(corpus: Corpus) -> Iterator[tuple[str, str]]:
+def _rows(corpus: Corpus) -> Iterator[Row]:
     labels = list(corpus.labels)
-    return zip((labels[number] for number in corpus.label_numbers), corpus.texts(), strict=True)
+    return map(Row, (labels[number] for number in corpus.label_numbers), corpus.texts(), corpus.prompt_hashes)
