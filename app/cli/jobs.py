@@ -153,8 +153,8 @@ def _print_model(job: Json) -> None:
     results, last_step = _results_of(job), job["progress"]["step"]
     if results.chosen_step != last_step:
         print(
-            f"The model is step {results.chosen_step:,}, since step {last_step:,} did worse on the held-out data by "
-            f"more than chance. To save that one: tiletune download {job['id']} --checkpoint final --output FOLDER"
+            f"The model is step {results.chosen_step:,}, since step {last_step:,} scored worse. "
+            f"To save the last step: tiletune download {job['id']} --checkpoint final --output FOLDER"
         )
     if results.score_name:
         print(f"The trained model: {score_in_words(results)}")

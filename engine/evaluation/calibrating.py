@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.kernels.arrays import Floats
-from tiletune.engine.models.calibration import Calibration, logit
+from tiletune.engine.models.calibration import STRANGE_SHARE, Calibration, logit
 
 LEAST_ROWS_EACH = 4
-_STRANGE_SHARE = 0.02  # of the scored rows: those that lie furthest from the centres lose some confidence
 _PRIOR_ROWS = 2.0  # how firmly the line holds to the model's own probabilities, which few rows should not overturn
 _LEAST_SLOPE = 0.05
 _FALL = 0.5  # confidence falls to nothing within this share of the way from those rows to the median one
@@ -33,7 +32,8 @@ def calibrated(centres: Calibration, raw: Sequence[Prediction]) -> tuple[Calibra
     own = [(prediction.confidence or 0.0, prediction.distance) for prediction in raw]
     right = np.array([bool(prediction.right) for prediction in raw])
     distances = np.array([distance for _, distance in own])
-    near, usual = np.quantile(distances, [1 - _STRANGE_SHARE, 0.5])
+    # A few scored rows may all be alike, so the training rows' own spread is the least.
+    usual, near = np.maximum(np.quantile(distances, [0.5, 1 - STRANGE_SHARE]), centres.spread)
     far = near + max(_FALL * (near - usual), 1e-3 * near, 1e-3)
     line = _line(np.array([logit(probability) for probability, _ in own]), right)
     fitted = replace(centres, line=line, reach=np.array([near, far], np.float32))

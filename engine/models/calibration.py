@@ -1,12 +1,13 @@
 """Turns a label model's own probability into the chance that its answer is right.
 
 The probability is rescaled as its held-out rows bear out (Platt, 1999). It is then lowered for a text that lies far
-from every label's centre, about which a softmax knows nothing. A centre is a mean of vectors, and no text is kept.
+from every label's centre, about which a softmax knows nothing. The distance is Mahalanobis's (Lee and others, 2018),
+with a shrunk covariance of low rank. It takes means and directions of many vectors, and keeps no text.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,8 @@ _FORMAT_VERSION = 1
 _MARGIN = 1.645  # standard errors. The lowest of many thresholds is taken, so it holds about 9 times in 10.
 _LEAST_DOUBT = 2.0**-23  # in float32, no probability is nearer to 1
 _LEAST_FAMILIARITY = 0.01
+_MOST_AXES, _ROWS_FOR_AN_AXIS, _MOST_ROWS_FOR_AXES = 64, 4, 2000
+STRANGE_SHARE = 0.03  # of the rows: those that lie furthest from the centres lose some confidence
 
 
 class Threshold(Record):
@@ -53,7 +56,9 @@ def rows_to_promise(min_precision: float) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    centres: Floats  # (labels that have rows, width)
+    axes: Floats  # (axes, width): the directions in which a label's rows vary most, and which therefore count less
+    centres: Floats  # (labels that have rows, width), shrunk along those
+    spread: Floats  # the median distance of the training rows, and that which `STRANGE_SHARE` of them exceed
     line: Floats  # the slope and the shift of the answer's logit
     reach: Floats  # the distances at which confidence starts to fall, and is gone
     confidences: Floats  # of the scored rows, the highest first
@@ -62,10 +67,18 @@ class Calibration:
     @classmethod
     def around(cls, vectors: Array, labels: NDArray[np.int64]) -> Self:
         """Takes the centres from some training rows' vectors and labels. It changes no probability yet."""
-        wide = vectors.astype(np.float64)
-        means = np.stack([wide[labels == label].mean(axis=0) for label in np.unique(labels)])
-        parts = means, [1, 0], [1e30, 2e30], [0], [0]
-        return cls(*(np.array(part, np.float32) for part in parts))
+        present, places = np.unique(labels, return_inverse=True)
+        means = np.stack([vectors[places == at].mean(axis=0, dtype=np.float64) for at in range(len(present))])
+        some = slice(None, None, math.ceil(len(vectors) / _MOST_ROWS_FOR_AXES))
+        _, sizes, directions = np.linalg.svd(vectors[some] - means[places[some]], full_matrices=False)
+        usual = max((sizes**2).sum() / vectors.shape[1], 1e-30)  # the variance along an axis, on average
+        count = max(1, min(_MOST_AXES, len(vectors) // _ROWS_FOR_AN_AXIS))
+        shrinking = (1 - np.sqrt(usual / (usual + sizes[:count] ** 2))) * (len(vectors) >= _ROWS_FOR_AN_AXIS)
+        axes = directions[:count] * np.sqrt(shrinking)[:, None]
+        parts = axes, means - means @ axes.T @ axes, [0, 0], [1, 0], [1e30, 2e30], [0], [0]
+        own = cls(*(np.array(part, np.float32) for part in parts))
+        spread = np.quantile(own.distances(vectors[some]), [0.5, 1 - STRANGE_SHARE])
+        return replace(own, spread=spread.astype(np.float32))
 
     @classmethod
     def read(cls, file: TensorFile) -> Self:
@@ -78,7 +91,8 @@ class Calibration:
 
     def distances(self, vectors: Array) -> list[float]:
         """Returns how far each vector is from the nearest centre."""
-        x, centres = vectors.astype(np.float64), self.centres.astype(np.float64)
+        x, axes, centres = (each.astype(np.float64) for each in (vectors, self.axes, self.centres))
+        x -= x @ axes.T @ axes
         squares = ((centres * centres).sum(axis=1) - 2 * x @ centres.T).min(axis=1) + (x * x).sum(axis=1)
         nearest: list[float] = np.sqrt(np.maximum(squares, 0)).astype(np.float32).tolist()
         return nearest

@@ -15,7 +15,7 @@ from tiletune.engine.text.task import Task
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.spec import Host
 
-CENTRES = Calibration.around(np.eye(4, dtype=np.float32), np.array([0, 0, 1, 1]))
+CENTRES = Calibration.around(np.array([[0.5, 0.5, 0, 0], [0, 0, 0.5, 0.5]], np.float32), np.array([0, 1]))
 
 
 def overconfident(rows, seed):
@@ -140,3 +140,19 @@ def test_a_rare_label_is_still_given():
     right = (new @ weight.T + bias).argmax(axis=1) == truth
     assert right[truth == 0].mean() > 0.97
     assert right[truth == 1].mean() > 0.58
+
+
+def varied_rows():
+    random = np.random.default_rng(0)
+    return (random.normal(0, 1, (400, 32)) * [10, *[1] * 31]).astype(np.float32), np.zeros(400, np.int64)
+
+
+def test_a_step_counts_less_in_a_direction_in_which_the_rows_vary():
+    along, across = Calibration.around(*varied_rows()).distances(20 * np.eye(32)[:2])
+    assert along < across / 3
+
+
+def test_a_few_scored_rows_that_are_alike_do_not_make_all_other_texts_strange():
+    centres = Calibration.around(*varied_rows())
+    calibration, _ = calibrated(centres, all_right(5))
+    assert np.median([calibration.confidence(0.99, each) for each in centres.distances(varied_rows()[0])]) > 0.98
