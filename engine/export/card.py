@@ -40,9 +40,9 @@ _ENCODER_ON_A_BASE = (
     "body = peft.PeftModel.from_pretrained(transformers.AutoModel.from_pretrained(base_folder), folder)"
 )
 _CALIBRATION = (
-    f"`{CALIBRATION_FILE}` holds the mean vector of each label, and each scored row's confidence and whether it was "
-    "right. It holds no text. Only tiletune reads it, so the probabilities that another program gives are not "
-    "calibrated, and can be high for a text unlike any in training."
+    f"`{CALIBRATION_FILE}` holds the mean vector of each label, the directions in which the rows vary most, and each "
+    "scored row's confidence and whether it was right. It holds no text. Only tiletune reads it, so the "
+    "probabilities that another program gives are not calibrated, and can be high for a text unlike any in training."
 )
 
 
