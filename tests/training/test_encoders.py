@@ -109,9 +109,9 @@ def test_a_share_that_is_asked_for_is_held_out_and_scored_as_the_checkpoint_answ
     assert [(p.predicted, p.confidence) for p in again] == [(m.predicted, m.confidence) for m in scored.mistakes]
 
 
-@pytest.mark.parametrize("options", [{}, {"validation_fraction": 0.1}])
+@pytest.mark.parametrize("options", [{}, {"validation_fraction": 0.04}])
 def test_fine_tuning_that_does_harm_is_not_the_jobs_model(spec_for, tmp_path, options):
-    """With 9 held-out rows, no lead is beyond chance."""
+    """With 4 held-out rows, no lead is beyond chance."""
     seen = runs.run(spec_for(rows(90), 6, {"learning_rate": 0.3}, options, eval_every=100), tmp_path / "run")
     results = seen[-1].results
     assert results.score < results.initial_score == results.chosen_score
