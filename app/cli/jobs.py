@@ -153,7 +153,7 @@ def _print_model(job: Json) -> None:
     results, last_step = _results_of(job), job["progress"]["step"]
     if results.chosen_step != last_step:
         print(
-            f"The model is step {results.chosen_step:,}, since step {last_step:,} scored worse. "
+            f"The model is step {results.chosen_step:,}, since step {last_step:,} did worse. "
             f"To save the last step: tiletune download {job['id']} --checkpoint final --output FOLDER"
         )
     if results.score_name:
