@@ -11,6 +11,7 @@ from pydantic import Field
 from tiletune.engine.models.calibration import Calibration, Threshold
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import Task
+from tiletune.engine.wilson import wilson_bounds
 
 ScoreName = Literal["accuracy", "exact_match"]
 
@@ -121,11 +122,9 @@ def unknown_labels_warning(report: Report) -> str | None:
 
 
 def wilson_interval(right: int, rows: int) -> tuple[float, float]:
-    """Returns the 95% interval of a share. Wilson's form holds for few rows, and for shares near 0 or 1."""
-    z = NormalDist().inv_cdf(0.975)
-    centre = (right + z * z / 2) / (rows + z * z)
-    radius = z * math.sqrt(right * (rows - right) / rows + z * z / 4) / (rows + z * z)
-    return (centre - radius if right else 0.0), (centre + radius if right < rows else 1.0)
+    """Returns the 95% interval of a share."""
+    low, high = map(float, wilson_bounds(right, rows, NormalDist().inv_cdf(0.975)))
+    return (low if right else 0.0), (high if right < rows else 1.0)
 
 
 class Scorer(ABC):

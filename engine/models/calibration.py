@@ -18,6 +18,7 @@ from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.record import Record
 from tiletune.engine.tensor_file import TensorFile
 from tiletune.engine.text.settings import damaged
+from tiletune.engine.wilson import wilson_bounds
 
 _FORMAT_VERSION = 1
 _MARGIN = 1.645  # standard errors. The lowest of many thresholds is taken, so it holds about 9 times in 10.
@@ -113,10 +114,8 @@ class Calibration:
 
     def threshold(self, min_precision: float) -> Threshold:
         """Chooses the lowest threshold at which the scored rows show a precision, with a margin for their number."""
-        rows, right, z = np.arange(1, len(self.right) + 1), np.cumsum(self.right, dtype=np.float64), _MARGIN
-        lower = (right + z * z / 2 - z * np.sqrt(right * (rows - right) / rows + z * z / 4)) / (
-            rows + z * z
-        )  # Wilson's
+        rows, right = np.arange(1, len(self.right) + 1), np.cumsum(self.right, dtype=np.float64)
+        lower, _ = wilson_bounds(right, rows, _MARGIN)
         ends_its_ties = np.diff(self.confidences, append=-1) < 0
         if not len(shown := np.flatnonzero((lower >= min_precision) & ends_its_ties & (self.confidences > 0))):
             return Threshold(min_precision=min_precision, threshold=None, coverage=0, precision=None)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tiletune.engine import machine
 from tiletune.engine.backends.blocks import block_kind
@@ -29,7 +30,7 @@ from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.training import samples
 from tiletune.engine.training.head_first import MOST_HEAD_ROWS
 from tiletune.engine.training.schedule import total_steps
-from tiletune.engine.training.spec import MemoryShare, RunSpec
+from tiletune.engine.training.spec import Hyperparameters, MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
 
 _PROCESS_BYTES = 150e6  # measured: Python, the libraries and a small tokenizer
@@ -99,8 +100,7 @@ def _encoder_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     if total_steps(h, rows) == 1:
         return weights + vectors
     lengths = np.minimum(dataset.train.lengths + 2, h.sequence_length)
-    count = min(rows, h.batch_size * h.gradient_accumulation_steps)
-    step_tokens = min(count * lengths.max(), count * lengths.mean() + 2 * math.sqrt(count) * lengths.std())
+    _, step_tokens = _largest_batch(lengths, h)
     blocks = model.body.blocks[spec.lora.frozen_blocks(model.body) if spec.lora else 0 :]
     one_block = sum(4 * layer.outputs + _factor_bytes(spec) * layer.inputs for layer in blocks[0].linear_layers())
     kept = 4 * model.body.tokens.width * len(blocks) + one_block if spec.recompute else one_block * len(blocks)
@@ -156,12 +156,16 @@ def _blocks_of(layer: Layer, quantization: Quantization | None) -> Quantization 
     return None
 
 
+def _largest_batch(lengths: NDArray[np.int64], h: Hyperparameters) -> tuple[int, float]:
+    """Returns a step's examples and its most tokens. The largest of many is some two deviations over the mean."""
+    count = min(len(lengths), h.batch_size * h.gradient_accumulation_steps)
+    return count, min(count * lengths.max(), count * lengths.mean() + 2 * math.sqrt(count) * lengths.std())
+
+
 def _largest_pass(spec: RunSpec, dataset: Dataset) -> _Pass:
     h, all_lengths = spec.hyperparameters, dataset.train.lengths
     lengths = np.minimum(all_lengths, h.sequence_length)  # a suggested length is shorter than the dataset's
-    # Among many batches, the largest is some two deviations over the mean.
-    count = min(len(lengths), h.batch_size * h.gradient_accumulation_steps)
-    step_tokens = min(count * lengths.max(), count * lengths.mean() + 2 * math.sqrt(count) * lengths.std())
+    count, step_tokens = _largest_batch(lengths, h)
     shared = 0 if dataset.train.blocks else dataset.summary.shared_prefix_tokens  # blocks of text do not have it
     step_tokens = max(1, min(lengths.max(), step_tokens), step_tokens - (count - 1) * shared)
     tokens = min(step_tokens, pass_tokens(h))
