@@ -1,7 +1,7 @@
 """Short ways to a download's files, without a service."""
 
 from tiletune.engine.data.rows.prompting import as_trained
-from tiletune.engine.export.archive import contents
+from tiletune.engine.export.archive import contents, write_folder
 from tiletune.engine.export.card import ModelCard
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Columns, Task, read_task
@@ -36,7 +36,5 @@ def export(source, config_folder, kind, target, dtype="float32", task="reply", *
     if not read_task(config_folder):
         base, config_folder = config_folder, target.with_name(f"{target.name}-config")
         write_config_folder(base, load_tokenizer(base), Task(name=task, columns=columns), config_folder)
-    for name, content in contents(source, config_folder, read_task(config_folder), kind, CARD, dtype).items():
-        with (target / name).open("wb") as file:
-            file.writelines(content)
+    write_folder(contents(source, config_folder, read_task(config_folder), kind, CARD, dtype), target)
     return target

@@ -1,8 +1,9 @@
-"""Gathers the files of a download, and writes them as a zip while it is sent, a tensor at a time."""
+"""Gathers the files of a download, and writes them as a zip or into a folder, a tensor at a time."""
 
 import time
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -31,7 +32,8 @@ def contents(
 ) -> dict[str, Content]:
     """Returns the files of a download by name. The weights are read only as their pieces are asked for.
 
-    The format `adapter` is made from an `AdapterStack`, and the others from `Weights`.
+    The format `adapter` is made from an `AdapterStack`, and the others from `Weights`. The files must be read in
+    their order, since the last is the record, which holds the others' checksums.
     """
     if task.encoder and kind == "gguf":
         raise SettingError(
@@ -54,8 +56,26 @@ def contents(
         }
     tensors |= {name: copy_of(file) for name, file in source.own_files.items()}
     markdown = card.markdown(model, record, is_calibrated=CALIBRATION_FILE in tensors)
-    about = {"README.md": markdown.encode(), RECORD_FILE: json_bytes(record.model_dump())}
-    return {name: Content.of(content) for name, content in (about | small).items()} | tensors
+    files = {name: Content.of(content) for name, content in small.items()} | tensors
+    return {"README.md": Content.of(markdown.encode())} | _with_record(files, record)
+
+
+def _with_record(files: Mapping[str, Content], record: ExportRecord) -> dict[str, Content]:
+    """Returns the files and then the record, which gets their checksums as their pieces go by."""
+    checksums: dict[str, int] = {}
+
+    def summed(name: str) -> Iterator[bytes]:
+        checksum = 0
+        for piece in files[name]:
+            checksum = zlib.crc32(piece, checksum)
+            yield piece
+        checksums[name] = checksum
+
+    def recorded() -> Iterator[bytes]:
+        yield json_bytes(record.model_dump() | {"checksums": {name: checksums[name] for name in files}})
+
+    watched = {name: Content(summed(name), content.size_bytes) for name, content in files.items()}
+    return watched | {RECORD_FILE: Content(recorded(), len(json_bytes(record.model_dump())))}
 
 
 def _gguf_files(weights: Weights, model: TunedModel, name: str, dtype: ExportDtype) -> dict[str, Content]:
@@ -69,6 +89,13 @@ def _gguf_files(weights: Weights, model: TunedModel, name: str, dtype: ExportDty
         families[for_ollama] = family._replace(settings={**family.settings, **family.ollama_settings})
     files = {"Modelfile": Content.of(ollama.modelfile(model, family, for_ollama).encode())}
     return files | {file: llama_cpp.encode(weights, model, name, dtype, each) for file, each in families.items()}
+
+
+def write_folder(files: Mapping[str, Content], folder: Path) -> None:
+    """Writes plain files into a folder that exists."""
+    for name, content in files.items():
+        with (folder / name).open("wb") as file:
+            file.writelines(content)
 
 
 def write_zip(files: Mapping[str, Content], stream: IO[bytes]) -> None:

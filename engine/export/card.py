@@ -41,8 +41,9 @@ _ENCODER_ON_A_BASE = (
 )
 _CALIBRATION = (
     f"`{CALIBRATION_FILE}` holds the mean vector of each label, the directions in which the rows vary most, and each "
-    "scored row's confidence and whether it was right. It holds no text. Only tiletune reads it, so the "
-    "probabilities that another program gives are not calibrated, and can be high for a text unlike any in training."
+    "scored row's confidence and whether it was right. It holds no text. tiletune calibrates its confidences "
+    "with it. The probabilities that another program gives are not calibrated, and can be high for a text unlike any "
+    "in training."
 )
 
 
@@ -100,6 +101,7 @@ class ModelCard(Record):
             "## Prompts",
             *(_texts(model, use) if use else self._prompts(model)),
             "## Loading",
+            *(_in_tiletune(model) if record.format == "transformers" else []),
             *self._loading(record, use),
             *[_CALIBRATION] * is_calibrated,
             "## Settings",
@@ -188,6 +190,12 @@ def _asked(model: TunedModel) -> tuple[Sequence[str], Sequence[Message]]:
     names = input_columns(model.task.columns)
     row = json.dumps({name: f"{{{name}}}" for name in names}) if names else "{your text}"
     return names, as_trained(model.task.columns, [Message("user", row)])
+
+
+def _in_tiletune(model: TunedModel) -> list[str]:
+    """Shows how tiletune runs the folder in a user's own program."""
+    call = 'model.predict(["your text"])' if model.type.has_prompts else 'model.generate("your text")'
+    return [_code(f"model = tiletune.load(folder)\n{call}"), "Or without tiletune:"]
 
 
 def _texts(model: TunedModel, use: EncoderUse) -> list[str]:

@@ -20,7 +20,7 @@ class Content:
     """Yields a file's bytes in pieces, once."""
 
     pieces: Iterable[bytes]
-    size_bytes: int  # without a header, if the file has one
+    size_bytes: int  # without a header or checksums, if the file has them
 
     @classmethod
     def of(cls, content: bytes) -> "Content":

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from tiletune.engine.errors import SettingError
 from tiletune.engine.record import Record
 
@@ -19,6 +21,7 @@ class ExportRecord(Record):
     step: int
     format: ExportFormat
     dtype: ExportDtype
+    checksums: dict[str, int] = Field(default_factory=dict)  # the CRC-32 of each file but README.md and this one
 
 
 def check_dtype(kind: ExportFormat, dtype: ExportDtype) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+import zlib
 
 import gguf
 import numpy as np
@@ -126,6 +127,14 @@ def test_an_export_never_holds_an_embedding_whole(tmp_path, kind, dtype):
         tracemalloc.stop()
     assert peak_bytes < 4 * 8192 * 512 / 3
     assert written_bytes > 8192 * 512
+
+
+@pytest.mark.parametrize("kind", ["transformers", "gguf"])
+def test_the_record_has_the_checksum_of_every_file_but_the_card(models, tmp_path, kind):
+    files = {path.name: path.read_bytes() for path in export_base(models["llama"], kind, tmp_path).iterdir()}
+    record = json.loads(files.pop("tiletune_export.json"))
+    assert (b"tiletune.load(folder)\n    model.predict(" in files.pop("README.md")) == (kind == "transformers")
+    assert record["checksums"] == {name: zlib.crc32(content) for name, content in files.items()}
 
 
 def test_a_label_model_is_decoded_greedily_whatever_its_base_asked_for(tmp_path):

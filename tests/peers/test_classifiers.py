@@ -39,8 +39,9 @@ def pipeline_logits(folder, texts=TEXTS):
 
 
 def run_the_card(folder, **names):
-    """Runs the first code under the card's "Loading", and returns the names that it sets."""
-    code = re.search(r"## Loading.*?\n\n((?:    [^\n]*\n)+)", (folder / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    """Runs the first code for another program under the card's "Loading", and returns the names that it sets."""
+    card = (folder / "README.md").read_text("utf-8")
+    code = re.search(r"## Loading.*?\n\n(?!    model = tiletune)((?:    [^\n]*\n)+)", card, re.DOTALL)[1]
     names |= {module.__name__: module for module in (json, pathlib, peft, safetensors, torch, transformers)}
     exec(textwrap.dedent(code), names := names | {"folder": str(folder)})
     return names
