@@ -6,14 +6,18 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option
 
 from tiletune.app.cli.client import Api, Json
 from tiletune.app.cli.display import printable
-from tiletune.app.cli.folder import pack
+from tiletune.app.planning.packing import needs_packing, pack, packed_name
 from tiletune.engine.dotted import with_fields
 from tiletune.engine.errors import SettingError
 
+Data = Annotated[
+    list[Path],
+    Argument(metavar="FILE_OR_FOLDER...", exists=True, help="The columns of several files are matched by name."),
+]
 Model = Annotated[str, Option(help="A hub id, local:NAME, or an earlier job's model. auto chooses one for the file.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600.")
@@ -48,13 +52,13 @@ def nested(fields: Json) -> Json:
         raise BadParameter(error.message) from None
 
 
-def upload(api: Api, path: Path) -> str:
-    """Uploads a file, or a folder as a zip, and returns its id. It says what it leaves out of a folder."""
-    if not path.is_dir():
-        with path.open("rb") as file:
-            return str(api.post("/files", files={"file": (path.name, file)})["id"])
+def upload(api: Api, *paths: Path) -> str:
+    """Uploads a file, or else files and folders as one zip, and returns its id. It says what it leaves out."""
+    if not needs_packing(paths):
+        with paths[0].open("rb") as file:
+            return str(api.post("/files", files={"file": (paths[0].name, file)})["id"])
     with tempfile.TemporaryFile() as packed:
-        for note in pack(path, packed):
+        for note in pack(paths, packed):
             print(printable(note), file=sys.stderr)
         packed.seek(0)
-        return str(api.post("/files", files={"file": (f"{path.resolve().name}.zip", packed)})["id"])
+        return str(api.post("/files", files={"file": (packed_name(paths), packed)})["id"])

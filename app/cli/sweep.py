@@ -4,18 +4,18 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import watchable
-from tiletune.app.cli.job_body import Model, Settings, nested, setting, upload, value_of
+from tiletune.app.cli.job_body import Data, Model, Settings, nested, setting, upload, value_of
 from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.engine.errors import EngineError
 
 
 def sweep(
-    data: Annotated[Path, Argument(metavar="FILE_OR_FOLDER", exists=True)],
+    data: Data,
     grid: Annotated[
         list[str],
         Option(
@@ -52,8 +52,9 @@ def sweep(
     job = nested(given | dict(map(setting, settings or [])))
     body = {"job": job, "grid": grid_of(grid), "early_stopping": {} if early_stopping else None}
     with connect(url, data_dir, to_train=True) as api:
-        uploads = {"training_file": data, "validation_file": validation_file}
-        file_ids = {field: upload(api, path) for field, path in uploads.items() if path}
+        file_ids = {"training_file": upload(api, *data)}
+        if validation_file:
+            file_ids["validation_file"] = upload(api, validation_file)
         job.update(file_ids)
         try:
             created = api.post("/fine_tuning/sweeps", json=body)

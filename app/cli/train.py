@@ -4,11 +4,11 @@ import math
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import follow, printable, watchable
-from tiletune.app.cli.job_body import MinPrecision, Model, Settings, nested, setting, upload
+from tiletune.app.cli.job_body import Data, MinPrecision, Model, Settings, nested, setting, upload
 from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, check_empty, report, save_model
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.export.options import check_dtype
@@ -16,7 +16,7 @@ from tiletune.engine.operating_system import quote_argument
 
 
 def train(
-    data: Annotated[Path, Argument(metavar="FILE_OR_FOLDER", exists=True)],
+    data: Data,
     model: Model = "auto",
     lora: Annotated[bool, Option("--lora", help="Train small adapters, not every weight, to save memory.")] = False,
     lora_layers: Annotated[
@@ -64,7 +64,7 @@ def train(
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fine-tune a model on a file or a folder, and save it."""
+    """Fine-tune a model on files or folders, and save it."""
     if minutes is not None and not 0 < minutes < math.inf:
         raise BadParameter("--minutes takes a number above 0.")
     if minutes and (epochs or max_steps):
@@ -106,7 +106,7 @@ def train(
     if output:
         check_empty(output)
     with connect(url, data_dir, to_train=True, to_save=True) as api:
-        body["training_file"] = upload(api, data)
+        body["training_file"] = upload(api, *data)
         if validation_file:
             body["validation_file"] = upload(api, validation_file)
         job = api.post("/fine_tuning/jobs", json=body)
