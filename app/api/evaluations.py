@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
+from tiletune.app.answering.result import EvaluationRow
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.files import BINARY
 from tiletune.app.api.service import Service, ServiceOf
@@ -21,14 +22,12 @@ from tiletune.app.models import catalog
 from tiletune.app.models.trained_task import task_of, trained_options
 from tiletune.app.planning import evaluation_plan
 from tiletune.app.prediction_files.formats import MEDIA_TYPES, download_name
-from tiletune.app.prediction_files.request import FileRequest
-from tiletune.app.prediction_files.writing import write_predictions
+from tiletune.app.prediction_files.request import FileRequest, write_predictions
 from tiletune.app.schemas.common import Deleted, List
 from tiletune.app.schemas.evaluations import (
     Evaluation,
     EvaluationPaging,
     EvaluationRequest,
-    EvaluationRow,
     FileQuery,
     RowsQuery,
 )

@@ -1,18 +1,16 @@
 """Turns every error into a response of the shape {"error": {"message", "type", "param", "code"}}."""
 
-import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from tiletune.app.api.field_names import models_in, suggestion
-from tiletune.app.errors import ApiError, ErrorBody, Fault, cause_of, status_of, unexpected
+from tiletune.app.errors import ApiError, ErrorBody, Fault, status_of, unexpected
+from tiletune.app.planning.field_names import models_in
+from tiletune.app.planning.request_faults import explain
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
@@ -56,44 +54,3 @@ def add_handlers(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def unknown(_: Request, error: Exception) -> JSONResponse:
         return error_response(ApiError(500, "internal_error", f"tiletune {unexpected(error)}."))
-
-
-def explain(faults: Sequence[Mapping[str, Any]], models: Sequence[type[BaseModel]]) -> ApiError:
-    """Returns one of pydantic's faults as an error that names the field and the cure.
-
-    A misspelt name comes first, since it may be why another field is missing.
-    """
-    fault = next((fault for fault in faults if fault["type"] == "extra_forbidden"), faults[0])
-    location = list(fault["loc"][1:])
-    unknown = str(location.pop()) if fault["type"] == "extra_forbidden" else None
-    path: list[str] = []
-    inner, description = models, None
-    for part in location:  # pydantic names a union's branch too, which is left out
-        fields = [model.model_fields[part] for model in inner if part in model.model_fields]
-        if fields or isinstance(part, int) or not path:
-            path.append(str(part))
-        if fields:
-            inner = [model for field in fields for model in models_in(field.annotation)]
-            description = fields[0].description
-    if unknown is not None:
-        param = ".".join(filter(None, [*path, unknown]))[:200]
-        message = f"There is no field `{param}`. {suggestion(unknown, path, models)}"
-        return ApiError(400, "unknown_field", message, param)
-    param = ".".join(path)
-    if not param and fault["type"] != "value_error":
-        return ApiError(400, "invalid_body", "The body must be a JSON object, sent as Content-Type: application/json.")
-    if fault["type"] == "missing":
-        return ApiError(400, "missing_field", f"`{param}` is required. Add it.", param)
-    subject, shown = f"`{param}`" if param else "The body", _shown(fault["input"])
-    if fault["type"] == "string_pattern_mismatch":
-        message = f"{subject} cannot be {shown}. {description or '/docs gives its form.'}"
-    else:
-        message = f"{subject} is wrong: {cause_of(fault)}{f', not {shown}' if shown else ''}."
-    return ApiError(400, "invalid_value", message, param or None)
-
-
-def _shown(value: object) -> str | None:
-    """Returns the start of a single value as JSON spells it, or None for an object or a list."""
-    if isinstance(value, str):
-        return repr(value[:60] + "…" * (len(value) > 60))
-    return json.dumps(value)[:60] if isinstance(value, int | float | None) else None

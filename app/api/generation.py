@@ -11,16 +11,15 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.sse import format_sse_event
 
-from tiletune.app.api.choices import Choices
+from tiletune.app.answering.orders import Progress
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.api.streaming import EVENT_STREAM, ClosingStream, event, while_connected
-from tiletune.app.child.generation_messages import Order, Progress
 from tiletune.app.errors import ErrorBody, Fault
 from tiletune.app.schemas import generation as schemas
+from tiletune.app.schemas.choices import Choices
+from tiletune.app.schemas.orders import order_of
 from tiletune.engine.errors import EngineError
 from tiletune.engine.generation.decode import Piece
-from tiletune.engine.generation.sampling import Sampling
-from tiletune.engine.text.chat import Message
 
 router = APIRouter(prefix="/v1", tags=["generation"])
 
@@ -34,8 +33,7 @@ async def create_completion(body: schemas.CompletionRequest, request: Request, s
 
     With `stream`, the text comes as server-sent events, and the last one is `[DONE]`.
     """
-    conversations = [[Message("user", prompt)] for prompt in body.prompts]
-    steps = service.generation.progress(_order(body, conversations, body.template, body.max_tokens))
+    steps = service.generation.progress(order_of(body))
     head, choices = _head("cmpl", body), Choices(body, body.prompts)
 
     def reply(pieces: Sequence[Sequence[Piece]], usage: schemas.Usage | None) -> schemas.Completion:
@@ -51,8 +49,7 @@ async def create_chat_completion(body: schemas.ChatRequest, request: Request, se
     The messages go through the template that the model was trained with. With `stream`, the reply comes as server-sent
     events, and the last one is `[DONE]`.
     """
-    messages = [Message("system" if each.role == "developer" else each.role, each.text) for each in body.messages]
-    steps = service.generation.progress(_order(body, [messages], "chat", body.max_completion_tokens or body.max_tokens))
+    steps = service.generation.progress(order_of(body))
     head, choices = _head("chatcmpl", body), Choices(body)
 
     def chunk(pieces: Sequence[Sequence[Piece]], usage: schemas.Usage | None) -> schemas.ChatChunk:
@@ -67,31 +64,6 @@ async def create_chat_completion(body: schemas.ChatRequest, request: Request, se
 def _head(prefix: str, body: schemas.GenerationRequest) -> dict[str, Any]:
     """Returns the fields that all chunks of one reply share."""
     return {"id": f"{prefix}-{secrets.token_hex(12)}", "created": int(time.time()), "model": body.model}
-
-
-def _order(
-    body: schemas.GenerationRequest,
-    conversations: list[list[Message]],
-    template: schemas.Template | None,
-    max_tokens: int | None,
-) -> Order:
-    options = body.model_dump(include=set(Sampling.model_fields)) | {
-        "max_tokens": max_tokens,
-        "stop": [body.stop] if isinstance(body.stop, str) else body.stop,
-        "logprobs": body.listed_tokens is not None,
-        "top_logprobs": body.listed_tokens,
-    }
-    return Order(
-        model=body.model,
-        conversations=conversations,
-        param="messages" if isinstance(body, schemas.ChatRequest) else "prompt",
-        template=template,
-        choices=body.n or 1,
-        options={name: value for name, value in options.items() if value is not None},
-        response_format=body.response_format,
-        thinking=body.thinking,
-        template_variables=list(body.chat_template_kwargs.model_extra or ()) if body.chat_template_kwargs else [],
-    )
 
 
 def _usage(prompt_tokens: int, tokens: int) -> schemas.Usage:

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator
 from itertools import count
 
-from tiletune.app.child.generation_messages import AnyOrder, Progress, Round, Stepped
+from tiletune.app.answering.orders import AnyOrder, Progress
+from tiletune.app.child.generation_messages import Round, Stepped
 from tiletune.app.child.process import ChildProcess
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS

@@ -4,10 +4,11 @@ from contextlib import aclosing
 
 from fastapi import APIRouter, Request, Response
 
+from tiletune.app.answering.orders import PredictionOrder
+from tiletune.app.answering.predicting import Predictions
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.api.streaming import while_connected
-from tiletune.app.child.generation_messages import PredictionOrder
-from tiletune.app.schemas.predictions import PredictionRequest, Predictions
+from tiletune.app.schemas.predictions import PredictionRequest
 
 router = APIRouter(prefix="/v1", tags=["predictions"])
 

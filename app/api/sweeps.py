@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import ValidationError
 from sqlalchemy import select
 
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
-from tiletune.app.api.faults import explain
 from tiletune.app.api.jobs import STOP_WAIT_SECONDS, resolve
 from tiletune.app.api.service import Service, ServiceOf
 from tiletune.app.errors import ApiError, status_of
@@ -18,6 +16,7 @@ from tiletune.app.models import catalog
 from tiletune.app.planning import model_choice, overruled, sweep_grid
 from tiletune.app.planning.job_request import JobRequest
 from tiletune.app.planning.job_settings import Choice
+from tiletune.app.planning.request_faults import parsed
 from tiletune.app.planning.sweep_grid import Json
 from tiletune.app.schemas.common import Deleted, List, Paging
 from tiletune.app.schemas.sweeps import Sweep, SweepRequest
@@ -92,7 +91,7 @@ def _plan(sweep: SweepSettings, service: Service) -> list[sweeps.PlannedJob]:
     combinations, requests, planned = sweep_grid.combinations_of(sweep.grid), [], []
     for combination in combinations:
         with _blaming(combination):
-            requests.append(_request_of(with_fields(sweep.job, combination)))
+            requests.append(parsed(JobRequest, with_fields(sweep.job, combination)))
     for combination, request in zip(combinations, sweep_grid.with_same_held_out(requests), strict=True):
         with _blaming(combination):
             overruled.check_fields(request, combination)
@@ -119,14 +118,6 @@ def _with_choice(job: sweeps.PlannedJob, choice: Choice, service: Service) -> sw
         return job
     with _blaming(job.combination), named_by_the_body():
         return sweeps.PlannedJob(job.combination, *catalog.with_choice(service.database, job.settings, choice))
-
-
-def _request_of(body: Json) -> JobRequest:
-    try:
-        return JobRequest.model_validate(body)
-    except ValidationError as error:
-        faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
-        raise explain(faults, [JobRequest]) from error
 
 
 @contextmanager

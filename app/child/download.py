@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 _CHUNK_BYTES = 4 << 20
-_ON_THE_CARD = {"task", "seed", "backend", "lora", "hyperparameters", "eval_every", "eval_tokens", "budget"}
 
 
 class _ToParent(io.RawIOBase):
@@ -103,7 +102,7 @@ def _card(job: JobRecord, checkpoint: Checkpoint, first: JobRecord, query: Downl
         quantization=job.settings.lora.quantization if job.settings.lora else None,
         checkpoint=checkpoint,
         last_step=job.step,
-        settings=job.settings.model_dump(mode="json", include=_ON_THE_CARD),
+        settings=job.settings.for_the_card(),
         results=job.shown_results,
     )
 

@@ -7,14 +7,16 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from tiletune.app.answering.orders import AnyOrder, Order, Progress
+from tiletune.app.answering.served_model import ServedModel
 from tiletune.app.child.channel import Channel
-from tiletune.app.child.generation_messages import AnyOrder, Reports, Round, Stepped
+from tiletune.app.child.generation_messages import Reports, Round, Stepped
 from tiletune.app.child.messages import Crash, Done, Failure
 from tiletune.app.child.model_lookup import Found, lack_of_memory, look_up
-from tiletune.app.child.served_model import ServedModel, asked_schema
 from tiletune.app.limits import LIMITS
 from tiletune.app.models import catalog
 from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.errors import EngineError
 from tiletune.engine.generation.grammar import check_schema
 from tiletune.engine.training.backend_choice import choose_backend
 
@@ -73,7 +75,7 @@ class Generator:
     def _accept(self, number: int, order: AnyOrder) -> None:
         if order.model not in self._lookups:
             self._lookups[order.model] = self._threads.submit(look_up, self._database, order.model, self._held)
-        schema = asked_schema(order)
+        schema = order.schema if isinstance(order, Order) else None
         trial = None if schema is None else self._trial_of(json.dumps(schema))
         self._waiting[number] = _Waiting(order, self._lookups[order.model], trial)
 
@@ -138,7 +140,7 @@ class Generator:
         self._loading = _Loading(found.exact_name, self._threads.submit(self._load, found.exact_name, backend))
 
     def _load(self, name: str, backend: Backend) -> ServedModel:
-        return ServedModel(catalog.load(self._database, name, backend), backend)
+        return ServedModel(catalog.open_model(self._database, name).load(backend), backend)
 
     def _start(self, number: int, found: Found) -> None:
         self._held[found.exact_name] = served = self._held.pop(found.exact_name)
@@ -152,7 +154,13 @@ class Generator:
                 del self._held[name]
 
     def _step(self, served: ServedModel) -> None:
-        self._reports |= served.step()
+        for number, report in served.step().items():
+            if isinstance(report, EngineError):
+                self._reports[number] = Failure.of(report)
+            elif isinstance(report, Progress):
+                self._reports[number] = report
+            else:
+                self._reports[number] = Progress([], 0, is_last=True, reply=report.model_dump_json())
 
     def _report(self, number: int, ending: Done | Failure | Crash) -> None:
         if not isinstance(ending, Done):

@@ -3,8 +3,7 @@
 import tempfile
 
 from tiletune.app.child.channel import Channel
-from tiletune.app.prediction_files.request import FileRequest
-from tiletune.app.prediction_files.writing import write_predictions
+from tiletune.app.prediction_files.request import FileRequest, write_predictions
 
 _CHUNK_BYTES = 4 << 20
 _SPOOL_BYTES = 64 << 20  # a larger file goes to disk

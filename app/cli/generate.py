@@ -54,7 +54,7 @@ def _print_stream(api: Api, body: Json) -> tuple[str | None, int]:
 
 
 def _cure(tokens: int, max_tokens: int | None) -> str:
-    from tiletune.app.schemas.generation import CONTINUATION_TOKENS
+    from tiletune.app.answering.orders import CONTINUATION_TOKENS
 
     if tokens == (max_tokens or CONTINUATION_TOKENS):
         return "For more, give a higher --max-tokens."

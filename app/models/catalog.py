@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from tiletune.app.answering.opened import Opened
 from tiletune.app.errors import ApiError, conflict
 from tiletune.app.models import local_models
 from tiletune.app.models.trained_task import task_of
@@ -14,15 +15,13 @@ from tiletune.app.store import jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import ENDED, Base, JobRecord
 from tiletune.engine import hub
-from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import EngineError, ModelError
 from tiletune.engine.export.folder import write_model
 from tiletune.engine.models.lora import Lora
-from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.registry import read_config
-from tiletune.engine.models.weights import ADAPTER_FILE, Weights, load_model
-from tiletune.engine.text.task import Task, read_task
-from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
+from tiletune.engine.models.weights import ADAPTER_FILE, Weights
+from tiletune.engine.text.task import read_task
+from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.checkpoints import Checkpoints
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, trained_rules
 from tiletune.engine.training.events import Checkpoint
@@ -36,23 +35,6 @@ _Result = TypeVar("_Result")
 class Tuned(NamedTuple):
     job: JobRecord
     checkpoint: Checkpoint
-
-
-class Opened(NamedTuple):
-    """Holds a model whose weights are open but not yet read. `folder` is where its tokenizer is from."""
-
-    weights: Weights
-    folder: Path
-    tokenizer: Tokenizer
-    task: Task | None
-
-
-class Loaded(NamedTuple):
-    """Holds a model that is ready to answer. A base model has no task, unless it is an export of tiletune's."""
-
-    model: CausalModel
-    tokenizer: Tokenizer
-    task: Task | None
 
 
 def find_tuned(database: Database, name: str) -> Tuned | None:
@@ -245,9 +227,3 @@ def with_weights(database: Database, job: JobRecord, weights: Weights) -> Opened
     """Returns a job's model, with the weights of one of its checkpoints."""
     folder = config_folder_of(database, job.id)
     return Opened(weights, folder, load_tokenizer(folder, rules=trained_rules(folder)), task_of(database.data, job))
-
-
-def load(database: Database, name: str, backend: Backend) -> Loaded:
-    """Opens a model and reads its weights."""
-    opened = open_model(database, name)
-    return Loaded(load_model(opened.weights, backend)[0], opened.tokenizer, opened.task)

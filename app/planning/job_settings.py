@@ -1,5 +1,7 @@
 """A job's settings, as they are resolved and stored. They have none of a request's limits."""
 
+import re
+import unicodedata
 from typing import Any, NamedTuple
 
 from tiletune.app.planning.hyperparameters import Auto, JobHyperparameters
@@ -47,6 +49,15 @@ class JobSettings(Record):
         """Whether a small file may be scored out of fold, which gives no score along the way."""
         return not self.budget.patience
 
+    def model_name(self, job_id: str, origin: str) -> str:
+        """Returns the name of the job's model, whose line was tuned from `origin`."""
+        return f"ft:{origin.removeprefix('local:')}:{name_part(self.suffix or '')}:{job_id.removeprefix('ftjob-')}"
+
+    def for_the_card(self) -> dict[str, Any]:
+        """Returns the settings that a download shows, none of which holds any of the user's text."""
+        shown = {"task", "seed", "backend", "lora", "hyperparameters", "eval_every", "eval_tokens", "budget"}
+        return self.model_dump(mode="json", include=shown)
+
 
 class Choice(NamedTuple):
     """Names the model that `auto` stands for, and says why."""
@@ -85,3 +96,12 @@ class StoredSettings(JobSettings):
 
     def shown(self) -> JobSettings:
         return JobSettings(**{name: getattr(self, name) for name in JobSettings.model_fields})
+
+
+def name_part(suffix: str) -> str:
+    """Returns a job's suffix as it stands in its model's name, which goes into URLs, commands and Markdown.
+
+    Letters, digits, dots, hyphens and underscores stay. Other signs only part the words, as a space does.
+    """
+    marked = "".join(sign if sign in " ._-" or unicodedata.category(sign)[0] in "LMN" else ":" for sign in suffix)
+    return "-".join(filter(None, re.split(r" *:[ :]*", marked))).replace(" ", "-")

@@ -1,18 +1,18 @@
 """Lays out an evaluation's rows with their predictions, and with the values that its file has for their cells."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import count, islice
 
-from tiletune.app.data_dir import DataDir
-from tiletune.app.prediction_files.request import FileRequest
-from tiletune.app.store import evaluation_rows
-from tiletune.app.store.evaluation_rows import AnsweredRow
+from tiletune.app.answering.rows import AnsweredRow
+from tiletune.app.planning.survey import Survey
 from tiletune.engine.data.formats.grid import Unreadable
 from tiletune.engine.data.formats.values import TypedText, UntrainableError, as_text, encodable, unix_lines
 from tiletune.engine.data.items import Document, Entry, Findings
 from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.errors import DataError
+from tiletune.engine.models.calibration import Threshold
+from tiletune.engine.text.task import TaskName
 
 _CONFIDENCE_DIGITS = 6
 _WITH_TYPES = ("json", "jsonl", "parquet", "xlsx", "zip")
@@ -24,15 +24,19 @@ Answer = tuple[str | float | bool | None, ...]
 
 
 class Table:
-    """Reads the rows that a request asks for, as often as a writer needs them."""
+    """Reads a file's answered `rows`, as often as a writer needs them."""
 
-    def __init__(self, data: DataDir, request: FileRequest) -> None:
-        self._data, self._request = data, request
-        evaluation, survey = request.evaluation, request.evaluation.survey
-        self.source = Source(data.files / evaluation.file_id, request.filename)
+    def __init__(
+        self,
+        source: Source,
+        survey: Survey | None,
+        task: TaskName | None,
+        threshold: Threshold | None,
+        rows: Callable[[], Iterator[AnsweredRow]],
+    ) -> None:
+        self.source, self.survey, self.task, self._threshold, self._rows = source, survey, task, threshold, rows
         self.columns = survey.columns if survey else ()
-        self._review = evaluation.review
-        self.new_names = _new_names(self.columns, _NEW_NAMES if self._review else _NEW_NAMES[:2])
+        self.new_names = _new_names(self.columns, _NEW_NAMES if threshold else _NEW_NAMES[:2])
         self.header: list[object] = [*(survey.header if survey and survey.header else self.columns), *self.new_names]
 
     def records(self, *, only_numbers: bool = False) -> Iterator[tuple[dict[str, object], Answer]]:
@@ -73,16 +77,11 @@ class Table:
     def _answer(self, row: AnsweredRow) -> Answer:
         predicted, confidence = row.prediction.predicted, row.prediction.confidence
         answer = (None, None) if confidence is None else (predicted, round(confidence, _CONFIDENCE_DIGITS))
-        return (*answer, self._review.promised.needs_review(confidence)) if self._review else answer
-
-    def _rows(self) -> Iterator[AnsweredRow]:
-        stored = evaluation_rows.read(self._data, self._request.evaluation, self._request.after)
-        return (row for row in stored if self._request.right in (None, row.prediction.right))
+        return (*answer, self._threshold.needs_review(confidence)) if self._threshold else answer
 
     def _entries(self) -> Iterator[Entry | Document]:
         """Reads the file again if its values have types, since the stored rows hold only text."""
-        evaluation, survey = self._request.evaluation, self._request.evaluation.survey
-        if survey and survey.format in _WITH_TYPES and (options := survey.read_as or evaluation.data):
+        if self.survey and self.survey.format in _WITH_TYPES and (options := self.survey.read_as):
             with suppress(DataError):  # the release that evaluated it read it otherwise
                 yield from read_entries(self.source, options, Findings())
 

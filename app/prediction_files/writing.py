@@ -7,9 +7,8 @@ from decimal import Decimal
 from itertools import chain
 from typing import IO
 
-from tiletune.app.data_dir import DataDir
 from tiletune.app.planning.formulas import could_run
-from tiletune.app.prediction_files.request import FileRequest
+from tiletune.app.prediction_files.formats import FileFormat
 from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.values import text_of
 from tiletune.engine.data.detection.json_shape import read_reply
@@ -19,17 +18,17 @@ from tiletune.engine.tasks.registry import form_named
 # The writers of xlsx and Parquet are imported when a file needs them, as each loads a large library.
 
 
-def write_predictions(data: DataDir, request: FileRequest, file: IO[bytes]) -> None:
-    """Writes the file that a request asks for. In its own format, a workbook or a Parquet file only gains columns."""
-    table, survey = Table(data, request), request.evaluation.survey
-    is_own_format = survey is not None and survey.format == request.format
-    if request.format == "jsonl":
-        _write_json_lines(table, file, predicts_objects=form_named(request.evaluation.task).has_objects)
-    elif request.format == "parquet":
+def write_table(table: Table, file_format: FileFormat, file: IO[bytes], delimiter: str | None = None) -> None:
+    """Writes a file with its answers. In its own format, a workbook or a Parquet file only gains columns."""
+    survey = table.survey
+    is_own_format = survey is not None and survey.format == file_format
+    if file_format == "jsonl":
+        _write_json_lines(table, file, predicts_objects=form_named(table.task).has_objects)
+    elif file_format == "parquet":
         from tiletune.app.prediction_files.parquet import extend_parquet, write_parquet
 
         (extend_parquet if is_own_format and table.fits_its_file() else write_parquet)(table, file)
-    elif request.format == "xlsx":
+    elif file_format == "xlsx":
         from tiletune.app.prediction_files.new_workbook import write_workbook
         from tiletune.app.prediction_files.own_workbook import extend_workbook
 
@@ -39,7 +38,7 @@ def write_predictions(data: DataDir, request: FileRequest, file: IO[bytes]) -> N
             write_workbook(table, file)
     else:
         own = survey.delimiter if survey and is_own_format else None
-        delimiter = request.delimiter or own or ("\t" if request.format == "tsv" else ",")
+        delimiter = delimiter or own or ("\t" if file_format == "tsv" else ",")
         _write_delimited(table, file, delimiter, byte_order_mark=not survey or survey.byte_order_mark)
 
 

@@ -4,15 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
+from tiletune.app.answering.orders import CONTINUATION_TOKENS, Template
 from tiletune.app.schemas.client_fields import own_message_fields, own_request_fields
 from tiletune.engine.errors import SettingError
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
-CONTINUATION_TOKENS = 256  # by default; a reply has an end of its own, and a document may have none
 MAX_CHOICES = 2048  # of one request: its prompts times `n`
 
-Template = Literal["chat", "raw"]
 FinishReason = Literal["stop", "length"]
 TokenCount = Annotated[int, Field(ge=1, le=1_000_000)]
 StopText = Annotated[str, Field(min_length=1, max_length=1000)]

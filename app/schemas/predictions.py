@@ -1,10 +1,9 @@
-"""The bodies of /v1/predictions."""
+"""The request of /v1/predictions."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 
-from tiletune.app.errors import Fault
 from tiletune.app.limits import LIMITS
 from tiletune.app.planning.job_request import Name
 from tiletune.engine.errors import SettingError
@@ -34,33 +33,3 @@ class PredictionRequest(Record):
             cure = "Send them in several requests, or as a file to /v1/evaluations."
             raise SettingError(f"{cause} {cure}", param="input", code="too_many_inputs")
         return inputs
-
-
-class Predicted(Record):
-    """This is the model's answer to one input, or the reason why it has none."""
-
-    index: int
-    prediction: str | dict[str, Any] | None = Field(
-        default=None, description="This is a label, a reply or a `json` model's object, which is text if it was cut."
-    )
-    confidence: float | None = Field(
-        default=None,
-        description="For a label, this estimates the chance that it is right. For any other answer, it is the "
-        "probability that the model gives all of it.",
-    )
-    needs_review: bool | None = Field(description="This is null without a `min_precision`.")
-    probabilities: dict[str, float] | None = Field(
-        default=None, description="Only a `label` model gives this. It has the likeliest labels, the best first."
-    )
-    error: Fault | None = None
-
-
-class Predictions(Record):
-    """This list has a prediction for each input, in their order."""
-
-    object: Literal["list"] = "list"
-    model: str = Field(description="This names the model that answered.")
-    data: list[Predicted]
-    min_precision: float | None = Field(description="This is the request's, or else the model's own.")
-    threshold: float | None = Field(description="A lower confidence needs review. Null if no precision is promised.")
-    warnings: list[str]

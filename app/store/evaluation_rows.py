@@ -11,27 +11,13 @@ from typing import IO
 
 from pydantic import ValidationError
 
+from tiletune.app.answering.rows import AnsweredRow
 from tiletune.app.data_dir import DataDir
 from tiletune.app.planning.formulas import could_run
 from tiletune.app.store.records import EvaluationRecord
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
-from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.operating_system import sync
-from tiletune.engine.record import Record
-
-
-class AnsweredRow(Record):
-    """Holds one row of the file, and the model's answer to it."""
-
-    number: int  # among the file's rows of data, from 1
-    cells: dict[str, str]
-    prompt: str
-    expected: str | None
-    prediction: Prediction
-    # Releases up to 0.2.0 stored neither of these.
-    location: str | None = None  # as messages name it, such as "row 7"
-    file_row: int | None = None  # its number in a table or a Parquet file that is not in a zip
 
 
 def append(data: DataDir, evaluation: EvaluationRecord, rows: Sequence[AnsweredRow]) -> None:

@@ -9,10 +9,8 @@ A running job also goes back to `queued` when it is interrupted, when it makes w
 for the other jobs of its sweep.
 """
 
-import re
 import secrets
 import time
-import unicodedata
 from collections.abc import Callable
 
 from sqlalchemy import Connection, delete, insert, select
@@ -73,27 +71,12 @@ def add(db: Connection, settings: StoredSettings, base: Base, **columns: object)
         "settings": settings.model_dump(mode="json"),
         "base": base.model_dump(),
         "parent_id": base.job_id,
-        "model_name": model_name(job_id, settings, base),
+        "model_name": settings.model_name(job_id, base.origin),
     }
     job = JobRecord.of(db.execute(insert(jobs).returning(jobs), values | columns).one())
     for message in filter(None, ("Created.", settings.model_note)):
         add_event(db, job.number, message)
     return job
-
-
-def model_name(job_id: str, settings: StoredSettings, base: Base) -> str:
-    """Returns the name of a job's model."""
-    origin, tag = base.origin.removeprefix("local:"), job_id.removeprefix("ftjob-")
-    return f"ft:{origin}:{name_part(settings.suffix or '')}:{tag}"
-
-
-def name_part(suffix: str) -> str:
-    """Returns a job's suffix as it stands in its model's name, which goes into URLs, commands and Markdown.
-
-    Letters, digits, dots, hyphens and underscores stay. Other signs only part the words, as a space does.
-    """
-    marked = "".join(sign if sign in " ._-" or unicodedata.category(sign)[0] in "LMN" else ":" for sign in suffix)
-    return "-".join(filter(None, re.split(r" *:[ :]*", marked))).replace(" ", "-")
 
 
 def check_ended(parent: JobRecord) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, Field
 from sqlalchemy import Table
 
+from tiletune.app.answering.rows import Review
 from tiletune.app.errors import Fault
 from tiletune.app.planning.job_settings import StoredSettings
 from tiletune.app.planning.survey import Survey
@@ -16,7 +17,6 @@ from tiletune.app.store.database import AnyRow
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.evaluation.scores import Report
-from tiletune.engine.models.calibration import Threshold
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.training.events import Checkpoint, MetricsRow, Results, merit
@@ -112,14 +112,6 @@ class EvaluationSettings(BaseModel):
     data: DataOptions | None
     task: TaskName | None
     min_precision: float | None = None
-
-
-class Review(Record):
-    """Which of an evaluation's rows need review. The two shares are measured on its file, once all is answered."""
-
-    promised: Threshold
-    coverage: float | None = None
-    precision: float | None = None
 
 
 class EvaluationRecord(WorkRecord, EvaluationSettings):

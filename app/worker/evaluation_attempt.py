@@ -1,24 +1,16 @@
 """One attempt at an evaluation, which stores the rows as they are answered and then scores them."""
 
 import time
-from collections import Counter
-from typing import NamedTuple
 
+from tiletune.app.answering.rows import Answered, Review, Scored, score
 from tiletune.app.processes.place import Placed, Waiting
 from tiletune.app.store import claims, evaluation_rows
 from tiletune.app.store.claims import Outcome
-from tiletune.app.store.records import Activity, EvaluationRecord, Review
+from tiletune.app.store.records import Activity, EvaluationRecord
 from tiletune.app.worker.attempt import Attempt, patiently
-from tiletune.app.worker.messages import Answered, Surveyed
+from tiletune.app.worker.messages import Surveyed
 from tiletune.engine.errors import DataError
-from tiletune.engine.evaluation.scores import Report
-from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.task import Task
-
-
-class _Scored(NamedTuple):
-    report: Report | None
-    review: Review | None
 
 
 class EvaluationAttempt(Attempt):
@@ -38,7 +30,7 @@ class EvaluationAttempt(Attempt):
         patiently(self._record, self._score(evaluation, task))
         return Outcome("finished")
 
-    def _record(self, message: Activity | Surveyed | Waiting | Placed | Answered | _Scored) -> EvaluationRecord:
+    def _record(self, message: Activity | Surveyed | Waiting | Placed | Answered | Scored) -> EvaluationRecord:
         with claims.holding(self._database, self.claim, EvaluationRecord) as (_, evaluation):
             match message:
                 case Activity():
@@ -51,23 +43,14 @@ class EvaluationAttempt(Attempt):
                 case Answered():
                     evaluation_rows.append(self._database.data, evaluation, message.rows)
                     _record_progress(evaluation, message.seconds)
-                case _Scored():
+                case Scored():
                     evaluation.report, evaluation.review = message
         return evaluation
 
-    def _score(self, evaluation: EvaluationRecord, task: Task) -> _Scored:
+    def _score(self, evaluation: EvaluationRecord, task: Task) -> Scored:
         """Scores the stored rows, so that the scores cannot depend on how many attempts it took to answer them."""
-        scorer, review = type_of(task).scorer(task), evaluation.review
-        passed: Counter[bool | None] = Counter()  # by whether they are right
-        for row in evaluation_rows.read(self._database.data, evaluation):
-            scorer.add(row.expected, row.prediction)
-            if review and not review.promised.needs_review(row.prediction.confidence):
-                passed[row.prediction.right] += 1
-        if review:
-            scored = passed[True] + passed[False]
-            precision = passed[True] / scored if scored else None
-            review = Review(promised=review.promised, coverage=passed.total() / evaluation.rows, precision=precision)
-        return _Scored(scorer.report(), review)
+        threshold = evaluation.review.promised if evaluation.review else None
+        return score(evaluation_rows.read(self._database.data, evaluation), task, threshold)
 
 
 def _record_survey(evaluation: EvaluationRecord, message: Surveyed) -> None:

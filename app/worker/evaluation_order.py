@@ -1,30 +1,22 @@
 """The order to answer the rows of an evaluation whose file has been surveyed."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from tiletune.app.answering.rows import Answered, answers
 from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files, own_files
-from tiletune.app.store.evaluation_rows import AnsweredRow
-from tiletune.app.worker.messages import Answered
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow, read_rows
-from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.durable import Workspace
-from tiletune.engine.errors import StoppedError
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE
-from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.models.lora import Adapter
 from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights, load_model
-from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
@@ -91,42 +83,4 @@ class EvaluationOrder:
         all_rows = kept_rows or read_rows(
             self.source, self.options, self.trained_task, tokenizer, model.body.context_length, Findings()
         )
-        rows, began = islice(all_rows, self.answered_rows, None), clock_while_awake()
-        with suppress(StoppedError):
-            while group := _next_group(rows, predictor.least_tokens):
-                predictions = predictor.predict([row.question for row in group], should_stop)
-                answered = [answered_row(*pair, self.source.name) for pair in zip(group, predictions, strict=True)]
-                ended = clock_while_awake()
-                yield Answered(answered, ended - began)
-                began = ended
-
-
-def _next_group(rows: Iterator[AskedRow], least_tokens: int) -> list[AskedRow]:
-    """Takes the rows that are answered and stored together."""
-    group = list(islice(rows, QUESTIONS_AT_ONCE))
-    tokens = sum(map(tokens_of, group))
-    while tokens < least_tokens and (row := next(rows, None)):
-        group.append(row)
-        tokens += tokens_of(row)
-    return group
-
-
-def tokens_of(row: AskedRow) -> int:
-    """Counts a row's tokens. A row that is skipped counts as one."""
-    return max(1, len(row.question.answer) + (len(row.question.prompt) if isinstance(row.question, Question) else 0))
-
-
-def answered_row(row: AskedRow, prediction: Prediction, filename: str) -> AnsweredRow:
-    """Returns a row as it is stored, with its place in the upload of that name."""
-    where = row.where
-    member = where.file.removeprefix(filename).removeprefix("/")  # of a zip
-    place = f"{where.unit} {where.number}" if where.unit else ""
-    return AnsweredRow(
-        number=row.number,
-        cells=row.cells,
-        prompt=row.prompt,
-        expected=row.question.expected,
-        prediction=prediction,
-        location=encodable(", ".join(filter(None, (member, place)))) or f"document {row.number}",
-        file_row=where.number if where.unit == "row" and not member else None,
-    )
+        return answers(predictor, islice(all_rows, self.answered_rows, None), self.source.name, should_stop)

@@ -6,6 +6,8 @@ It writes nothing: its worker stores what it sends.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from tiletune.app.answering.opened import Opened
+from tiletune.app.answering.rows import tokens_of
 from tiletune.app.child.channel import Channel
 from tiletune.app.child.share import host_for_work
 from tiletune.app.cluster.shipment import pack
@@ -15,7 +17,7 @@ from tiletune.app.planning import evaluation_file
 from tiletune.app.processes.place import Placed
 from tiletune.app.store import files, held_checkpoints, jobs
 from tiletune.app.store.records import Activity, Base, EvaluationRecord, JobRecord
-from tiletune.app.worker.evaluation_order import EvaluationOrder, tokens_of
+from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.app.worker.messages import Surveyed
 from tiletune.engine.data.asking import AskedRow, find_task, read_rows
 from tiletune.engine.data.items import Findings
@@ -77,7 +79,7 @@ class EvaluationProcess:
         evaluation: EvaluationRecord,
         base: Base,
         job: JobRecord | None,
-        opened: catalog.Opened,
+        opened: Opened,
         kept: _KeptRows | None = None,
     ) -> tuple[EvaluationOrder, Tokenizer]:
         """Reads the file to its end, and reports what is in it. Returns the order to answer it, with its tokenizer."""
@@ -116,7 +118,7 @@ class EvaluationProcess:
         )
         return order, tokenizer
 
-    def _open(self, evaluation: EvaluationRecord) -> tuple[Base, JobRecord | None, catalog.Opened]:
+    def _open(self, evaluation: EvaluationRecord) -> tuple[Base, JobRecord | None, Opened]:
         """Opens the model. A base model is held to one revision, which every later attempt then needs too."""
         if evaluation.job_id:
             job = jobs.read(self._database, evaluation.job_id)
@@ -126,7 +128,7 @@ class EvaluationProcess:
         catalog.whole_folder(self._database, base, self._report_download)
         return base, None, catalog.open_model(self._database, f"{base.origin}@{base.revision}")
 
-    def _open_tuned(self, job: JobRecord, evaluation: EvaluationRecord) -> catalog.Opened:
+    def _open_tuned(self, job: JobRecord, evaluation: EvaluationRecord) -> Opened:
         """Opens the checkpoint that is held for the evaluation, or else the job's own."""
         database = self._database
         if not (held := held_checkpoints.find(database.data, job.id, evaluation.id)):

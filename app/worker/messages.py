@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tiletune.app.planning.job_settings import StoredSettings
 from tiletune.app.planning.survey import Survey
-from tiletune.app.store.evaluation_rows import AnsweredRow
 from tiletune.app.store.records import Base, JobRecord
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.models.calibration import Threshold
@@ -45,11 +44,3 @@ class Surveyed:
     task: Task
     survey: Survey
     threshold: Threshold | None  # the model's, if there is a `min_precision`
-
-
-@dataclass(frozen=True)
-class Answered:
-    """Carries the next rows, and the measured time that they took."""
-
-    rows: list[AnsweredRow]
-    seconds: float

@@ -6,10 +6,10 @@ from sqlalchemy import Connection
 
 from tiletune.app.figures import score_in_words
 from tiletune.app.planning import job_plan
-from tiletune.app.store import history, jobs
+from tiletune.app.planning.data_notices import notices_of
+from tiletune.app.store import history
 from tiletune.app.store.records import Activity, JobRecord
 from tiletune.app.worker.messages import Chosen, Validated
-from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.text.counts import counted
 from tiletune.engine.training import events
 
@@ -22,11 +22,12 @@ def record(db: Connection, job: JobRecord, report: Report) -> None:
             job.activity = report
         case Chosen():
             job.settings, job.base = report.settings, report.base
-            job.model_name = jobs.model_name(job.id, job.settings, job.base)
+            job.model_name = job.settings.model_name(job.id, job.base.origin)
             history.add_event(db, job.number, str(job.settings.model_note))
         case Validated():
             if not job.dataset:
-                _describe_data(db, job, report.data_summary)
+                for notice in notices_of(report.data_summary):
+                    record(db, job, notice)
             job.settings, job.base, job.total_steps = report.settings, report.base, report.total_steps
             job.dataset, job.data_summary = report.dataset, job.settings.noted(report.data_summary)
         case events.Started():
@@ -47,21 +48,6 @@ def record(db: Connection, job: JobRecord, report: Report) -> None:
             history.add_event(db, job.number, report.message, report.level)
         case events.Stopped() | events.Finished():
             job.results = report.results
-
-
-def _describe_data(db: Connection, job: JobRecord, data: DataSummary) -> None:
-    size = f"{counted(data.train.tokens, 'token')} to train on, and {data.validation.tokens:,} to validate on"
-    if data.for_encoder:
-        held_out = f", and {data.validation.sequences:,} to score on" if data.validation.sequences else ""
-        size = f"{counted(data.train.sequences, 'row')} with {len(data.labels or ()):,} labels to train on{held_out}"
-    for message in (f"Read the file as {data.format}: {size}.", *data.notes):
-        history.add_event(db, job.number, message)
-    for message in data.warnings:
-        history.add_event(db, job.number, message, "warn")
-    for verb, tally in (("Skipped", data.skipped), ("Trimmed", data.trimmed)):
-        for first in tally.places[:1]:
-            place = ", ".join(filter(None, (first.file, first.location)))
-            history.add_event(db, job.number, f"{verb} {tally.count:,}. The first is {place}: {first.reason}.", "warn")
 
 
 def _record_start(db: Connection, job: JobRecord, event: events.Started) -> None:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tests.page.driving import visit
-from tiletune.app.api.field_names import models_in
+from tiletune.app.planning.field_names import models_in
 from tiletune.app.planning.job_request import JobRequest
 
 ROOT = Path(__file__).parents[2]

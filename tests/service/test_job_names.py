@@ -3,7 +3,7 @@
 import pytest
 
 from tests.live import JOBS, Service, refusal
-from tiletune.app.store.jobs import name_part
+from tiletune.app.planning.job_settings import name_part
 
 
 @pytest.mark.parametrize(

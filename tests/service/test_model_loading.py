@@ -9,9 +9,10 @@ import pytest
 from tests import tiny
 from tests.live import Service, refusal, wait_for
 from tests.mock_hub import MockHub
+from tiletune.app.answering.orders import Order, Progress
 from tiletune.app.child.channel import Channel
 from tiletune.app.child.generation import Generator
-from tiletune.app.child.generation_messages import Order, Progress, Round
+from tiletune.app.child.generation_messages import Round
 from tiletune.app.data_dir import DataDir
 from tiletune.app.models import catalog
 from tiletune.app.settings import Settings

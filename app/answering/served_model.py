@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from tiletune.app.child.generation_messages import AnyOrder, Order, PredictionOrder, Progress, Reports
-from tiletune.app.child.messages import Failure
-from tiletune.app.child.predicting import Predicting
-from tiletune.app.models.catalog import Loaded
-from tiletune.app.schemas.generation import CONTINUATION_TOKENS
+from tiletune.app.answering.opened import Loaded
+from tiletune.app.answering.orders import CONTINUATION_TOKENS, AnyOrder, Order, PredictionOrder, Progress
+from tiletune.app.answering.predicting import Predicting, Predictions
 from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.items import Findings, Where
@@ -27,6 +25,8 @@ from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _PROMISES_KEPT = 16
+
+Reports = dict[int, Progress | Predictions | EngineError]  # by the orders' numbers
 
 
 @dataclass
@@ -82,6 +82,7 @@ class ServedModel:
         self._open[request] = _Open(number, sum(map(len, prompts)), len(prompts) * order.choices)
 
     def remove(self, number: int) -> None:
+        self._finished.pop(number, None)
         for request in [request for request, each in self._open.items() if each.number == number]:
             self._decoder.remove(request)
             del self._open[request]
@@ -92,7 +93,7 @@ class ServedModel:
             own = self._open[request]
             if isinstance(outcome, EngineError):
                 own.unfinished_texts = 0
-                reports[own.number] = Failure.of(outcome)
+                reports[own.number] = outcome
             else:
                 own.unfinished_texts -= sum(piece.finish_reason is not None for piece in outcome)
                 if not own.predicting:
@@ -131,7 +132,7 @@ class ServedModel:
     def _prompts(self, order: Order) -> list[list[int]]:
         """Returns the tokens that ask for each reply. A tuned model gets those that an evaluation gives it."""
         # A schema holds from a reply's first token, and so leaves no room for thinking.
-        tokenizer = self._tokenizers[order.thinking if asked_schema(order) is None else False]
+        tokenizer = self._tokenizers[order.thinking if order.schema is None else False]
         if used := set(order.template_variables).intersection(re.findall(r"\w+", tokenizer.chat_template)):
             message = (
                 f"The model's chat template has `{min(used)}`, but only `enable_thinking` can be set. Leave it out."
@@ -158,7 +159,7 @@ class ServedModel:
 
     def _sampling(self, order: Order, *, is_reply: bool) -> Sampling:
         """Fills in what an order leaves open. A `json` model decodes as its scores were taken."""
-        schema, kind = asked_schema(order), order.response_format and order.response_format.type
+        schema, kind = order.schema, order.response_format
         defaults: dict[str, Any] = {"max_tokens": self._reply_tokens if is_reply else CONTINUATION_TOKENS}
         if self._type.has_labels and schema is not None:
             message = "This model answers with one of its labels, and not with JSON. Leave `response_format` out."
@@ -168,11 +169,3 @@ class ServedModel:
             if kind in (None, "json_object"):
                 schema = self._task.json_schema or schema
         return Sampling(**defaults | order.options, json_schema=schema)
-
-
-def asked_schema(order: AnyOrder) -> dict[str, Any] | None:
-    """Returns the schema that an order itself asks for, if it asks for JSON."""
-    asked = order.response_format if isinstance(order, Order) else None
-    if not asked or asked.type == "text":
-        return None
-    return asked.json_schema.content if asked.json_schema else {"type": "object"}

@@ -3,16 +3,53 @@
 import json
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from tiletune.app.child.generation_messages import PredictionOrder, Progress
+from pydantic import Field
+
+from tiletune.app.answering.orders import PredictionOrder
 from tiletune.app.errors import Fault
-from tiletune.app.schemas.predictions import Predicted, Predictions
 from tiletune.engine.data.detection.json_shape import read_reply
 from tiletune.engine.errors import DataError
 from tiletune.engine.evaluation.review import Promise
 from tiletune.engine.generation.decode import Piece
+from tiletune.engine.record import Record
 from tiletune.engine.text.counts import counted
+
+CONFIDENCE = (
+    "For a label, this estimates the chance that it is right. For any other answer, it is the probability that the "
+    "model gives all of it."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predicted:  # a dataclass, since pandas and polars make a table of a list of those
+    """This is the model's answer to one input, or the reason why it has none."""
+
+    index: int
+    prediction: Annotated[
+        str | dict[str, Any] | None,
+        Field(description="This is a label, a reply or a `json` model's object, which is text if it was cut."),
+    ] = None
+    confidence: Annotated[float | None, Field(description=CONFIDENCE)] = None
+    needs_review: Annotated[bool | None, Field(description="This is null without a `min_precision`.")]
+    probabilities: Annotated[
+        dict[str, float] | None,
+        Field(description="Only a `label` model gives this. It has the likeliest labels, the best first."),
+    ] = None
+    error: Fault | None = None
+
+
+class Predictions(Record):
+    """This list has a prediction for each input, in their order."""
+
+    object: Literal["list"] = "list"
+    model: str = Field(description="This names the model that answered.")
+    data: list[Predicted]
+    min_precision: float | None = Field(description="This is the request's, or else the model's own.")
+    threshold: float | None = Field(description="A lower confidence needs review. Null if no precision is promised.")
+    warnings: list[str]
 
 
 class Predicting:
@@ -47,21 +84,19 @@ class Predicting:
                 self._answers.append(self._answer(self._unfinished.pop(piece.prompt)))
                 self._cut += piece.finish_reason == "length"
 
-    def finished(self) -> Progress:
-        """Returns the order's one report, which has the whole reply."""
+    def finished(self) -> Predictions:
         threshold, warning = self._promise or (None, None)
         warnings = [warning] if warning else []
         if self._cut:
             cure = "For longer ones, use /v1/chat/completions."
             warnings.append(f"{counted(self._cut, 'answer')} reached the limit of tokens unfinished. {cure}")
-        reply = Predictions(
+        return Predictions(
             model=self._model,
             data=sorted(self._answers, key=lambda answer: answer.index),
             min_precision=threshold.min_precision if threshold else None,
             threshold=threshold.threshold if threshold else None,
             warnings=warnings,
         )
-        return Progress([], sum(map(len, self.prompts)), is_last=True, reply=reply.model_dump_json())
 
     def _answer(self, pieces: list[Piece]) -> Predicted:
         text, labels = "".join(piece.text for piece in pieces), pieces[0].label_probabilities

@@ -1,0 +1,113 @@
+"""Answers the rows of a file, and scores the answers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from tiletune.engine.data.asking import AskedRow
+from tiletune.engine.data.formats.values import encodable
+from tiletune.engine.data.tokens.question import Question
+from tiletune.engine.errors import StoppedError
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
+from tiletune.engine.evaluation.scores import Prediction, Report
+from tiletune.engine.models.calibration import Threshold
+from tiletune.engine.operating_system import clock_while_awake
+from tiletune.engine.record import Record
+from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.text.task import Task
+
+
+class AnsweredRow(Record):
+    """Holds one row of the file, and the model's answer to it."""
+
+    number: int  # among the file's rows of data, from 1
+    cells: dict[str, str]
+    prompt: str
+    expected: str | None
+    prediction: Prediction
+    # Releases up to 0.2.0 stored neither of these.
+    location: str | None = None  # as messages name it, such as "row 7"
+    file_row: int | None = None  # its number in a table or a Parquet file that is not in a zip
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Carries the next rows, and the measured time that they took."""
+
+    rows: list[AnsweredRow]
+    seconds: float
+
+
+class Review(Record):
+    """Which of an evaluation's rows need review. The two shares are measured on its file, once all is answered."""
+
+    promised: Threshold
+    coverage: float | None = None
+    precision: float | None = None
+
+
+class Scored(NamedTuple):
+    report: Report | None  # None if no row has an answer
+    review: Review | None
+
+
+def answers(
+    predictor: Predictor, rows: Iterator[AskedRow], filename: str, should_stop: ShouldStop = lambda: False
+) -> Iterator[Answered]:
+    """Yields the rows with their answers, in groups that are worth storing together."""
+    began = clock_while_awake()
+    with suppress(StoppedError):
+        while group := _next_group(rows, predictor.least_tokens):
+            predictions = predictor.predict([row.question for row in group], should_stop)
+            answered = [answered_row(*pair, filename) for pair in zip(group, predictions, strict=True)]
+            ended = clock_while_awake()
+            yield Answered(answered, ended - began)
+            began = ended
+
+
+def score(rows: Iterable[AnsweredRow], task: Task, threshold: Threshold | None) -> Scored:
+    scorer, total = type_of(task).scorer(task), 0
+    passed: Counter[bool | None] = Counter()  # by whether they are right
+    for row in rows:
+        total += 1
+        scorer.add(row.expected, row.prediction)
+        if threshold and not threshold.needs_review(row.prediction.confidence):
+            passed[row.prediction.right] += 1
+    if not threshold:
+        return Scored(scorer.report(), None)
+    precision = passed[True] / scored if (scored := passed[True] + passed[False]) else None
+    return Scored(scorer.report(), Review(promised=threshold, coverage=passed.total() / total, precision=precision))
+
+
+def _next_group(rows: Iterator[AskedRow], least_tokens: int) -> list[AskedRow]:
+    """Takes the rows that are answered and stored together."""
+    group = list(islice(rows, QUESTIONS_AT_ONCE))
+    tokens = sum(map(tokens_of, group))
+    while tokens < least_tokens and (row := next(rows, None)):
+        group.append(row)
+        tokens += tokens_of(row)
+    return group
+
+
+def tokens_of(row: AskedRow) -> int:
+    """Counts a row's tokens. A row that is skipped counts as one."""
+    return max(1, len(row.question.answer) + (len(row.question.prompt) if isinstance(row.question, Question) else 0))
+
+
+def answered_row(row: AskedRow, prediction: Prediction, filename: str) -> AnsweredRow:
+    """Returns a row as it is stored, with its place in the upload of that name."""
+    where = row.where
+    member = where.file.removeprefix(filename).removeprefix("/")  # of a zip
+    place = f"{where.unit} {where.number}" if where.unit else ""
+    return AnsweredRow(
+        number=row.number,
+        cells=row.cells,
+        prompt=row.prompt,
+        expected=row.question.expected,
+        prediction=prediction,
+        location=encodable(", ".join(filter(None, (member, place)))) or f"document {row.number}",
+        file_row=where.number if where.unit == "row" and not member else None,
+    )
