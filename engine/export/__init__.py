@@ -1,1 +1,1 @@
-"""A trained model in the formats of transformers, peft and llama.cpp."""
+"""A trained model in the formats of transformers, peft, llama.cpp and ONNX."""

@@ -7,15 +7,23 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from tiletune.engine.errors import SettingError
+from tiletune.engine.evaluation.review import promise_of
 from tiletune.engine.export.adapter import AdapterStack, adapter_files
 from tiletune.engine.export.card import ModelCard
 from tiletune.engine.export.classifier import classifier_tensors
 from tiletune.engine.export.content import Content, copy_of
-from tiletune.engine.export.folder import merged_tensors, settings_files
+from tiletune.engine.export.folder import merged_tensors, onnx_settings_files, settings_files
 from tiletune.engine.export.gguf_families import gguf_family
-from tiletune.engine.export.options import RECORD_FILE, ExportDtype, ExportFormat, ExportRecord
+from tiletune.engine.export.options import (
+    RECORD_FILE,
+    ExportDtype,
+    ExportFormat,
+    ExportRecord,
+    check_dtype,
+    check_format,
+)
 from tiletune.engine.export.tuned import TunedModel
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import CALIBRATION_FILE, MODEL_FILE, Weights
 from tiletune.engine.text.task import TASK_FILE, Task
@@ -35,27 +43,29 @@ def contents(
     The format `adapter` is made from an `AdapterStack`, and the others from `Weights`. The files must be read in
     their order, since the last is the record, which holds the others' checksums.
     """
-    if task.encoder and kind == "gguf":
-        raise SettingError(
-            "An encoder has no GGUF download. Choose the format transformers, or for llama.cpp and Ollama train a "
-            "causal model, such as HuggingFaceTB/SmolLM2-135M-Instruct.",
-            param="format",
-        )
+    check_format(kind, is_encoder=task.encoder is not None)
+    check_dtype(kind, dtype)
     model = TunedModel(config_folder, task)
     record = ExportRecord(job_id=card.job_id, step=card.checkpoint.step, format=kind, dtype=dtype)
-    small = settings_files(model, dtype)
+    small = onnx_settings_files(model) if kind == "onnx" else settings_files(model, dtype)
     if isinstance(source, AdapterStack):
         del small["config.json"]  # with it, transformers would take the folder for a whole model
         tensors = adapter_files(source, read_config(config_folder), dtype)
     elif kind == "gguf":
         small = {TASK_FILE: small[TASK_FILE]}
         tensors = _gguf_files(source, model, card.name, dtype)
+    elif kind == "onnx":
+        from tiletune.engine.export.onnx_heads import model_files  # the onnx package is slow to import
+
+        tensors = model_files(source, task)
     else:
         tensors = {
             MODEL_FILE: classifier_tensors(source, task, dtype) if task.encoder else merged_tensors(source, dtype)
         }
-    tensors |= {name: copy_of(file) for name, file in source.own_files.items()}
-    markdown = card.markdown(model, record, is_calibrated=CALIBRATION_FILE in tensors)
+    if kind != "onnx":  # whose graph holds the head and the calibration
+        tensors |= {name: copy_of(file) for name, file in source.own_files.items()}
+    calibration = Calibration.read(file) if (file := source.own_files.get(CALIBRATION_FILE)) else None
+    markdown = card.markdown(model, record, is_calibrated=bool(calibration), promise=promise_of(task, calibration))
     files = {name: Content.of(content) for name, content in small.items()} | tensors
     return {"README.md": Content.of(markdown.encode())} | _with_record(files, record)
 

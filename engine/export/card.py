@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tiletune.engine.data.rows.prompting import as_trained, input_columns
-from tiletune.engine.export.options import ExportRecord
+from tiletune.engine.evaluation.review import Promise
+from tiletune.engine.export.options import ONNX_FILE, ExportRecord
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.weights import CALIBRATION_FILE, HEAD_FILE
 from tiletune.engine.record import Record
@@ -39,6 +40,19 @@ label = labels[logits.argmax()]"""
 _ENCODER_ON_A_BASE = (
     "body = peft.PeftModel.from_pretrained(transformers.AutoModel.from_pretrained(base_folder), folder)"
 )
+_ONNX = """\
+import json, pathlib, onnxruntime, tokenizers
+
+labels = json.loads(pathlib.Path(folder, "config.json").read_bytes())["id2label"]
+tokenizer = tokenizers.Tokenizer.from_file(f"{{folder}}/tokenizer.json")
+tokenizer.encode_special_tokens = {splits_markers}  # whether a special token's name in a text is mere text
+session = onnxruntime.InferenceSession(f"{{folder}}/{file}")
+
+rows = tokenizer.encode_batch(texts)
+fields = {{"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}}
+inputs = {{each.name: [getattr(row, fields[each.name]) for row in rows] for each in session.get_inputs()}}
+logits, confidence = session.run(None, inputs)
+predictions = [labels[str(best)] for best in logits.argmax(axis=1)]"""
 _CALIBRATION = (
     f"`{CALIBRATION_FILE}` holds the mean vector of each label, the directions in which the rows vary most, and each "
     "scored row's confidence and whether it was right. It holds no text. tiletune calibrates its confidences "
@@ -65,7 +79,9 @@ class ModelCard(Record):
     settings: dict[str, Any]
     results: Results
 
-    def markdown(self, model: TunedModel, record: ExportRecord, *, is_calibrated: bool) -> str:
+    def markdown(
+        self, model: TunedModel, record: ExportRecord, *, is_calibrated: bool, promise: Promise | None = None
+    ) -> str:
         results, energy, origin = self.results, self.results.energy, self.origin or self.base_model
         use = model.task.encoder
         front = {
@@ -87,6 +103,11 @@ class ModelCard(Record):
             "Energy of the whole job": f"{energy.joules:,.0f} J. {energy.note}" if energy else "none",
         }
         line = f"`{self.base_model}`" + (f", which was tuned from `{self.origin}`," if self.origin else "")
+        if record.format == "onnx":
+            loading = _in_onnx_runtime(model, promise, is_calibrated=is_calibrated)
+        else:
+            own = _in_tiletune(model) if record.format == "transformers" else []
+            loading = [*own, *self._loading(record, use), *[_CALIBRATION] * is_calibrated]
         paragraphs = [
             "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items() if value), "---"]),
             f"# `{self.name}`",
@@ -101,9 +122,7 @@ class ModelCard(Record):
             "## Prompts",
             *(_texts(model, use) if use else self._prompts(model)),
             "## Loading",
-            *(_in_tiletune(model) if record.format == "transformers" else []),
-            *self._loading(record, use),
-            *[_CALIBRATION] * is_calibrated,
+            *loading,
             "## Settings",
             _code(json.dumps(self.settings, indent=2)),
         ]
@@ -196,6 +215,22 @@ def _in_tiletune(model: TunedModel) -> list[str]:
     """Shows how tiletune runs the folder in a user's own program."""
     call = 'model.predict(["your text"])' if model.type.has_prompts else 'model.generate("your text")'
     return [_code(f"model = tiletune.load(folder)\n{call}"), "Or without tiletune:"]
+
+
+def _in_onnx_runtime(model: TunedModel, promise: Promise | None, *, is_calibrated: bool) -> list[str]:
+    """Shows how to get labels and confidences from the graph, and which answers need review."""
+    code = _ONNX.format(file=ONNX_FILE, splits_markers=not model.tokenizer.rules.special_tokens)
+    if promise and promise.threshold.threshold is not None:
+        code += f"\nneeds_review = confidence < {promise.threshold.threshold!r}"
+    meaning = "is the best label's probability. It is not calibrated, since these weights were not scored."
+    if is_calibrated:
+        meaning = "is tiletune's own: the calibrated chance that the best label is right."
+    return [
+        "With `pip install onnxruntime tokenizers`, a `folder` and a list of `texts`:",
+        _code(code),
+        f"`confidence` {meaning}",
+        *([promise.warning or promise.threshold.in_words()] if promise else []),
+    ]
 
 
 def _texts(model: TunedModel, use: EncoderUse) -> list[str]:

@@ -44,15 +44,20 @@ _NAMES = {
 }
 
 
-def classifier_config(fields: dict[str, Any], config: Config, task: Task) -> dict[str, Any]:
-    """Returns the fields of a base's config.json, changed to those of the classifier."""
-    assert task.encoder
-    fields = {key: value for key, value in fields.items() if key not in ("num_labels", "_num_labels")} | {
+def with_labels(fields: dict[str, Any], config: Config, task: Task) -> dict[str, Any]:
+    """Returns the fields of a base's config.json, with the task's labels."""
+    return {key: value for key, value in fields.items() if key not in ("num_labels", "_num_labels")} | {
         "architectures": [f"{_NAMES[config.model_type].family}ForSequenceClassification"],
         "problem_type": "single_label_classification",
         "id2label": dict(enumerate(task.labels)),
         "label2id": {label: number for number, label in enumerate(task.labels)},
     }
+
+
+def classifier_config(fields: dict[str, Any], config: Config, task: Task) -> dict[str, Any]:
+    """Returns the fields of a base's config.json, changed to those of the classifier."""
+    assert task.encoder
+    fields = with_labels(fields, config, task)
     if isinstance(config, BertConfig):
         return fields | {config.depth_key: getattr(config, config.depth_key) + 1, POOLING_BLOCK_KEY: True}
     pooling = {"classifier_pooling": task.encoder.pooling, "classifier_activation": "linear", "classifier_bias": False}

@@ -1,17 +1,19 @@
-"""Writes a model as a transformers folder."""
+"""Writes a model as a transformers folder, and the files of that kind that go beside an ONNX model."""
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiletune.engine import durable
-from tiletune.engine.export.classifier import classifier_config
+from tiletune.engine.export.classifier import classifier_config, with_labels
 from tiletune.engine.export.content import Content, copy_of, rows_of, safetensors
 from tiletune.engine.export.options import ExportDtype
 from tiletune.engine.export.tuned import TunedModel
+from tiletune.engine.models.encoder import POOLING_BLOCK_KEY
 from tiletune.engine.models.registry import parse_config
 from tiletune.engine.models.weights import MODEL_FILE, Weights
 from tiletune.engine.text.rules import RULES_KEY
@@ -59,20 +61,47 @@ def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
     }
 
 
+def onnx_settings_files(model: TunedModel) -> dict[str, bytes]:
+    """Returns the files beside model.onnx. Its tokenizer.json pads a batch and cuts a text to one window by itself."""
+    use, tokenizer = model.task.encoder, model.tokenizer
+    assert use
+    pad = _pad_token(tokenizer.named_tokens, model)
+    padding: dict[str, object] = {
+        "strategy": "BatchLongest",
+        "direction": "Right",
+        "pad_to_multiple_of": None,
+        "pad_type_id": 0,
+    }
+    padding |= {"pad_token": pad, "pad_id": tokenizer.special_tokens.get(pad, 0)}
+    truncation = {"strategy": "LongestFirst", "direction": "Right", "max_length": use.window, "stride": 0}
+    fields = _without_paths(model.folder / "config.json")
+    config = parse_config(fields)
+    depth = {config.depth_key: getattr(config, config.depth_key), POOLING_BLOCK_KEY: False}  # if the base is an export
+    return {
+        "config.json": json_bytes(with_labels(fields, config, model.task) | depth | {"dtype": "float32"}),
+        "tokenizer.json": _framing_tokenizer(model, use, padding, truncation),
+        TASK_FILE: json_bytes(model.task.model_dump()),
+    }
+
+
+def _pad_token(settings: Mapping[str, Any], model: TunedModel) -> str:
+    usual_pads = (name for name in ("[PAD]", "<pad>") if name in model.tokenizer.special_tokens)
+    return str(settings.get("pad_token") or next(usual_pads, settings["eos_token"]))
+
+
 def _reading(settings: dict[str, Any], model: TunedModel, use: EncoderUse) -> dict[str, Any]:
     """Returns an encoder's tokenizer_config.json, by which transformers pads a batch and cuts a text to one window."""
-    usual_pads = (name for name in ("[PAD]", "<pad>") if name in model.tokenizer.special_tokens)
     # With either of these two, transformers would choose the tokens around a text itself.
     kept = {key: value for key, value in settings.items() if key not in ("add_bos_token", "add_eos_token")}
     return kept | {
         "model_max_length": use.window,
-        "pad_token": settings.get("pad_token") or next(usual_pads, settings["eos_token"]),
+        "pad_token": _pad_token(settings, model),
         "padding_side": "right",
         "split_special_tokens": not model.tokenizer.rules.special_tokens,
     }
 
 
-def _framing_tokenizer(model: TunedModel, use: EncoderUse) -> bytes:
+def _framing_tokenizer(model: TunedModel, use: EncoderUse, padding: object = None, truncation: object = None) -> bytes:
     """Returns an encoder's tokenizer.json, which puts around a text what training did, with any prompt."""
     from tiletune.engine.text.tokenizers_bpe import load_file  # only some models need the tokenizers package
 
@@ -89,7 +118,7 @@ def _framing_tokenizer(model: TunedModel, use: EncoderUse) -> bytes:
             for name, ids in (("opening", use.opening), ("closing", use.closing))
         },
     }
-    changes = {"post_processor": processor, "padding": None, "truncation": None}
+    changes = {"post_processor": processor, "padding": padding, "truncation": truncation}
     return json.dumps(read_object(path) | changes, ensure_ascii=False).encode()
 
 
