@@ -18,6 +18,7 @@ from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
 from tiletune.engine.data.tokens.label_warnings import warn_of_labels, warn_of_unknown_labels
 from tiletune.engine.data.tokens.parent import warn_of_labels_without_rows
+from tiletune.engine.data.tokens.repeats import hashes_across_files, warn_of_repeats
 from tiletune.engine.data.tokens.row_split import RowSplit
 from tiletune.engine.data.tokens.sampling import sampled
 from tiletune.engine.data.tokens.splitting import Splitter, SplitWriter
@@ -81,6 +82,8 @@ class _Builder:
         self._findings.detect(prompt_template=self._plan.survey.options.prompt_template)
         if not len(self._corpus):
             raise nothing_left(self._inputs.training, self._findings)
+        if self._plan.survey.has_several_tables:
+            warn_of_repeats(self._corpus, self._findings)
         share = self._choose_share()
         if self._plan.borrowed:
             own_openings = dict(self._corpus.openings)  # a job keeps its prompts, which must not be another file's
@@ -185,7 +188,8 @@ class _Builder:
             return holdout.share_of_rows(
                 corpus, corpus.label_ranks(), options.validation_fraction, options.max_held_out
             )
-        return holdout.share_of_tokens(corpus, options.validation_fraction)
+        hashes = hashes_across_files(corpus) if self._plan.survey.has_several_tables else None
+        return holdout.share_of_tokens(corpus, options.validation_fraction, hashes)
 
     def _scores_out_of_fold(self) -> bool:
         borrowed = self._plan.borrowed(Findings()) if self._plan.borrowed and self._plan.encoder else ()
@@ -210,6 +214,7 @@ class _Builder:
             "keeps_head": bool(self._plan.encoder and inputs.parent and not inputs.parent.files),
             "skipped": findings.skipped.tally(),
             "trimmed": self._trimmer.trimmed.tally(),
+            **dict.fromkeys(self._plan.survey.varying_roles),  # or the files could not all be read again by its columns
         }
         summary = DataSummary.model_validate(vars(findings) | found | own, extra="ignore")
         if not summary.train.trained_tokens:

@@ -1,7 +1,8 @@
 """Makes a begun job's dataset again if it was lost, by the rules of the release that first made it.
 
-All that only earlier releases' datasets need is here. Under versions 1 and 2, examples are the same only if their
-tokens are, and a conversation is always one example. Version 1 also knows no tasks and no markers, and trims by tokens.
+All that only earlier releases' datasets need is here. Up to version 3, the tables of a zip are not held to the same
+columns and labels. Under versions 1 and 2, examples are the same only if their tokens are, and a conversation is always
+one example. Version 1 also knows no tasks and no markers, and trims by tokens.
 """
 
 import hashlib
@@ -41,6 +42,10 @@ def _plan(task: Task, inputs: Inputs, tokenizer: Tokenizer) -> Plan:
         read = partial(examples_of, inputs.training, inputs.options, found, held_out=True)
         return Plan(found, read, tokenizer, task.system, tokenizing=_FirstTokenizing, trimmer=_FirstTrimmer)
     inputs = inputs._replace(task=task.name)
+    if tokenizer.rules.version == 3:
+        has_labels = bool(inputs.parent and inputs.parent.task.labels)
+        found = survey(inputs.training, inputs.options, task.name, has_labels=has_labels, matches_tables=False)
+        inputs = inputs._replace(survey=found)
     if tokenizer.rules.version > 2:
         return plan_reading(inputs, tokenizer)._replace(system=task.system)
     if type_of(task).has_labels and task.columns.text_column:  # it joined no columns

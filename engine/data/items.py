@@ -152,6 +152,7 @@ class Findings:
     prompt_template: str | None = None
     context_columns: tuple[str, ...] | None = None
     skipped: Counter = field(default_factory=Counter)
+    unreadable: dict[str, DataError] = field(default_factory=dict)  # the members of a zip that are skipped whole
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

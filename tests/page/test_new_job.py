@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.evaluating import as_csv
-from tests.files import workbook
+from tests.files import table, workbook
 from tests.live import JOBS
 from tests.page.driving import (
     MARKUP,
@@ -112,6 +112,15 @@ def test_a_folders_hidden_parts_are_listed_and_its_code_runs_anywhere(page, serv
     expect(page.get_by_role("cell", name="notes.zip/.hidden")).to_have_count(0)
     job = service.cancel(run_the_code(page, cwd=tmp_path))
     assert (job["suffix"], job["training_filename"]) == ("copied", "notes.zip")
+
+
+def test_several_files_of_one_name_are_told_apart(page, service):
+    visit(page, service, NEW_JOB)
+    texts = [f"Where is my order number {n}?" for n in range(12)]
+    tables = [table([("text", "team"), *zip(texts, "ab" * 6, strict=True)]), table([("text",), *zip(texts)])]
+    files = [{"name": "export.csv", "mimeType": "text/csv", "buffer": each.encode()} for each in tables]
+    page.locator("input[type=file]").first.set_input_files(files)
+    expect(main(page)).to_contain_text("files.zip/export (2).csv: this lacks 'team'")
 
 
 def test_every_option_reaches_the_job_and_run_again_brings_it_back(page, service):

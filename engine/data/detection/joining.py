@@ -29,11 +29,14 @@ def columns_of_text(source: Source, options: DataOptions, profile: Profile, text
     written once the answer is known, gives the answer away, or is a part of the text.
     """
     others = [name for name in _candidates(profile, text, answer) if _may_add(profile, name)][: 2 * _MOST_COLUMNS]
+    others = [name for name in others if profile.shared is None or folded(name) in profile.shared]
     if not others:
         return [text]
     findings = Findings()
     found = read_entries(source, options, findings, documents=False, held_out=False)
     entries = (entry for entry in found if isinstance(entry, Entry) and not entry.fault)
+    if profile.shared is not None:  # the other tables have these columns too, however they spell them
+        entries = (entry for entry in entries if entry.where.file == profile.where.file)
     columns, sample = set(others), []
     for entry in islice(entries, _ROWS_SAMPLED):
         columns.intersection_update(entry.columns if entry.in_table else columns)

@@ -20,7 +20,7 @@ from tiletune.engine.data.rows.set_aside import are_splits
 from tiletune.engine.errors import DataError
 
 _COLUMNS_COUNTED = 200  # later ones are known by their names and sizes, but not by their values
-_ENOUGH_ROWS = 2 * MAX_LABELS + 1  # to show that a column has too many values
+ENOUGH_ROWS = 2 * MAX_LABELS + 1  # to show that a column has too many values
 _CHARS_OF_A_PHRASE = 20
 _DIGIT_OR_DOT = re.compile(r"[\d.:]")
 _LETTER = re.compile(r"[^\W\d_]")
@@ -88,6 +88,7 @@ class Profile:
     is_table: bool = False
     has_header: bool = False
     has_conversations: bool = False  # whether some row has a prompt with its reply, or messages
+    shared: frozenset[str] | None = None  # the folded names that all tables of its zip have, if those were compared
 
     def add(self, entry: Entry) -> None:
         for name in entry.cells if self.rows else entry.columns:
@@ -164,18 +165,18 @@ def profile_of(source: Source, options: DataOptions, *, is_head_enough: bool = F
                 current = Profile(Where(entry.where.file))
             current.add(entry)
             largest = current if current.rows > largest.rows else largest
-            if entry.columns is not checked and _is_conversation(entry, options):
+            if entry.columns is not checked and is_conversation(entry, options):
                 current.has_conversations = True
                 return current
             checked = entry.columns
-            if current.rows == _ENOUGH_ROWS and (is_head_enough or _is_settled(current)):
+            if current.rows == ENOUGH_ROWS and (is_head_enough or _is_settled(current)):
                 break
     except DataError:
         pass
     return largest
 
 
-def _is_conversation(entry: Entry, options: DataOptions) -> bool:
+def is_conversation(entry: Entry, options: DataOptions) -> bool:
     """Tells whether a row's names, as the options read them, make it a prompt with its reply, or messages."""
     fields = reading_of(entry.columns if entry.in_table else with_messages_named(entry.cells, options), options)
     return fields is not None and not fields.text and not fields.label

@@ -1,13 +1,14 @@
 """Finds the task that a file serves, and the columns that serve it, before the file is tokenized."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from tiletune.engine.data.detection import several
 from tiletune.engine.data.detection.joining import columns_of_text
 from tiletune.engine.data.detection.json_shape import Schema, Shape, read_reply
-from tiletune.engine.data.detection.profile import profile_of
+from tiletune.engine.data.detection.profile import Profile, profile_of
 from tiletune.engine.data.detection.prompts import Prompts, context_columns
 from tiletune.engine.data.detection.texts import Texts
 from tiletune.engine.data.formats.decoding import HEAD_BYTES
@@ -20,14 +21,14 @@ from tiletune.engine.data.rows import labels as label_sets
 from tiletune.engine.data.rows.examples import LONG_LABEL, SEVERAL_LABELS, Fields
 from tiletune.engine.data.rows.fields import reading_of, two_named, unclear
 from tiletune.engine.data.rows.labels import MAX_LABEL_CHARS, MAX_LABELS, NO_LABELS, are_strays
-from tiletune.engine.data.rows.names import PLAIN_PROMPTS, among, is_numbered, label_names, listed, twins
+from tiletune.engine.data.rows.names import PLAIN_PROMPTS, among, folded, is_numbered, label_names, listed, twins
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.task import TaskName
 
 _LEAST_OBJECTS = 0.9  # the share of the replies that makes the task `json`
 _ROWS_TO_GIVE_UP = 1000  # after which a file that has few objects is read no further
 _SPELLINGS_COUNTED = 3 * MAX_LABELS
-_GUESSES_TRIED = 3  # each costs a pass over the file
+_GUESSES_TRIED = _HEADERS_TRIED = 3  # each costs a pass over the file
 # A column whose name says nothing holds labels if each value fills so many rows. It takes more to overrule a reading.
 _ROWS_EACH, _ROWS_EACH_BESIDE_DOCUMENTS = 2, 5
 _FOR_TEXT_ALONE = "To train on the text alone, set task to 'text', or set data.text_column and no other column."
@@ -43,16 +44,25 @@ class Survey:
     texts: Texts = field(default_factory=Texts)  # that have those labels
     json_schema: Schema | None = None
     reorders_keys: bool = False  # whether the replies' keys come in orders that disagree
+    has_several_tables: bool = False  # whether those of a zip were held to the same columns
+    varying_roles: tuple[str, ...] = ()  # the options, such as text_column, for which each table has its own name
     findings: Findings = field(default_factory=Findings)  # notes, warnings and the columns of context
 
 
 def survey(
-    source: Source, options: DataOptions, asked: TaskName | None, *, held_out: bool = False, has_labels: bool = False
+    source: Source,
+    options: DataOptions,
+    asked: TaskName | None,
+    *,
+    held_out: bool = False,
+    has_labels: bool = False,
+    matches_tables: bool = True,
 ) -> Survey:
     """Finds a file's task, or checks that it serves the one that is `asked`. Raises DataError if it does not.
 
     Rows that are hidden or marked for testing count only if the file itself is `held_out` from training. For a
-    model that `has_labels` already, a file may bring just one.
+    model that `has_labels` already, a file may bring just one. A zip to train on `matches_tables`, so that all must
+    have the columns that are chosen. Without that, the longest table chooses, and one that lacks them is skipped.
     """
     if options.label_column and asked not in (None, "label"):
         message = f"data.label_column implies the task 'label', not {asked!r}. Leave one of them out."
@@ -60,19 +70,67 @@ def survey(
     asked = "label" if options.label_column else asked
     if asked == "text" or (options.text_column and not asked):
         return Survey("text", options)
-    return _Surveyor(source, options, asked, held_out, has_labels).survey()
+    findings = Findings()
+    tables = several.tables_of(source, options, findings) if matches_tables and not held_out else []
+    if len(tables) > 1:
+        found = _of_several(source, options, asked, has_labels, tables)
+    else:
+        profile = profile_of(source, options, held_out=held_out)
+        found = _Surveyor(source, options, asked, held_out, has_labels, profile).survey()
+    if tables and (found.task or any(table.has_conversations for table in tables)):
+        several.check_none_is_lost(findings)
+    return found
+
+
+def _of_several(
+    source: Source, options: DataOptions, asked: TaskName | None, has_labels: bool, tables: list[Profile]
+) -> Survey:
+    """Lets each different header propose the columns, and takes the first proposal that every table can serve.
+
+    If some table names its labels as such, only those that do may propose. So a file that lacks the labels is refused,
+    and neither another of its columns nor its bare texts are learnt in their place.
+    """
+    named = [table for table in tables if table.has_conversations] or [t for t in tables if label_names(t.columns)]
+    headers: dict[frozenset[str], Profile] = {}
+    for table in named or sorted(tables, key=lambda table: table.is_table and not table.has_header):
+        headers.setdefault(frozenset(map(folded, table.columns)), table)
+    refusals: list[DataError] = []
+    errors: list[DataError] = []
+    as_documents = None
+    for table in islice(headers.values(), _HEADERS_TRIED):
+        surveyor = _Surveyor(source, options, asked, False, has_labels, table, tables)
+        try:
+            found = surveyor.survey()
+        except DataError as error:
+            (refusals if surveyor.is_refused else errors).append(error)
+            continue
+        found.has_several_tables, found.varying_roles = True, several.varying_roles(found.options, tables)
+        if (found.task or table.has_conversations) and (named or not refusals):
+            return found
+        as_documents = as_documents or found
+    if refusals or errors or not as_documents:
+        raise (refusals or errors)[0]
+    return as_documents
 
 
 class _Surveyor:
     """Looks at one file: first at its columns, and then at the labels or the replies that they give."""
 
     def __init__(
-        self, source: Source, options: DataOptions, asked: TaskName | None, held_out: bool, has_labels: bool
+        self,
+        source: Source,
+        options: DataOptions,
+        asked: TaskName | None,
+        held_out: bool,
+        has_labels: bool,
+        profile: Profile,
+        tables: Sequence[Profile] = (),
     ) -> None:
         self._source, self._options, self._asked, self._held_out = source, options, asked, held_out
         self._file, self._findings = Where(source.name), Findings()
         self._has_labels = has_labels
-        self._profile = profile_of(source, options, held_out=held_out)
+        self._profile, self._tables = profile, tables
+        self.is_refused = False  # whether one of the zip's other `tables` lacks a column that this one proposes
 
     def survey(self) -> Survey:
         found = self._find()
@@ -109,6 +167,17 @@ class _Surveyor:
             cure = "To learn one, set data.label_column, or data.prompt_column and data.completion_column."
             raise self._unclear(cause, "label_column", f"{cure} {_FOR_TEXT_ALONE}")
         return Survey(None, options)
+
+    def _for_all_tables(self, options: DataOptions) -> DataOptions:
+        """Returns the options by which all tables are read alike. Raises an error if one of them cannot be."""
+        try:
+            if self._tables and (options.label_column or options.completion_column):
+                return several.for_all_tables(options, self._options, self._tables)
+            several.check_replies(self._tables)
+        except DataError:
+            self.is_refused = True
+            raise
+        return options
 
     def _items(self, options: DataOptions, findings: Findings) -> Iterator[Item]:
         return read_items(self._source, options, findings, held_out=self._held_out)
@@ -195,7 +264,9 @@ class _Surveyor:
 
     def _of_labels(self, options: DataOptions) -> Survey:
         """Counts the labels that these options give, and raises an error unless they are a closed set."""
+        options = self._for_all_tables(options)
         counts: Counter[str] = Counter()
+        files_by_label: defaultdict[str, set[str]] = defaultdict(set)
         findings, prompts, texts, documents = Findings(), Prompts(), Texts(), 0
         for item in self._items(options, findings):
             if not isinstance(item, Conversation):
@@ -203,12 +274,16 @@ class _Surveyor:
                 continue
             label = item.messages[-1].content
             counts[label] += 1
+            files_by_label[label].add(item.where.file)
             texts.add(item)
             if not prompts.are_sound:
                 prompts.add(item)
             if len(counts) > _SPELLINGS_COUNTED or len(label) > MAX_LABEL_CHARS:
                 break
         counts, skipped = label_sets.merged(counts), findings.skipped.reasons
+        spellings = several.respelled(files_by_label, counts, self._tables) if self._tables else {}
+        for spelling, label in spellings.items():
+            counts[label] += counts.pop(spelling)
         reason = None if self._has_labels and len(counts) == 1 else label_sets.why_not_closed(counts)
         if skipped[SEVERAL_LABELS]:
             reason = "a row has several labels in a list or an object, and a model gives only one"
@@ -219,6 +294,9 @@ class _Surveyor:
         if reason:
             raise self._no_labels(options.label_column, reason)
         self._check(prompts, options, may_repeat=False)
+        if spellings:
+            pairs = ", ".join(f"{spelling!r} as {label!r}" for spelling, label in islice(spellings.items(), 5))
+            self._findings.note(self._file, f"labels that the files spell differently are read as one: {pairs}.")
         return Survey("label", options, labels=label_sets.commonest_first(counts), texts=texts)
 
     def _no_labels(self, column: str | None, reason: str) -> DataError:
@@ -250,6 +328,7 @@ class _Surveyor:
 
     def _of_replies(self, options: DataOptions) -> Survey:
         """Learns the replies' shape if they are objects, and otherwise leaves them as free replies."""
+        options = self._for_all_tables(options)
         shape, prompts, rows, objects = Shape(), Prompts(), 0, 0
         for item in self._items(options, Findings()):
             rows += 1

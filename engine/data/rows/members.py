@@ -16,7 +16,7 @@ from tiletune.engine.data.formats import archive
 from tiletune.engine.data.formats.decoding import Opener
 from tiletune.engine.data.items import Document, Entry, Findings, Item, Where, blaming_the_file
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.data.rows.set_aside import IN_TEST_FILE, SetAside, held_out_members
+from tiletune.engine.data.rows.set_aside import IN_TEST_FILE, TABLES, SetAside, held_out_members
 from tiletune.engine.errors import DataError
 
 _ZIP_ERRORS = (BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, OSError, ValueError)
@@ -61,6 +61,7 @@ class Reader(ABC):
                     self.aside.add(place, IN_TEST_FILE)
             elif error := self._fault_of(zipped, member, at):
                 first_error = first_error or error
+                findings.unreadable[at.file] = error
                 cause = error.message.removeprefix(at.file).lstrip(",: ")
                 findings.skipped.add(at, cause.removesuffix("."))
                 findings.warn(at, f"the whole file is skipped: {cause}")
@@ -69,6 +70,8 @@ class Reader(ABC):
                     read[name] = at
                     has_conversations = has_conversations or not isinstance(item, Document)
                     yield item
+                if self.wanted == "items" and name not in read and name.casefold().endswith(TABLES):
+                    findings.warn(at, "no row of this file is used. Check that it is whole, and its columns filled.")
         if first_error and not read:
             raise first_error
         if self.wanted == "items" and has_conversations and not self.options.label_column:  # which skips documents

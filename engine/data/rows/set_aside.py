@@ -14,7 +14,7 @@ from tiletune.engine.data.rows import names
 from tiletune.engine.data.rows.examples import MARKED
 from tiletune.engine.errors import DataError
 
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _SHARD = re.compile(r"[-_]\d+-of-\d+.*")
 _FILLERS = ("data", "dataset", "set", "split", "part")  # in a file's name
 _TO_VALIDATE = "To measure the model on them, evaluate it on a file of them, or give that as the validation file."
@@ -120,11 +120,11 @@ def _splits_in(name: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yields each split that a part of a path names, with what the path of its partner would have in common."""
     path = PurePosixPath(name)
     suffix = path.suffix.casefold()
-    parts = [*path.parent.parts, *([path.stem] if suffix in (*_TABLES, ".txt") else [])]
+    parts = [*path.parent.parts, *([path.stem] if suffix in (*TABLES, ".txt") else [])]
     for depth, part in enumerate(parts):
         words = [word for word in names.letters_of(_SHARD.sub("", part)) if len(word) > 1 and word not in _FILLERS]
         if len(splits := _splits_among(words)) == 1:
-            kind = "folder" if depth < len(path.parent.parts) else "table" if suffix in _TABLES else "text"
+            kind = "folder" if depth < len(path.parent.parts) else "table" if suffix in TABLES else "text"
             others = (word for word in words if not names.split_named(word))
             yield splits.pop(), (*parts[:depth], "/", kind, *others)
 

@@ -98,6 +98,12 @@ class Corpus(ExitStack):
         file, unit = self._origins[self._origin_indexes[example]]
         return Where(file, unit, self._numbers[example])
 
+    def file_numbers(self) -> NDArray[np.int64]:
+        """Returns a number for each example, which those of one file share."""
+        numbers: dict[str, int] = {}
+        by_origin = [numbers.setdefault(file, len(numbers)) for file, _ in self._origins]
+        return np.array(by_origin, np.int64).take(self._origin_indexes)
+
     def _remember_opening(self, messages: list[Message]) -> None:
         self.openings[self.hashes[-1]] = list(takewhile(lambda message: message.role != "assistant", messages))
         if len(self.openings) > _OPENINGS_KEPT:

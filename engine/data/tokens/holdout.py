@@ -36,15 +36,16 @@ def nothing(corpus: Examples) -> HeldOut:
     return HeldOut(np.zeros(len(corpus), bool))
 
 
-def share_of_tokens(corpus: Examples, fraction: float) -> HeldOut:
-    """Chooses about `fraction` of the tokens.
+def share_of_tokens(corpus: Examples, fraction: float, hashes: NDArray[np.uint64] | None = None) -> HeldOut:
+    """Chooses about `fraction` of the tokens. `hashes` take the place of the corpus's own.
 
     Whole examples are chosen by their hashes, so that duplicates stay together. If no choice of them comes near the
     share, as with a single document, the end of the longest document is taken.
     """
     lengths, none = np.diff(corpus.bounds), np.zeros(len(corpus), bool)
     wanted = fraction * lengths.sum()
-    _, groups = np.unique(corpus.hashes, return_inverse=True)  # duplicates share a group, numbered by rising hash
+    hashes = np.array(corpus.hashes, np.uint64) if hashes is None else hashes
+    _, groups = np.unique(hashes, return_inverse=True)  # duplicates share a group, numbered by rising hash
     sizes = np.bincount(groups, lengths)
     for slack in (1.5, 2.5):
         eligible = np.flatnonzero(sizes <= slack * wanted)[: len(sizes) - 1]

@@ -32,6 +32,17 @@ function check(members, mostBytes) {
   if (members.length > MOST_FILES) throw new Error("That is too many files for a browser. Zip them first.");
 }
 
+/** Numbers the later files of one name, as in "export (2).csv", so that a message can tell them apart. */
+function distinct(members) {
+  const taken = new Set();
+  return members.map(([path, file]) => {
+    let name = path;
+    for (let number = 2; taken.has(name); number++) name = path.replace(/(\.[^./]*)?$/, ` (${number})$&`);
+    taken.add(name);
+    return [name, file];
+  });
+}
+
 async function packed(members) {
   const [[path, first]] = members;
   if (members.length === 1 && !path.includes("/")) return [first, first.name];
@@ -46,6 +57,6 @@ export async function uploadMembers(all, mostBytes, signal) {
   const members = all.filter(([path]) => !HIDDEN.test(path));
   const hiddenFolders = new Set(all.flatMap(([path]) => path.match(HIDDEN) ?? []));
   check(members, mostBytes);
-  const [content, name] = await packed(members);
+  const [content, name] = await packed(distinct(members));
   return { file: await upload(content, name, signal), hiddenFolders: [...hiddenFolders] };
 }

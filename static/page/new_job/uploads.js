@@ -13,7 +13,9 @@ import { Button, FieldError } from "../parts/controls.js";
 import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
 import { Reading } from "./reading.js";
 
-const FORMATS = "A spreadsheet of examples, or documents: CSV, xlsx, JSONL, Parquet, text, Word, PDF, HTML or a zip.";
+const FORMATS =
+  "A spreadsheet of examples, or documents: CSV, xlsx, JSONL, Parquet, text, Word, PDF, HTML or a zip. " +
+  "The columns of several files are matched by name.";
 
 async function sample() {
   const content = await (await fetch("/static/sample.txt")).blob();
