@@ -13,6 +13,8 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from tiletune.app.api import (
+    aliases,
+    comparisons,
     evaluations,
     faults,
     files,
@@ -63,7 +65,8 @@ def create_app(service: Service, keys: Keys, announcement: Announcement) -> Fast
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.keys = service, keys
-    for module in (files, jobs, reports, job_stream, sweeps, evaluations, models, generation, predictions, system):
+    training = files, jobs, reports, job_stream, sweeps
+    for module in (*training, evaluations, comparisons, models, aliases, generation, predictions, system):
         app.include_router(module.router, responses=_ERRORS)
 
     @app.get("/", include_in_schema=False)

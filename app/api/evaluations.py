@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
-from tiletune.app.answering.result import EvaluationRow
+from tiletune.app.api.comparisons import compared_rows
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.files import BINARY
 from tiletune.app.api.service import Service, ServiceOf
@@ -24,12 +24,12 @@ from tiletune.app.planning import evaluation_plan
 from tiletune.app.prediction_files.formats import MEDIA_TYPES, download_name
 from tiletune.app.prediction_files.request import FileRequest, write_predictions
 from tiletune.app.schemas.common import Deleted, List
+from tiletune.app.schemas.comparisons import ComparedRow, ComparedRowsQuery
 from tiletune.app.schemas.evaluations import (
     Evaluation,
     EvaluationPaging,
     EvaluationRequest,
     FileQuery,
-    RowsQuery,
 )
 from tiletune.app.store import evaluation_rows, evaluations, files, tables, work
 from tiletune.app.store.database import Database, page, unknown_cursor
@@ -81,14 +81,15 @@ def create_evaluation(
             if evaluation := work.repeated(db, EvaluationRecord, idempotency_key, request_hash):
                 return Evaluation.of(evaluation)
             files.get(db, body.file, "file")
-        settings = _resolve(database, body)
+        settings = _resolve(database, body.model_copy(update={"model": catalog.unaliased(database, body.model)}))
         return Evaluation.of(evaluations.create(database, settings, idempotency_key or None, request_hash))
 
 
 @router.get("")
 def list_evaluations(query: Annotated[EvaluationPaging, Query()], service: ServiceOf) -> List[Evaluation]:
     """List the evaluations, newest first."""
-    filters = {"status": query.status, "model": query.model, "file_id": query.file, "job_id": query.job}
+    model = query.model and catalog.unaliased(service.database, query.model)
+    filters = {"status": query.status, "model": model, "file_id": query.file, "job_id": query.job}
     chosen = select(tables.evaluations).filter_by(**{name: value for name, value in filters.items() if value})
     with service.database.read() as db:
         rows, has_more = page(db, tables.evaluations, chosen, query.after, query.limit)
@@ -124,23 +125,28 @@ def resume_evaluation(evaluation_id: str, service: ServiceOf) -> Evaluation:
 
 @router.get(
     "/{evaluation_id}/rows",
-    response_model=List[EvaluationRow],
+    response_model=List[ComparedRow],
     responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
 )
 async def list_evaluation_rows(
-    evaluation_id: str, query: Annotated[RowsQuery, Query()], service: ServiceOf
-) -> List[EvaluationRow] | Response:
+    evaluation_id: str, query: Annotated[ComparedRowsQuery, Query()], service: ServiceOf
+) -> List[ComparedRow] | Response:
     """List the rows that have been answered, in the file's order.
 
-    Once the evaluation has ended, `format=csv` gives the file's own columns, with a prediction and its confidence."""
+    Once the evaluation has ended, `format=csv` gives the file's own columns, with a prediction and its confidence.
+    `with` and `change` keep the rows that were fixed or broken since an old model's evaluation."""
     if query.after is not None and not re.fullmatch(r"[0-9]{1,15}", query.after):
         raise unknown_cursor(query.after)
     after = int(query.after) if query.after else None
     evaluation, filename = await run_in_threadpool(_with_its_file, service.database, evaluation_id)
     if query.format == "csv":
         return await _download(service, FileRequest(evaluation, filename, "csv", ",", after, query.right))
-    stored = evaluation_rows.read(service.database.data, evaluation, after)
-    rows = (EvaluationRow.of(row, evaluation.review) for row in stored if query.right in (None, row.prediction.right))
+    if query.older:
+        rows = compared_rows(service.database, query.older, evaluation_id, after, query.change)
+        rows = (row for row in rows if query.right in (None, row.right))
+    else:
+        stored = evaluation_rows.read(service.database.data, evaluation, after)
+        rows = (ComparedRow.of(row, evaluation.review) for row in stored if query.right in (None, row.prediction.right))
     return await run_in_threadpool(_page, rows, query.limit)
 
 
@@ -169,18 +175,18 @@ def _with_its_file(database: Database, evaluation_id: str) -> tuple[EvaluationRe
     with database.read() as db:
         evaluation = evaluations.get(db, evaluation_id)
         if not evaluation.data:
-            raise conflict("rows_deleted", "The rows were deleted with their file. Upload it again, and evaluate that.")
+            raise evaluations.rows_deleted()
         return evaluation, files.get(db, evaluation.file_id).filename
 
 
-def _page(rows: Iterator[EvaluationRow], limit: int) -> List[EvaluationRow]:
+def _page(rows: Iterator[ComparedRow], limit: int) -> List[ComparedRow]:
     taken, chars = [], 0
     for row in islice(rows, limit):
         taken.append(row)
         chars += len(row.prompt) + sum(map(len, row.cells.values()))
         if chars > _PAGE_CHARS:
             break
-    return List[EvaluationRow](data=taken, has_more=next(rows, None) is not None)
+    return List[ComparedRow](data=taken, has_more=next(rows, None) is not None)
 
 
 async def _download(service: Service, request: FileRequest) -> Response:

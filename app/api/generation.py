@@ -12,6 +12,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.sse import format_sse_event
 
 from tiletune.app.answering.orders import Progress
+from tiletune.app.api.answering import Answering
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.api.streaming import EVENT_STREAM, ClosingStream, event, while_connected
 from tiletune.app.errors import ErrorBody, Fault
@@ -33,11 +34,11 @@ async def create_completion(body: schemas.CompletionRequest, request: Request, s
 
     With `stream`, the text comes as server-sent events, and the last one is `[DONE]`.
     """
-    steps = service.generation.progress(order_of(body))
-    head, choices = _head("cmpl", body), Choices(body, body.prompts)
+    answering = Answering(service, order_of(body))
+    steps, head, choices = answering.steps(), _head("cmpl", answering), Choices(body, body.prompts)
 
     def reply(pieces: Sequence[Sequence[Piece]], usage: schemas.Usage | None) -> schemas.Completion:
-        return schemas.Completion(**head, choices=list(map(choices.for_completion, pieces)), usage=usage)
+        return schemas.Completion(**head(), choices=list(map(choices.for_completion, pieces)), usage=usage)
 
     return await while_connected(request, _stream(body, steps, choices, reply) if body.stream else _whole(steps, reply))
 
@@ -49,21 +50,22 @@ async def create_chat_completion(body: schemas.ChatRequest, request: Request, se
     The messages go through the template that the model was trained with. With `stream`, the reply comes as server-sent
     events, and the last one is `[DONE]`.
     """
-    steps = service.generation.progress(order_of(body))
-    head, choices = _head("chatcmpl", body), Choices(body)
+    answering = Answering(service, order_of(body))
+    steps, head, choices = answering.steps(), _head("chatcmpl", answering), Choices(body)
 
     def chunk(pieces: Sequence[Sequence[Piece]], usage: schemas.Usage | None) -> schemas.ChatChunk:
-        return schemas.ChatChunk(**head, choices=list(map(choices.for_chat_chunk, pieces)), usage=usage)
+        return schemas.ChatChunk(**head(), choices=list(map(choices.for_chat_chunk, pieces)), usage=usage)
 
     def reply(pieces: Sequence[Sequence[Piece]], usage: schemas.Usage | None) -> schemas.ChatCompletion:
-        return schemas.ChatCompletion(**head, choices=list(map(choices.for_chat, pieces)), usage=usage)
+        return schemas.ChatCompletion(**head(), choices=list(map(choices.for_chat, pieces)), usage=usage)
 
     return await while_connected(request, _stream(body, steps, choices, chunk) if body.stream else _whole(steps, reply))
 
 
-def _head(prefix: str, body: schemas.GenerationRequest) -> dict[str, Any]:
-    """Returns the fields that all chunks of one reply share."""
-    return {"id": f"{prefix}-{secrets.token_hex(12)}", "created": int(time.time()), "model": body.model}
+def _head(prefix: str, answering: Answering) -> Callable[[], dict[str, Any]]:
+    """Returns what gives the fields that all chunks of one reply share, once its model has begun."""
+    fields = {"id": f"{prefix}-{secrets.token_hex(12)}", "created": int(time.time())}
+    return lambda: fields | {"model": answering.model}
 
 
 def _usage(prompt_tokens: int, tokens: int) -> schemas.Usage:

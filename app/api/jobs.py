@@ -42,6 +42,7 @@ def resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
     _check_files(body, service)
     if body.model == "auto":
         return job_plan.resolve_at_once(body, None), Base(origin="auto")
+    body = body.model_copy(update={"model": catalog.unaliased(service.database, body.model)})
     with named_by_the_body():
         base, folder = catalog.inspect(service.database, body.model)
         adapter = catalog.adapter_of(service.database, body.model)

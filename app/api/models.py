@@ -22,7 +22,7 @@ from tiletune.engine.text.task import Task, read_task
 
 router = APIRouter(prefix="/v1/models", tags=["generation"])
 
-_JOBS = tables.jobs.c
+_JOBS, _ALIASES = tables.jobs.c, tables.aliases.c
 # The list has no limit, so it reads these few values, and a job's whole record only the first time.
 _TUNED = select(
     _JOBS.id,
@@ -36,9 +36,11 @@ _TUNED = select(
 
 @router.get("")
 def list_models(query: Annotated[ModelPaging, Query()], service: ServiceOf) -> List[Model]:
-    """List the base models on offer and the local ones, then the fine-tuned ones, newest first."""
+    """List the base models on offer and the local ones, then the aliases, then the fine-tuned ones, newest first."""
     database = service.database
-    names = [*hub.CATALOGUE, *(f"local:{name}" for name in local_models.names(database.data))]
+    with database.read() as db:
+        aliases = {row.id: row.model for row in db.execute(select(_ALIASES.id, _ALIASES.model).order_by(_ALIASES.id))}
+    names = [*hub.CATALOGUE, *(f"local:{name}" for name in local_models.names(database.data)), *aliases]
     after_job = None
     if query.after in names:
         names = names[names.index(query.after) + 1 :]
@@ -46,7 +48,11 @@ def list_models(query: Annotated[ModelPaging, Query()], service: ServiceOf) -> L
         names, after_job = [], f"ftjob-{query.after.rpartition(':')[2]}"
     with database.read() as db:
         rows, has_more = page(db, tables.jobs, _TUNED.where(_JOBS.status == "succeeded"), after_job, query.limit)
-    found = [*(_base(database, name) for name in names), *(_tuned(database, row, row.model_name) for row in rows)]
+    found = []
+    for name in names:
+        with suppress(EngineError):  # an alias has just been moved, and its old job deleted
+            found.append(_described(database, name, aliases.get(name, name)))
+    found += [_tuned(database, row, row.model_name) for row in rows]
     shown = found[: query.limit]
     return List[Model](data=shown, has_more=has_more or len(shown) < len(found))
 
@@ -55,13 +61,20 @@ def list_models(query: Annotated[ModelPaging, Query()], service: ServiceOf) -> L
 def get_model(model_id: str, service: ServiceOf) -> Model:
     """Describe a model, by any name that a job or a completion would take."""
     database = service.database
-    if tuned := catalog.find_tuned(database, model_id):
+    model = catalog.unaliased(database, model_id)
+    if model not in hub.CATALOGUE and not catalog.find_tuned(database, model):
+        catalog.inspect(database, model)
+    return _described(database, model_id, model)
+
+
+def _described(database: Database, name: str, model: str) -> Model:
+    """Describes a model under a name, which is its own or an alias."""
+    if tuned := catalog.find_tuned(database, model):
         with database.read() as db:
-            row = db.execute(_TUNED.where(_JOBS.id == tuned.job.id)).one()
-        return _tuned(database, row, model_id)
-    if model_id not in hub.CATALOGUE:
-        catalog.inspect(database, model_id)
-    return _base(database, model_id)
+            described = _tuned(database, db.execute(_TUNED.where(_JOBS.id == tuned.job.id)).one(), model)
+    else:
+        described = _base(database, model)
+    return described if name == model else described.model_copy(update={"id": name, "kind": "alias", "alias_of": model})
 
 
 def _base(database: Database, name: str) -> Model:

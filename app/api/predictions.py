@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from tiletune.app.answering.orders import PredictionOrder
 from tiletune.app.answering.predicting import Predictions
+from tiletune.app.api.answering import Answering
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.api.streaming import while_connected
 from tiletune.app.schemas.predictions import PredictionRequest
@@ -22,7 +23,7 @@ async def create_predictions(body: PredictionRequest, request: Request, service:
 
     async def reply() -> Response:
         order = PredictionOrder(body.model, body.input, body.min_precision)
-        async with aclosing(service.generation.progress(order)) as steps:
+        async with aclosing(Answering(service, order).steps()) as steps:
             return Response((await anext(steps)).reply, media_type="application/json")
 
     return await while_connected(request, reply())

@@ -39,6 +39,8 @@ def create_sweep(body: SweepRequest, service: ServiceOf, idempotency_key: Idempo
     with service.database.read() as db:
         sweep = work.repeated(db, SweepRecord, idempotency_key, request_hash)
     if not sweep:
+        if isinstance(model := settings.job.get("model"), str):  # once, so that all its jobs have one base
+            settings.job["model"] = catalog.unaliased(service.database, model)
         planned = _plan(settings, service)
         if choices := _check_files(planned, service):
             planned = [_with_choice(job, model_choice.for_all(choices), service) for job in planned]

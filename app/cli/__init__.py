@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tiletune.app.cli import delete, evaluations, generate, jobs, paper, service, sweep, train
+from tiletune.app.cli import alias, compare, delete, evaluations, generate, jobs, paper, service, sweep, train
 from tiletune.app.cli.display import printable
 from tiletune.app.hub_variables import HUB_VARIABLES
 from tiletune.engine.errors import EngineError
@@ -26,6 +26,8 @@ for command in (service.serve, service.worker, train.train, sweep.sweep):
     app.command()(command)
 app.command("eval")(evaluations.evaluate)
 app.command()(evaluations.predict)
+app.command()(compare.compare)
+app.command()(alias.alias)
 app.command("list")(jobs.list_jobs)
 app.command()(delete.delete)
 for command in (jobs.watch, jobs.pause, jobs.resume, jobs.cancel, jobs.download, generate.generate, paper.paper):

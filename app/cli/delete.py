@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from typer import Argument
 
+from tiletune.app.cli.alias import alias_path
 from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
 from tiletune.app.cli.display import printable
 from tiletune.app.cli.service import DataDir
@@ -15,21 +16,22 @@ from tiletune.engine.errors import EngineError
 _ROUTES = {"ftjob": "/fine_tuning/jobs", "ftsweep": "/fine_tuning/sweeps", "file": "/files", "eval": "/evaluations"}
 
 Target = Annotated[
-    str, Argument(metavar="JOB_OR_FILE", help="The id of a job, sweep, upload or evaluation, or an upload's name.")
+    str,
+    Argument(
+        metavar="JOB_OR_FILE", help="The id of a job, sweep, upload or evaluation, or an upload's or an alias's name."
+    ),
 ]
 
 
 def delete(target: Target, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
-    """Delete a job with its weights, a sweep with its jobs, or an upload. Your own copy of a file is never touched."""
+    """Delete a job with its weights, a sweep with its jobs, an upload or an alias. Your own files are never touched."""
     with connect(url, data_dir) as api:
-        identifier = _id_of(api, target)
-        route = _ROUTES[identifier.partition("-")[0]]
-        deleted = api.http.delete(f"{route}/{quote(identifier, safe='')}").json()
+        deleted = api.http.delete(_path_of(api, target)).json()
     print(json.dumps(deleted) if as_json else printable(f"Deleted {target}."))
 
 
-def _id_of(api: Api, target: str) -> str:
-    """Returns the id of the one upload that has this name, or the target itself if it has the form of an id."""
+def _path_of(api: Api, target: str) -> str:
+    """Returns the route of the one upload or else the alias that has this name, or of the target as an id."""
     uploads: list[Json] = [file for file in api.get("/files")["data"] if file["filename"] == target]
     if len(uploads) > 1:
         ids = ", ".join(file["id"] for file in uploads)
@@ -37,8 +39,10 @@ def _id_of(api: Api, target: str) -> str:
             f"{len(uploads)} uploads are called {target}. Give one of their ids: {ids}.", code="ambiguous"
         )
     if uploads:
-        return str(uploads[0]["id"])
-    if target.partition("-")[0] not in _ROUTES:
-        cure = "`tiletune list` shows the jobs, and `tiletune list --files` the uploads."
+        return f"/files/{uploads[0]['id']}"
+    if any(alias["id"] == target for alias in api.get("/aliases", limit=1000)["data"]):
+        return alias_path(target)
+    if not (route := _ROUTES.get(target.partition("-")[0])):
+        cure = "`tiletune list` shows the jobs, `tiletune list --files` the uploads, and `tiletune alias` the aliases."
         raise EngineError(f"There is no job or upload {target!r}. {cure}", code="not_found")
-    return target
+    return f"{route}/{quote(target, safe='')}"

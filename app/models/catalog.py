@@ -11,7 +11,7 @@ from tiletune.app.models import local_models
 from tiletune.app.models.trained_task import task_of
 from tiletune.app.planning import job_plan
 from tiletune.app.planning.job_settings import Choice, StoredSettings
-from tiletune.app.store import jobs
+from tiletune.app.store import aliases, jobs
 from tiletune.app.store.database import Database
 from tiletune.app.store.records import ENDED, Base, JobRecord
 from tiletune.engine import hub
@@ -29,12 +29,26 @@ from tiletune.engine.training.events import Checkpoint
 _TUNED = re.compile(r"(ft:.*:([0-9a-f]{24}))(?::ckpt-step-([0-9]{1,9}))?")
 _JOB_ID = re.compile(r"ftjob-\w*")
 
+ALIAS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
 _Result = TypeVar("_Result")
 
 
 class Tuned(NamedTuple):
     job: JobRecord
     checkpoint: Checkpoint
+
+
+def unaliased(database: Database, name: str) -> str:
+    """Returns the model that an alias names now, or any other name as it is.
+
+    A route calls this once for each request. No other function here takes an alias, so that all of a request's work,
+    and all that is stored of it, has one model.
+    """
+    if not ALIAS_NAME.fullmatch(name):
+        return name
+    with database.read() as db:
+        return aliases.model_of(db, name) or name
 
 
 def find_tuned(database: Database, name: str) -> Tuned | None:

@@ -51,10 +51,10 @@ class ModelPaging(Record):
 
 
 class Deleted(Record):
-    """This reply confirms that a file, a job, a sweep or an evaluation was deleted."""
+    """This reply confirms that a file, a job, a sweep, an evaluation or an alias was deleted."""
 
     id: str
-    object: Literal["file", "fine_tuning.job", "fine_tuning.sweep", "evaluation"]
+    object: Literal["file", "fine_tuning.job", "fine_tuning.sweep", "evaluation", "alias"]
     deleted: Literal[True] = True
 
 

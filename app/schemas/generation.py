@@ -20,13 +20,14 @@ TopCount = Annotated[int, Field(ge=0, le=20)]
 
 
 class Model(Record):
-    """A model is a base model, the result of a job, or one of a job's checkpoints."""
+    """A model is a base model, the result of a job, one of a job's checkpoints, or an alias of one of those."""
 
     id: str = Field(description="Give this as `model`, to generate or to train further.")
     object: Literal["model"] = "model"
     created: int = Field(description="This time is in Unix seconds, and is 0 for a base model.")
     owned_by: str
-    kind: Literal["base", "fine_tuned", "checkpoint"]
+    kind: Literal["base", "fine_tuned", "checkpoint", "alias"]
+    alias_of: str | None = Field(default=None, description="An alias names this model, and has its other fields.")
     description: str | None = Field(default=None, description="This says which tasks a base model suits.")
     encoder: bool = Field(
         default=False, description="An encoder chooses labels and cannot write. It cannot be asked until it has a task."

@@ -11,7 +11,7 @@ import time
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from tiletune.app.data_dir import DataDir
-from tiletune.app.errors import Fault, conflict, not_found
+from tiletune.app.errors import ApiError, Fault, conflict, not_found
 from tiletune.app.limits import LIMITS
 from tiletune.app.store import held_checkpoints, remains, work
 from tiletune.app.store.database import Database, mark_for_scrubbing
@@ -23,6 +23,10 @@ def get(db: Connection, evaluation_id: str) -> EvaluationRecord:
     if evaluation := work.find(db, EvaluationRecord, evaluation_id):
         return evaluation
     raise not_found("evaluation", evaluation_id)
+
+
+def rows_deleted() -> ApiError:
+    return conflict("rows_deleted", "The rows were deleted with their file. Upload it again, and evaluate that.")
 
 
 def create(

@@ -23,7 +23,7 @@ from tiletune.app.store import evaluations, files, remains, work
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.history import add_event
 from tiletune.app.store.records import ENDED, Base, JobRecord, Level, Status, StopRequest
-from tiletune.app.store.tables import jobs
+from tiletune.app.store.tables import aliases, jobs
 from tiletune.app.store.work import save
 from tiletune.engine import durable
 
@@ -181,6 +181,9 @@ def discard_workspaces(data: DataDir, job_id: str) -> None:
 
 
 def _check_unused(db: Connection, job_id: str) -> None:
+    if alias := db.scalar(select(aliases.c.id).filter_by(job_id=job_id)):
+        message = f"The alias {alias!r} names the model of the job {job_id}. Move the alias or delete it first."
+        raise conflict("job_in_use", message)
     for child in map(JobRecord.of, db.execute(select(jobs).where(jobs.c.parent_id == job_id))):
         if child.status not in ENDED or (child.settings.lora and child.checkpoints):
             raise conflict("job_in_use", f"The job {child.id} still needs this one's model. Delete that job first.")

@@ -15,7 +15,7 @@ from tiletune.app.store.tables import VERSIONED
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError
 
-REVISION = "v5"  # of the latest migration
+REVISION = "v6"  # of the latest migration
 
 
 def open_database(root: Path, lease_seconds: float = 30) -> Database:

@@ -69,6 +69,25 @@ class FileRecord(_Stored):
     created_at: int
 
 
+class EarlierModel(Record):
+    """An alias named this model until it was moved."""
+
+    model: str
+    job_id: str | None
+    replaced_at: int
+
+
+class AliasRecord(_Stored):
+    """A row of `tables.aliases`, which explains the fields."""
+
+    id: str
+    created_at: int
+    model: str
+    job_id: str | None
+    moved_at: int
+    history: tuple[EarlierModel, ...]
+
+
 class EventRecord(_Stored):
     number: int
     created_at: int

@@ -163,6 +163,18 @@ evaluations = Table(
     Column("review", Json),  # the model's threshold for that or for its own, and what passed it
 )
 
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),  # its name
+    Column("created_at", Integer, nullable=False),
+    Column("model", Text, nullable=False),  # never a job's id or another alias
+    Column("job_id", Text, index=True),  # the job that made the model
+    Column("moved_at", Integer, nullable=False),
+    Column("history", Json, nullable=False),  # the models that rollbacks would return to, the latest first
+)
+
 remains = Table(
     "remains",
     metadata,

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import Literal
 
@@ -32,6 +32,11 @@ class Prediction(Record):
     stopped: bool = True  # whether the model ended its answer itself
     summed_loss: float = 0.0  # of the right answer
     loss_tokens: int = 0  # the terms of that sum; a whole label is one
+
+
+def is_scored(prediction: Prediction) -> bool:
+    """Tells whether a row had an answer to compare with, or a loss."""
+    return prediction.right is not None or bool(prediction.loss_tokens)
 
 
 class LabelScore(Record):
@@ -137,7 +142,7 @@ class Scorer(ABC):
 
     def add(self, expected: str | None, prediction: Prediction) -> None:
         """Counts a row, unless it has nothing to score."""
-        if prediction.right is None and not prediction.loss_tokens:
+        if not is_scored(prediction):
             return
         self.rows += 1
         self.right += bool(prediction.right)
@@ -152,6 +157,16 @@ class Scorer(ABC):
             return None
         interval, loss = wilson_interval(self.right, self.rows), self.summed_loss / max(1, self.loss_tokens)
         return self._report(self.right / self.rows, interval, loss)
+
+    def terms(self, expected: str, prediction: Prediction) -> Sequence[float]:
+        """Returns what a scored row adds to the sums of `main_score`. A document has only a loss."""
+        if prediction.right is None:
+            return prediction.summed_loss, prediction.loss_tokens
+        return prediction.right, 1
+
+    def main_score(self, sums: Sequence[float]) -> float:
+        """Returns the report's first score. It must be smooth in the sums, and the same if all of them are doubled."""
+        return sums[0] / sums[1]
 
     def _add_details(self, expected: str, prediction: Prediction) -> None:  # noqa: B027
         """Counts what only this task's report needs."""

@@ -1,6 +1,7 @@
 """Drives the page as a user does, with real keys and clicks, and makes its network slow."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -132,6 +133,14 @@ def run_the_code(page, title="The same request in Python", **options):
     page.get_by_text(title).click()
     program = page.locator(".code pre:visible").inner_text()
     return subprocess.check_output([sys.executable, "-c", program], text=True, **options).removesuffix("\n")
+
+
+def forget_compared(page, service):
+    """Deletes the two evaluations that Compare shows, since other tests share their jobs."""
+    evaluation_ids = re.findall(r"eval-\w{24}", page.url)
+    visit(page, service, "machines")
+    for evaluation_id in evaluation_ids:
+        service.http.delete(f"/v1/evaluations/{evaluation_id}").raise_for_status()
 
 
 def slow_down(page):

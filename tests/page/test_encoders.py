@@ -61,7 +61,7 @@ def test_a_job_of_one_step_says_how_it_was_scored_and_draws_no_curve(page, servi
         assert not untrue.search(main(page).inner_text().partition("Log\n")[0])
 
     visit(page, service, f"jobs/{job['id']}/use")
-    expect(field(page, "Format").locator("option")).to_have_text(["For transformers"])
+    expect(field(page, "Format").locator("option")).to_have_text(["For transformers", "ONNX, for ONNX Runtime"])
     page.get_by_text("Load it with transformers").click()
     expect(page.locator(".code pre:visible")).to_contain_text('pipeline("text-classification"')
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from tests import evaluating
 from tests.live import wait_for
-from tests.page.driving import MARKUP, NEW_JOB, labelled_csv, main, type_in, visit
+from tests.page.driving import MARKUP, NEW_JOB, button, choose, forget_compared, labelled_csv, main, type_in, visit
 
 AXE = Path(__file__).parent / "node_modules/axe-core/axe.min.js"
 AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
@@ -100,6 +100,18 @@ def test_the_screens_of_an_encoder(audited, service, encoder_jobs):
         expect(main(page)).to_contain_text(words)
         page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
         look_at(page, name)
+
+
+def test_two_models_on_a_file(audited, service, label_job, encoder_jobs):
+    page = audited
+    service.http.put("/v1/aliases/looked-at", json={"model": label_job["id"]}).raise_for_status()
+    visit(page, service, f"compare?jobs={label_job['id']},{encoder_jobs[0]['id']}")
+    choose(page, "test.csv", labelled_csv(40, seed=1))
+    expect(button(page, "Give it this name")).to_be_visible()
+    page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
+    look_at(page, "compare-on-a-file")
+    service.http.delete("/v1/aliases/looked-at").raise_for_status()
+    forget_compared(page, service)
 
 
 def test_sweeps_and_machines(audited, service, label_job):

@@ -1,4 +1,4 @@
-// Compare: several jobs' figures, their curves in one chart, and the settings in which they differ.
+// Compare: several jobs' figures, their curves in one chart, and the settings in which they differ. Two can answer a file.
 
 import { headline } from "../job_list.js";
 import { JOBS, withQuery } from "../lib/api.js";
@@ -14,6 +14,7 @@ import { Table } from "../parts/table.js";
 import { ENERGY, RANK, SCORE, STATUS, TIME, TRAINING_LOSS, VALIDATION_LOSS, inOrderOf, nameColumn } from "./columns.js";
 import { Curves } from "./curves.js";
 import { Differences, obstacleIn } from "./differences.js";
+import { OnAFile } from "./on_a_file.js";
 import { useRuns } from "./runs.js";
 
 const RANKING = "/fine_tuning/ranking";
@@ -49,6 +50,11 @@ function Comparison({ runs, query, change }) {
       />
       ${(!ranking.earlier || (ranking.error && !ranking.data)) && html`<${Pending} of=${ranking} />`}
     <//>
+    ${
+      jobs.length === 2 &&
+      jobs.every((job) => job.fine_tuned_model) &&
+      html`<${OnAFile} jobs=${jobs} query=${query} change=${change} />`
+    }
     <${Curves} runs=${runs} nameOf=${nameOf} query=${query} change=${change} />
     ${jobs.length > 1 && html`<${Differences} jobs=${jobs} />`}
   `;

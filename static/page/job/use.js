@@ -2,14 +2,16 @@
 
 import { useAction } from "../lib/action.js";
 import { ApiError, EVALUATIONS, JOBS, get, getList, pathOf, post, withQuery } from "../lib/api.js";
+import { curlFor } from "../lib/curl.js";
 import { uploadMembers } from "../lib/folder.js";
 import { count, loss, percent } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
 import { checkpointInWords, earlierStepOf, isOfEncoder } from "../lib/results.js";
 import { useQuery } from "../lib/route.js";
-import { useService } from "../lib/state.js";
+import { hasEnded, useService } from "../lib/state.js";
 import { taskOf } from "../lib/tasks.js";
+import { Aliases, useAliases } from "../parts/aliases.js";
 import { Card, Failure, Pending } from "../parts/blocks.js";
 import { Code, Program } from "../parts/code.js";
 import { Button, Select } from "../parts/controls.js";
@@ -18,20 +20,17 @@ import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
 import { columnsOf, laneOf, predictionFor, requestFor } from "../playground/request.js";
 import { Evaluation } from "./evaluation.js";
 import { PrecisionPicker, precisionIn } from "./precision.js";
+import { PIPELINE, onnxProgram } from "./programs.js";
 import { useScores } from "./report.js";
 import { CHECKPOINTS, choicesOn, isSettled, weightsOf } from "./weights.js";
 
 const EVALUATIONS_AT_ONCE = 5;
 const FORMATS = [
   ["transformers", "For transformers"],
+  ["onnx", "ONNX, for ONNX Runtime"],
   ["gguf", "GGUF, for llama.cpp and Ollama"],
   ["adapter", "The adapter alone, for peft"],
 ];
-const PIPELINE = `from transformers import pipeline
-
-classify = pipeline("text-classification", model="FOLDER")  # where you unzipped the download
-print(classify("Your text", truncation=True))  # the same label, but its score is not calibrated
-`;
 const DTYPES = [
   ["float32", "Exact (float32)"],
   ["bfloat16", "Half the size (bfloat16)"],
@@ -99,10 +98,10 @@ function Evaluations({ job, all, model, query }) {
 const offered = (choices, wanted) => (choices.find(([name]) => name === wanted) ?? choices[0])[0];
 
 function Export({ job, step, query: [values, change] }) {
-  const lacks = { adapter: !job.lora, gguf: isOfEncoder(job) };
+  const lacks = { adapter: !job.lora, gguf: isOfEncoder(job), onnx: !isOfEncoder(job) };
   const formats = FORMATS.filter(([name]) => !lacks[name]);
   const format = offered(formats, values.format);
-  const dtypes = format === "gguf" ? GGUF_DTYPES : DTYPES;
+  const dtypes = { gguf: GGUF_DTYPES, onnx: DTYPES.slice(0, 1) }[format] ?? DTYPES;
   const dtype = offered(dtypes, values.dtype);
   const path = withQuery(`${pathOf(JOBS, job.id)}/download`, { format, dtype, checkpoint: step });
   return html`
@@ -119,21 +118,27 @@ function Export({ job, step, query: [values, change] }) {
       </div>
       <${Download} label="Download the model" path=${path} />
       ${isOfEncoder(job) && format === "transformers" && html`<${Program} title="Load it with transformers" program=${PIPELINE} />`}
+      ${format === "onnx" && html`<${Program} title="Run it in ONNX Runtime" program=${onnxProgram(job)} />`}
     <//>
   `;
 }
 
-/** Shows a program that asks the model as it was trained. */
-function Request({ name, precision }) {
+/** Shows the aliases, and programs that ask the model as it was trained: by its alias, if it has one. */
+function Request({ job, name, precision }) {
   const model = useGet(pathOf("/models", name), { isCostly: true }).earlier;
+  const aliases = useAliases();
+  const { needs_key: needsKey } = useService().system;
   if (!model) return null;
-  const lane = laneOf(name, { ...model, id: name });
+  const id = aliases.data?.items.find((alias) => alias.model === name)?.id ?? name;
+  const lane = laneOf(id, { ...model, id });
   const cells = new Map(columnsOf(lane).map((column) => [column, `Your ${column}`]));
   const row = { text: "Your text", cells };
   const request = taskOf(model.task).has_labels ? predictionFor(lane, row, precision) : requestFor(lane, row);
   return html`
     <${Card} title="Ask it from a program">
+      ${hasEnded(job) && html`<${Aliases} aliases=${aliases} model=${name} />`}
       <${Code} title="A request in Python" request=${request} />
+      <${Program} title="A request with curl" program=${curlFor(request, needsKey)} />
     <//>
   `;
 }
@@ -164,7 +169,7 @@ export function UseTab({ job, checkpoints, initial, evaluating, isOver }) {
       <${CheckpointPicker} ...${{ job, all, weights, query }} />
     <//>
     <${Evaluations} ...${{ job, all, model, query }} />
-    ${chosen && html`<${Request} name=${model} precision=${precisionIn(query[0])} />`}
+    ${chosen && html`<${Request} job=${job} name=${model} precision=${precisionIn(query[0])} />`}
     ${chosen && html`<${Export} job=${job} step=${chosen.step_number} query=${query} />`}
   `;
 }

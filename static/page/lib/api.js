@@ -3,6 +3,7 @@
 export const JOBS = "/fine_tuning/jobs";
 export const SWEEPS = "/fine_tuning/sweeps";
 export const EVALUATIONS = "/evaluations";
+export const ALIASES = "/aliases";
 export const NO_ANSWER = { message: "The service is not answering.", code: "offline" };
 
 /** Tells of "online", "offline", "locked" (the key was refused) and "changed" (this page has changed something). */
@@ -45,6 +46,7 @@ function posting(body, { signal, key } = {}) {
 
 export const get = (path, signal) => receive(path, { signal });
 export const post = (path, body, options) => receive(path, posting(body, options));
+export const put = (path, body) => receive(path, { ...posting(body), method: "PUT" });
 export const remove = (path) => receive(path, { method: "DELETE" });
 export const pathOf = (list, id) => `${list}/${encodeURIComponent(id)}`;
 

@@ -82,7 +82,7 @@ export function Breakdown({ of: { labels, fields, confusions } }) {
   `;
 }
 
-function Answer({ location, prompt, expected, predicted, confidence, needs_review: needsReview }) {
+function Answer({ location, prompt, expected, predicted, confidence, needs_review: needsReview, old_predicted: old }) {
   return html`
     <li>
       <div>
@@ -99,8 +99,17 @@ function Answer({ location, prompt, expected, predicted, confidence, needs_revie
             </div>
           `
         }
+        ${
+          old !== undefined &&
+          html`
+            <div>
+              <dt>The old model said</dt>
+              <dd class="written">${old}</dd>
+            </div>
+          `
+        }
         <div>
-          <dt>The model said</dt>
+          <dt>The ${old !== undefined && "new "}model said</dt>
           <dd>
             <span class="written">${predicted || (confidence === null && "Nothing: the row was skipped.")}</span>
             <span class="faint">${confidence !== null && `${percent(confidence)} sure`}</span>

@@ -32,7 +32,10 @@ export function ModelPicker({ label, name, models, value, onChange, error, none,
       ["Causal models", listed(({ kind, encoder }) => kind === "base" && !encoder)],
     ),
     [ANOTHER, "Another, by its name…"],
-    ...groups(["Your models", listed(({ kind }) => kind === "fine_tuned")]),
+    ...groups(
+      ["Aliases", listed(({ kind }) => kind === "alias")],
+      ["Your models", listed(({ kind }) => kind === "fine_tuned")],
+    ),
   ];
   function choose(id) {
     setTyped(id === ANOTHER ? "" : null);

@@ -39,7 +39,7 @@ function ofSameJob(name, { earlier, error }) {
 
 /** Shows a job's weights under that job, whether or not it has a model in the list. */
 function WeightsPicker({ value, known, ...rest }) {
-  const listed = rest.models.find(({ job_id: id }) => id && id === partsOf(value).jobId);
+  const listed = rest.models.find(({ kind, job_id: id }) => kind === "fine_tuned" && id === partsOf(value).jobId);
   const unlisted = known && `${jobName(known.job)}, ${known.job.status}`;
   return html`<${ModelPicker} value=${listed?.id ?? value} unlisted=${unlisted} ...${rest} />`;
 }
