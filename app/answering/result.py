@@ -62,7 +62,7 @@ class EvaluationResult(Record):
     fields: tuple[FieldScore, ...] | None = None
     reliability: tuple[Reliability, ...] | None = Field(default=None, description="For labels, by rising confidence.")
     min_precision: float | None = Field(
-        description="This is the request's or, once the file has been read, the model's own."
+        default=None, description="This is the request's or, once the file has been read, the model's own."
     )
     threshold: float | None = Field(
         default=None,

@@ -69,5 +69,4 @@ def _answers(database: Database, evaluation: EvaluationRecord) -> Answers:
         raise no_answers()
     task = Task(name=evaluation.task, labels=tuple(label.label for label in report.labels or ()))
     rows = ((row.expected, row.prediction) for row in evaluation_rows.read(database.data, evaluation))
-    column = (survey.read_as.label_column or survey.read_as.completion_column) if survey.read_as else None
-    return Answers(type_of(task).scorer(task), rows, survey.rows_in_training, column)
+    return Answers(type_of(task).scorer(task), rows, survey.rows_in_training, survey.answer_column)

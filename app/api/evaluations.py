@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
+from tiletune.app.answering.opened import saved_task
 from tiletune.app.api.comparisons import compared_rows
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.files import BINARY
@@ -37,7 +38,7 @@ from tiletune.app.store.records import ENDED, EvaluationRecord, EvaluationSettin
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.evaluation.review import check_can_promise
 from tiletune.engine.models.weights import CALIBRATION_FILE
-from tiletune.engine.text.task import Task, read_task
+from tiletune.engine.text.task import Task
 from tiletune.engine.training.checkpoints import Checkpoints
 
 router = APIRouter(prefix="/v1/evaluations", tags=["evaluations"])
@@ -55,7 +56,7 @@ def _resolve(database: Database, request: EvaluationRequest) -> EvaluationSettin
         folder = Checkpoints(database.data.jobs / tuned.job.id).folder(tuned.checkpoint.step)
     else:
         base, folder = catalog.inspect(database, request.model)
-        task = read_task(folder)  # a folder that a job saved has one
+        task = saved_task(folder)  # a folder that a job saved has one
         trained = evaluation_plan.with_columns(DataOptions(), task.columns) if task else None
     if request.min_precision:
         check_can_promise(task, is_calibrated=(folder / CALIBRATION_FILE).is_file())

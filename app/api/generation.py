@@ -68,10 +68,6 @@ def _head(prefix: str, answering: Answering) -> Callable[[], dict[str, Any]]:
     return lambda: fields | {"model": answering.model}
 
 
-def _usage(prompt_tokens: int, tokens: int) -> schemas.Usage:
-    return schemas.Usage(prompt_tokens=prompt_tokens, completion_tokens=tokens, total_tokens=prompt_tokens + tokens)
-
-
 async def _whole(steps: AsyncGenerator[Progress], reply: Builder) -> Response:
     """Returns the reply once all its choices are complete."""
     by_choice: dict[tuple[int, int], list[Piece]] = defaultdict(list)
@@ -80,7 +76,7 @@ async def _whole(steps: AsyncGenerator[Progress], reply: Builder) -> Response:
             for piece in progress.pieces:
                 by_choice[piece.prompt, piece.choice].append(piece)
     pieces = [by_choice[key] for key in sorted(by_choice)]
-    usage = _usage(progress.prompt_tokens, sum(own[-1].tokens for own in pieces))
+    usage = schemas.Usage.of(progress.prompt_tokens, sum(own[-1].tokens for own in pieces))
     # With many log-probabilities this takes a while, for which the other requests must not wait.
     text = await asyncio.to_thread(lambda: reply(pieces, usage).model_dump_json())
     return Response(text, media_type="application/json")
@@ -108,7 +104,7 @@ async def _stream(
                     yield event(ErrorBody(error=Fault.of(error)).model_dump())
                     return
         if body.stream_options and body.stream_options.include_usage:
-            yield event(chunk([], _usage(progress.prompt_tokens, tokens)).model_dump())
+            yield event(chunk([], schemas.Usage.of(progress.prompt_tokens, tokens)).model_dump())
         yield format_sse_event(data_str="[DONE]")
 
     stream = events()

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from sqlalchemy import func, select
 
+from tiletune.app.answering.opened import saved_task
 from tiletune.app.api.service import ServiceOf
 from tiletune.app.models import catalog, local_models
 from tiletune.app.models.trained_task import task_of
@@ -18,7 +19,7 @@ from tiletune.app.store.database import AnyRow, Database, page
 from tiletune.engine import hub
 from tiletune.engine.data.rows.prompting import input_columns
 from tiletune.engine.errors import EngineError
-from tiletune.engine.text.task import Task, read_task
+from tiletune.engine.text.task import Task
 
 router = APIRouter(prefix="/v1/models", tags=["generation"])
 
@@ -114,7 +115,7 @@ def _tuned(database: Database, job: AnyRow, name: str) -> Model:
 def _asking_in(folder: Path) -> dict[str, Any]:
     """Says how a saved model is asked. A damaged one is still listed, and its fault is told when it is used."""
     with suppress(EngineError, OSError):
-        return _asking(task) if (task := read_task(folder)) else {"encoder": local_models.is_encoder(folder)}
+        return _asking(task) if (task := saved_task(folder)) else {"encoder": local_models.is_encoder(folder)}
     return {}
 
 

@@ -35,7 +35,7 @@ class Api:
     """
 
     def __init__(self, url: str, key: str | None, *, own: bool = False, data: DataDir | None = None) -> None:
-        self.own = own
+        self.own, self.data = own, data  # `connect` also names the data directory of one that it need not challenge
         is_local = data is not None or httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
         self.http = httpx.Client(
             base_url=f"{url.rstrip('/').removesuffix('/v1')}/v1",
@@ -109,6 +109,8 @@ def connect(
     data, needs_worker = DataDir(settings.data_dir), to_train or to_evaluate
     try:
         if api := Api(url, settings.api_key) if url else _running_service(data, needs_worker=needs_worker):
+            if url and any(service.url == url.rstrip("/").removesuffix("/v1") for service in running_services(data)):
+                api.data = data
             yield api
             return
         work = {"no_worker": not needs_worker, "only_evaluations": to_evaluate, "start_ahead": to_save}
@@ -127,7 +129,9 @@ def connect(
                 greeting = server.stdout.readline() if server.stdout else ""
                 if not greeting:
                     raise EngineError("The service did not start.")
-                yield Api(greeting.split()[-1], own.api_key, own=True)
+                api = Api(greeting.split()[-1], own.api_key, own=True)
+                api.data = data
+                yield api
             finally:
                 ask_to_stop(server)
                 server.wait()

@@ -3,15 +3,15 @@
 import json
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 from typer import Argument, Option
 
-from tiletune.app.cli import evaluation_run
-from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
+from tiletune.app.cli import evaluation_run, in_process
+from tiletune.app.cli.client import Api, AsJson, Json, Url
 from tiletune.app.cli.comparison_report import print_comparison
-from tiletune.app.cli.evaluations import Column, DataSettings, File, _fields, _no_answers
-from tiletune.app.cli.model_names import model_name
+from tiletune.app.cli.display import tell
+from tiletune.app.cli.evaluations import Column, DataSettings, File, fields_of, no_answers
+from tiletune.app.cli.model_names import model_name, service_for
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.errors import EngineError
 
@@ -33,7 +33,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Score two models on a file that holds the right answers, and say whether the new one is better."""
-    fields = _fields(
+    fields = fields_of(
         settings,
         None,
         text_column=text_column,
@@ -41,20 +41,19 @@ def compare(
         prompt_column=prompt_column,
         completion_column=completion_column,
     )
-    with connect(url, data_dir, to_evaluate=True) as api:
-        comparison = _fetch(api, [_unaliased(api, model) for model in (old, new)], file, fields, rows)
+    with service_for([old, new], url, data_dir, to_evaluate=True) as api:
+        if api:
+            comparison = _fetch(api, [model_name(api, model) for model in (old, new)], file, fields, rows)
+        else:
+            comparison = in_process.compare(old, new, file, fields, rows)
     if as_json:
         print(json.dumps(comparison))
     else:
         print_comparison(comparison)
-        print(flush=True)
-    kept = f"{comparison['old_evaluation']} and {comparison['new_evaluation']}"
-    evaluation_run.tell(f"The service keeps the upload, and the answered rows as {kept}.")
-
-
-def _unaliased(api: Api, model: str) -> str:
-    name = model_name(api, model)
-    return str(api.get(f"/models/{quote(name)}")["alias_of"] or name)
+    if api:
+        print(end="" if as_json else "\n", flush=True)
+        kept = f"{comparison['old_evaluation']} and {comparison['new_evaluation']}"
+        tell(f"The service keeps the upload, and the answered rows as {kept}.")
 
 
 def _fetch(api: Api, models: list[str], file: Path, fields: Json, rows: int) -> Json:
@@ -66,7 +65,7 @@ def _fetch(api: Api, models: list[str], file: Path, fields: Json, rows: int) -> 
         for model in models:
             evaluations.append(evaluation := evaluation_run.evaluate(api, model, file, fields, to_predict=False))
             if not evaluation["scores"]:
-                raise _no_answers(file, evaluation, api.task_of(evaluation))
+                raise no_answers(file, evaluation)
         path, older = evaluation_run.path_of(evaluations[1]), {"with": evaluations[0]["id"]}
         comparison = api.get(f"{path}/comparison", **older)
     except EngineError:

@@ -2,7 +2,7 @@
 
 from tiletune.app.cli.client import Json
 from tiletune.app.cli.display import printable
-from tiletune.app.cli.evaluation_report import _CELL_CHARS, _SHARES, _print_section, _short
+from tiletune.app.cli.evaluation_report import CELL_CHARS, SHARES, print_section, shortened
 from tiletune.engine.text.counts import counted
 
 
@@ -16,7 +16,7 @@ def print_comparison(comparison: Json) -> None:
     def change(value: float) -> str:
         return f"{100 * value:+.1f}" if is_share else f"{value:+,.3f}"
 
-    print(f"{_SHARES.get(name, name.replace('_', ' ').capitalize())}, measured on {counted(comparison['rows'], 'row')}")
+    print(f"{SHARES.get(name, name.replace('_', ' ').capitalize())}, measured on {counted(comparison['rows'], 'row')}")
     print(printable(f"Old: {score(comparison['old_score'])}  {comparison['old_model']}"))
     print(printable(f"New: {score(comparison['new_score'])}  {comparison['new_model']}"))
     low, high = map(change, comparison["interval"])
@@ -25,10 +25,10 @@ def print_comparison(comparison: Json) -> None:
         print(f"It fixed {counted(comparison['fixed'], 'row')}, and broke {comparison['broken']:,}.")
     print(comparison["summary"])
     lines = [
-        [_short(label["label"]), f"{label['rows']:,}", f"{label['old_recall']:.1%}", f"{label['new_recall']:.1%}"]
+        [shortened(label["label"]), f"{label['rows']:,}", f"{label['old_recall']:.1%}", f"{label['new_recall']:.1%}"]
         for label in comparison["worse_labels"]
     ]
-    _print_section("Labels that got worse", ["Label", "Rows", "Old recall", "New recall"], lines)
+    print_section("Labels that got worse", ["Label", "Rows", "Old recall", "New recall"], lines)
     _print_rows("First broken rows", comparison["broken_rows"])
     _print_rows("First fixed rows", comparison["fixed_rows"])
     if comparison["warnings"]:
@@ -41,6 +41,6 @@ def _print_rows(title: str, rows: list[Json]) -> None:
     if rows:
         print(f"\n{title}")
     for row in rows:
-        print(f"At {printable(row['location'])}: {_short(row['prompt'], 3 * _CELL_CHARS)}")
-        print(f"  old: {_short(row['old_predicted'], 3 * _CELL_CHARS)}")
-        print(f"  new: {_short(row['predicted'], 3 * _CELL_CHARS)}")
+        print(f"At {printable(row['location'])}: {shortened(row['prompt'], 3 * CELL_CHARS)}")
+        print(f"  old: {shortened(row['old_predicted'], 3 * CELL_CHARS)}")
+        print(f"  new: {shortened(row['predicted'], 3 * CELL_CHARS)}")

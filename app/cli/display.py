@@ -26,6 +26,10 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def tell(message: str, style: str | None = None) -> None:
+    console(stderr=True).print(printable(message), style=style, soft_wrap=True)
+
+
 def progress_bar(out: Console, *, transient: bool = False) -> Progress:
     columns = BarColumn(24), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
     return Progress(*columns, console=out, refresh_per_second=2, transient=transient)

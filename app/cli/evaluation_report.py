@@ -5,8 +5,8 @@ from tiletune.app.cli.display import duration, print_table, printable
 from tiletune.engine.text.counts import counted
 
 _LINES = 8  # in each table
-_CELL_CHARS = 70
-_SHARES = {
+CELL_CHARS = 70
+SHARES = {
     "accuracy": "Accuracy",
     "macro_f1": "Macro F1",
     "exact_match": "Exact match",
@@ -21,12 +21,12 @@ def print_report(evaluation: Json, mistakes: list[Json]) -> None:
     print_review(evaluation)
     pairs = evaluation["confusions"] or []
     weakest = _weakest(evaluation["labels"] or [])
-    _print_section("Weakest labels", ["Label", "Rows", "Precision", "Recall"], weakest)
+    print_section("Weakest labels", ["Label", "Rows", "Precision", "Recall"], weakest)
     fields = sorted(evaluation["fields"] or [], key=lambda field: field["accuracy"])
-    lines = [[_short(field["field"]), f"{field['rows']:,}", f"{field['accuracy']:.1%}"] for field in fields]
-    _print_section("Fields, weakest first", ["Field", "Rows", "Right"], lines, most=3 * _LINES)
-    lines = [[_short(pair["expected"]), _short(pair["predicted"]), f"{pair['rows']:,}"] for pair in pairs]
-    _print_section("Most confused labels", ["Expected", "Predicted", "Rows"], lines)
+    lines = [[shortened(field["field"]), f"{field['rows']:,}", f"{field['accuracy']:.1%}"] for field in fields]
+    print_section("Fields, weakest first", ["Field", "Rows", "Right"], lines, most=3 * _LINES)
+    lines = [[shortened(pair["expected"]), shortened(pair["predicted"]), f"{pair['rows']:,}"] for pair in pairs]
+    print_section("Most confused labels", ["Expected", "Predicted", "Rows"], lines)
     _print_mistakes(mistakes)
     print_warnings(evaluation)
 
@@ -35,8 +35,8 @@ def print_scores(evaluation: Json) -> None:
     rows, seconds = evaluation["scored_rows"], duration(evaluation["seconds"])
     print(printable(f"{evaluation['model']}: scores measured on {counted(rows, 'row')}, in {seconds}"))
     for place, (name, value) in enumerate(evaluation["scores"].items()):
-        title = _SHARES.get(name, name.replace("_", " ").capitalize())
-        line = f"{title}: {value:.1%}" if name in _SHARES else f"{title}: {value:,.3f}"
+        title = SHARES.get(name, name.replace("_", " ").capitalize())
+        line = f"{title}: {value:.1%}" if name in SHARES else f"{title}: {value:,.3f}"
         if place == 0 and evaluation["interval"]:
             low, high = evaluation["interval"]
             line += f" (95% interval: {low:.1%} to {high:.1%})"
@@ -74,13 +74,13 @@ def _weakest(labels: list[Json]) -> list[list[str]]:
         return f"{label['precision']:.1%}" if label["precision"] or label["given"] else "-"
 
     return [
-        [_short(label["label"]), f"{label['rows']:,}", precision(label), f"{label['recall']:.1%}"]
+        [shortened(label["label"]), f"{label['rows']:,}", precision(label), f"{label['recall']:.1%}"]
         for label in sorted(labels, key=f1)
         if label["rows"] and f1(label) < 1
     ]
 
 
-def _print_section(title: str, header: list[str], lines: list[list[str]], most: int = _LINES) -> None:
+def print_section(title: str, header: list[str], lines: list[list[str]], most: int = _LINES) -> None:
     if lines:
         print(f"\n{title}")
         print_table(None, header, lines[:most])
@@ -91,12 +91,12 @@ def _print_mistakes(mistakes: list[Json]) -> None:
         print("\nFirst mistakes")
     for row in mistakes:
         confidence = "" if row["confidence"] is None else f" (confidence {row['confidence']:.0%})"
-        print(f"At {printable(row['location'])}: {_short(row['prompt'], 3 * _CELL_CHARS)}")
-        print(f"  expected:  {_short(row['expected'] or '', 3 * _CELL_CHARS)}")
-        print(f"  predicted: {_short(row['predicted'], 3 * _CELL_CHARS)}{confidence}")
+        print(f"At {printable(row['location'])}: {shortened(row['prompt'], 3 * CELL_CHARS)}")
+        print(f"  expected:  {shortened(row['expected'] or '', 3 * CELL_CHARS)}")
+        print(f"  predicted: {shortened(row['predicted'], 3 * CELL_CHARS)}{confidence}")
 
 
-def _short(text: str, chars: int = _CELL_CHARS) -> str:
+def shortened(text: str, chars: int = CELL_CHARS) -> str:
     """Returns a text on one line, cut to a length."""
     line = printable(" ".join(text.split()))
     return line if len(line) <= chars else f"{line[: chars - 1]}…"

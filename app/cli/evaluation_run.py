@@ -9,7 +9,8 @@ from pathlib import Path
 import httpx
 
 from tiletune.app.cli.client import Api, Json
-from tiletune.app.cli.display import RECONNECT_SECONDS, console, duration, printable, progress_bar
+from tiletune.app.cli.display import RECONNECT_SECONDS, console, duration, progress_bar, tell
+from tiletune.app.prediction_files.formats import nothing_to_predict
 from tiletune.engine.errors import EngineError
 from tiletune.engine.text.counts import counted
 
@@ -51,10 +52,6 @@ def tell_what_is_kept(evaluation: Json, advice: str) -> None:
     rows = counted(evaluation["progress"]["rows"], "answered row")
     tell(f"The service keeps {rows} as {evaluation['id']}, and the upload as {evaluation['file']}.")
     tell(advice)
-
-
-def tell(message: str, style: str | None = None) -> None:
-    console(stderr=True).print(printable(message), style=style, soft_wrap=True)
 
 
 def path_of(evaluation: Json) -> str:
@@ -110,11 +107,7 @@ def _follow(api: Api, evaluation: Json, *, to_predict: bool) -> Json:
         task = bar.add_task("queued", total=None)
         while True:
             if to_predict and not api.task_of(evaluation).get("has_prompts", True):
-                raise EngineError(
-                    "There is nothing to predict: this model and file have only documents. Use a model that was "
-                    "trained on labels or replies, or score the documents with `tiletune eval`.",
-                    code="nothing_to_predict",
-                )
+                raise nothing_to_predict()
             progress = evaluation["progress"]
             bar.update(task, completed=progress["rows"], total=progress["total_rows"], description=_state(evaluation))
             if evaluation["finished_at"]:

@@ -6,14 +6,15 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from tiletune.app.cli import evaluation_run
-from tiletune.app.cli.client import AsJson, Json, Url, connect
+from tiletune.app.cli import evaluation_run, in_process
+from tiletune.app.cli.client import AsJson, Json, Url
 from tiletune.app.cli.display import duration, printable
-from tiletune.app.cli.evaluation_output import check_output, save_output
+from tiletune.app.cli.evaluation_output import save_output
 from tiletune.app.cli.evaluation_report import print_report, print_review, print_scores, print_warnings
 from tiletune.app.cli.job_body import MinPrecision
-from tiletune.app.cli.model_names import Model, model_name
+from tiletune.app.cli.model_names import Model, model_name, service_for
 from tiletune.app.cli.service import DataDir
+from tiletune.app.prediction_files.formats import check_output
 from tiletune.engine.errors import EngineError
 from tiletune.engine.text.counts import counted
 
@@ -40,7 +41,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a file that holds the right answers, and show its first mistakes."""
-    fields = _fields(
+    fields = fields_of(
         settings,
         min_precision,
         text_column=text_column,
@@ -48,19 +49,25 @@ def evaluate(
         prompt_column=prompt_column,
         completion_column=completion_column,
     )
-    with connect(url, data_dir, to_evaluate=True) as api:
-        evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=False)
-        if not evaluation["scores"]:
-            evaluation_run.discard(api, evaluation)
-            raise _no_answers(file, evaluation, api.task_of(evaluation))
-        rows_path = f"{evaluation_run.path_of(evaluation)}/rows"
-        wrong = api.get(rows_path, right=False, limit=mistakes)["data"]
+    with service_for([model], url, data_dir, to_evaluate=True) as api:
+        if api:
+            evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=False)
+            if not evaluation["scores"]:
+                evaluation_run.discard(api, evaluation)
+                raise no_answers(file, evaluation)
+            wrong = api.get(f"{evaluation_run.path_of(evaluation)}/rows", right=False, limit=mistakes)["data"]
+        else:
+            evaluation = in_process.evaluate(model, file, fields)
+            if not evaluation["scores"]:
+                raise no_answers(file, evaluation)
+            wrong = evaluation["mistakes"][:mistakes]
     if as_json:
         print(json.dumps(evaluation | {"mistakes": wrong}))
     else:
         print_report(evaluation, wrong)
-        print(flush=True)
-    evaluation_run.tell_what_is_kept(evaluation, f"DELETE /v1/files/{evaluation['file']} removes the text of both.")
+    if api:
+        print(end="" if as_json else "\n", flush=True)
+        evaluation_run.tell_what_is_kept(evaluation, f"DELETE /v1/files/{evaluation['file']} removes the text of both.")
 
 
 def predict(
@@ -76,16 +83,19 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write a file again, with the model's prediction and its confidence on each row."""
-    fields = _fields(settings, min_precision, text_column=text_column, prompt_column=prompt_column)
+    fields = fields_of(settings, min_precision, text_column=text_column, prompt_column=prompt_column)
     file_format = check_output(output, file)
-    with connect(url, data_dir, to_evaluate=True) as api:
-        evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=True)
-        try:
-            save_output(api, evaluation, output, file_format)
-        except (EngineError, KeyboardInterrupt):
-            evaluation_run.tell_what_is_kept(evaluation, "Run the command again to write them, with any --output.")
-            raise
-        evaluation_run.discard(api, evaluation)
+    with service_for([model], url, data_dir, to_evaluate=True) as api:
+        if api:
+            evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=True)
+            try:
+                save_output(api, evaluation, output, file_format)
+            except (EngineError, KeyboardInterrupt):
+                evaluation_run.tell_what_is_kept(evaluation, "Run the command again to write them, with any --output.")
+                raise
+            evaluation_run.discard(api, evaluation)
+        else:
+            evaluation = in_process.predict(model, file, output, fields)
     guarded = evaluation["guarded_cells"] if file_format in ("csv", "tsv") else 0
     if as_json:
         print(json.dumps(evaluation | {"output": str(output), "guarded_cells": guarded}))
@@ -102,7 +112,7 @@ def predict(
     print_warnings(evaluation)
 
 
-def _fields(settings: list[str] | None, min_precision: float | None, **columns: str | None) -> Json:
+def fields_of(settings: list[str] | None, min_precision: float | None, **columns: str | None) -> Json:
     """Returns the request's options. The service reads a number or `true` from its text."""
     data: Json = {name: column for name, column in columns.items() if column is not None}
     for setting in settings or []:
@@ -113,9 +123,7 @@ def _fields(settings: list[str] | None, min_precision: float | None, **columns: 
     return {"data": data} | ({} if min_precision is None else {"min_precision": min_precision})
 
 
-def _no_answers(file: Path, evaluation: Json, task: Json) -> EngineError:
-    flag = "--label-column" if task["has_labels"] else "--completion-column"
-    columns = f" Its columns are {', '.join(map(repr, evaluation['columns'][:30]))}." if evaluation["columns"] else ""
-    cure = f"Name the column that holds them with {flag}, or fill them in with `tiletune predict`."
-    notes = "".join(f"\nNote: {note}" for note in evaluation["notes"])
-    return EngineError(f"{file.name} has no answers to score against.{columns} {cure}{notes}", code="no_answers")
+def no_answers(file: Path, evaluation: Json) -> EngineError:
+    from tiletune.app.planning import evaluation_plan
+
+    return evaluation_plan.no_answers(file.name, evaluation, as_flag=True)

@@ -2,13 +2,15 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 from typer import Argument, Option
 
-from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
+from tiletune.app.cli import in_process
+from tiletune.app.cli.client import Api, AsJson, Json, Url
 from tiletune.app.cli.display import printable
-from tiletune.app.cli.model_names import Model, model_name
+from tiletune.app.cli.model_names import Model, model_name, service_for
 from tiletune.app.cli.service import DataDir
 
 
@@ -26,31 +28,28 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Continue a prompt, or answer it if the model was tuned on conversations."""
-    with connect(url, data_dir) as api:
-        model = model_name(api, model)
-        body: Json = {"model": model, "prompt": prompt, "template": "chat" if chat else None, "stream": not as_json}
-        body |= {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "seed": seed, "stop": stop}
-        if as_json:
-            reply = api.post("/completions", json=body)
-            print(json.dumps(reply))
-            finish_reason, tokens = reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]
-        else:
-            finish_reason, tokens = _print_stream(api, body)
+    body: Json = {"prompt": prompt, "template": "chat" if chat else None, "stream": not as_json}
+    body |= {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "seed": seed, "stop": stop}
+    finish_reason, tokens = None, 0
+    with service_for([model], url, data_dir) as api:
+        for chunk in _chunks(api, model, body) if api else in_process.completion(model, body):
+            for choice in chunk["choices"]:
+                text = printable(choice["text"]) if sys.stdout.isatty() else choice["text"]
+                print(json.dumps(chunk) if as_json else text, end="", flush=True)
+                finish_reason = choice["finish_reason"]
+            if chunk["usage"]:
+                tokens = chunk["usage"]["completion_tokens"]
+    print(flush=True)
     if finish_reason == "length":
         print(f"The text was cut after {tokens:,} tokens. {_cure(tokens, max_tokens)}", file=sys.stderr)
 
 
-def _print_stream(api: Api, body: Json) -> tuple[str | None, int]:
-    """Prints a text as it is written. Returns why it ended, and how many tokens it has."""
-    finish_reason, tokens = None, 0
-    for _, chunk in api.events("POST", "/completions", json=body | {"stream_options": {"include_usage": True}}):
-        for choice in chunk["choices"]:
-            print(printable(choice["text"]) if sys.stdout.isatty() else choice["text"], end="", flush=True)
-            finish_reason = choice["finish_reason"]
-        if chunk["usage"]:
-            tokens = chunk["usage"]["completion_tokens"]
-    print(flush=True)
-    return finish_reason, tokens
+def _chunks(api: Api, model: str, body: Json) -> Iterable[Json]:
+    body = body | {"model": model_name(api, model)}
+    if not body["stream"]:
+        return [api.post("/completions", json=body)]
+    events = api.events("POST", "/completions", json=body | {"stream_options": {"include_usage": True}})
+    return (chunk for _, chunk in events)
 
 
 def _cure(tokens: int, max_tokens: int | None) -> str:

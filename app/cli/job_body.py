@@ -18,7 +18,7 @@ Data = Annotated[
     list[Path],
     Argument(metavar="FILE_OR_FOLDER...", exists=True, help="The columns of several files are matched by name."),
 ]
-Model = Annotated[str, Option(help="A hub id, local:NAME, or an earlier job's model. auto chooses one for the file.")]
+Model = Annotated[str, Option(help="A hub id, a folder, or any other model's name. auto chooses one for the file.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any field of a job, such as budget.seconds=600.")
 ]

@@ -7,16 +7,15 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from tiletune.app.cli.client import Api, AsJson, Json, Url, connect, is_sweep, job_path, sweep_path
 from tiletune.app.cli.display import duration, follow, print_table, printable
+from tiletune.app.cli.model_names import is_saved, job_of
 from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.app.figures import own_figures, score_in_words
-from tiletune.engine.errors import EngineError
-from tiletune.engine.export.options import ExportDtype, ExportFormat
-from tiletune.engine.operating_system import can_be_named
+from tiletune.engine.export.options import ExportDtype, ExportFormat, check_empty
 
 if TYPE_CHECKING:  # the command line starts without numpy
     from tiletune.engine.training.events import Results
@@ -81,7 +80,7 @@ def cancel(job_id: JobOrSweep, url: Url = None, data_dir: DataDir = None, as_jso
 
 
 def download(
-    job_id: JobId,
+    job_id: Annotated[str, Argument(metavar="JOB", help="A job's id, an alias, or a saved folder to write again.")],
     output: Output = None,
     kind: Format = "transformers",
     dtype: Dtype = "float32",
@@ -91,19 +90,21 @@ def download(
     as_json: AsJson = False,
 ) -> None:
     """Save a job's model in a folder."""
-    with connect(url, data_dir) as api:
-        folder = save_model(api, api.get(job_path(job_id))["id"], output, kind, checkpoint, dtype)
-    print(json.dumps({"output": str(folder)}) if as_json else f"Saved the model in {folder}")
+    if is_saved(job_id):
+        from tiletune.app.answering.opened import open_folder
+        from tiletune.app.library.saving import save_again
 
-
-def check_empty(folder: Path) -> None:
-    """Raises an error unless the folder is empty or can be made."""
-    if not can_be_named(folder):
-        raise EngineError(
-            f"Windows allows no folder to be named {folder}. Choose another --output.", code="invalid_output"
+        if checkpoint != "chosen":
+            raise BadParameter("A saved folder has one step's weights. For --checkpoint, give its job's id.")
+        folder = save_again(
+            open_folder(Path(job_id)), output or Path(f"{Path(job_id).resolve().name}-{kind}"), kind, dtype
         )
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise EngineError(f"{folder} is not an empty folder. Choose another with --output.", code="output_exists")
+    else:
+        with connect(url, data_dir) as api:
+            if not job_id.startswith("ftjob-"):
+                job_id, checkpoint = job_of(api, job_id, checkpoint)
+            folder = save_model(api, api.get(job_path(job_id))["id"], output, kind, checkpoint, dtype)
+    print(json.dumps({"output": str(folder)}) if as_json else f"Saved the model in {folder}")
 
 
 def save_model(api: Api, job_id: str, output: Path | None, kind: str, checkpoint: str, dtype: str = "float32") -> Path:

@@ -9,6 +9,7 @@ from typer import BadParameter, Option
 from tiletune.app.cli.client import AsJson, Json, Url, connect
 from tiletune.app.cli.display import watchable
 from tiletune.app.cli.job_body import Data, Model, Settings, nested, setting, upload, value_of
+from tiletune.app.cli.model_names import model_name
 from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.engine.errors import EngineError
@@ -52,6 +53,7 @@ def sweep(
     job = nested(given | dict(map(setting, settings or [])))
     body = {"job": job, "grid": grid_of(grid), "early_stopping": {} if early_stopping else None}
     with connect(url, data_dir, to_train=True) as api:
+        job["model"] = model_name(api, str(job["model"]))
         file_ids = {"training_file": upload(api, *data)}
         if validation_file:
             file_ids["validation_file"] = upload(api, validation_file)

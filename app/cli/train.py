@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 
 from typer import BadParameter, Option
 
-from tiletune.app.cli.client import AsJson, Json, Url, connect
+from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
 from tiletune.app.cli.display import follow, printable, watchable
 from tiletune.app.cli.job_body import Data, MinPrecision, Model, Settings, nested, setting, upload
-from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, check_empty, report, save_model
+from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, report, save_model
+from tiletune.app.cli.model_names import model_name
 from tiletune.app.cli.service import DataDir
-from tiletune.engine.export.options import check_dtype
+from tiletune.engine.errors import EngineError
+from tiletune.engine.export.options import ExportFormat, check_dtype, check_empty, check_format
 from tiletune.engine.operating_system import quote_argument
 
 
@@ -106,20 +108,34 @@ def train(
     if output:
         check_empty(output)
     with connect(url, data_dir, to_train=True, to_save=True) as api:
+        body["model"] = model_name(api, str(body["model"]))
         body["training_file"] = upload(api, *data)
         if validation_file:
             body["validation_file"] = upload(api, validation_file)
+        if kind in ("gguf", "onnx"):
+            _check_format(api, kind, body)
         job = api.post("/fine_tuning/jobs", json=body)
         with watchable(api, "job", job["id"]):
             job = follow(api, job)
         folder = save_model(api, job["id"], output, kind, checkpoint, dtype) if job["status"] == "succeeded" else None
     report(job, as_json, folder, checkpoint)
-    if folder and not as_json and job["results"]["score_name"]:
+    if folder and not as_json and job["results"]["score_name"] and kind == "transformers":
         _print_next_commands(folder, url, data_dir)
 
 
+def _check_format(api: Api, kind: ExportFormat, body: Json) -> None:
+    """Refuses a format that cannot hold the model, before anything is trained."""
+    try:
+        check_format(kind, is_encoder=api.post("/fine_tuning/previews", json=body)["data"]["for_encoder"])
+    except EngineError:
+        for field in ("training_file", "validation_file"):
+            if field in body:
+                api.http.delete(f"/files/{body[field]}")
+        raise
+
+
 def _print_next_commands(folder: Path, url: str | None, data_dir: Path | None) -> None:
-    """Prints the commands that put a saved model to work, on the service that holds it."""
+    """Prints the commands that put a saved model to work."""
     model = quote_argument(str(folder) if folder.is_absolute() else f"./{folder}")  # so that it is no name or option
     service = ["--url", url] if url else ["--data-dir", str(data_dir)] if data_dir else []
     flags = "".join(f" {quote_argument(word)}" for word in service)

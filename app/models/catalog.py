@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tiletune.app.answering.opened import Opened
+from tiletune.app.answering.opened import Opened, open_folder
 from tiletune.app.errors import ApiError, conflict
 from tiletune.app.models import local_models
 from tiletune.app.models.trained_task import task_of
@@ -20,7 +20,6 @@ from tiletune.engine.export.folder import write_model
 from tiletune.engine.models.lora import Lora
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import ADAPTER_FILE, Weights
-from tiletune.engine.text.task import read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.checkpoints import Checkpoints
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, trained_rules
@@ -232,8 +231,7 @@ def open_with(database: Database, job_id: str, which: str, opener: Callable[[Pat
 def open_model(database: Database, name: str) -> Opened:
     """Opens a base model, a job's model or a checkpoint."""
     if not (tuned := find_tuned(database, name)):
-        folder = whole_folder(database, pinned(database, inspect(database, name)[0]))
-        return Opened(Weights(folder), folder, load_tokenizer(folder), read_task(folder))
+        return open_folder(whole_folder(database, pinned(database, inspect(database, name)[0])))
     return with_weights(database, tuned.job, open_checkpoint(database, tuned.job.id, str(tuned.checkpoint.step))[1])
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tiletune.app.answering.opened import saved_task
 from tiletune.app.data_dir import BORROWED_ROWS
 from tiletune.app.models import catalog
 from tiletune.app.models.trained_task import task_of, trained_options
@@ -18,7 +19,6 @@ from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.data.tokens.parent import Parent
 from tiletune.engine.tasks.registry import TASKS
-from tiletune.engine.text.task import read_task
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training.config_folder import trained_rules
 from tiletune.engine.training.spec import Host
@@ -72,7 +72,7 @@ def _inputs(database: Database, settings: JobSettings, base: Base, model_folder:
 def _parent(database: Database, base: Base) -> Parent | None:
     """Describes a base that is a tuned model. A label model comes with the uploads of the label jobs that made it."""
     if not base.job_id:
-        task = read_task(database.data.models / base.local) if base.local else None
+        task = saved_task(database.data.models / base.local) if base.local else None
         return Parent(task) if task else None
     with database.read() as db:
         job: JobRecord | None = jobs.get(db, base.job_id)

@@ -2,18 +2,21 @@
 
 import hashlib
 import re
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import select
 
+from tiletune.app.answering.opened import open_folder
 from tiletune.app.data_dir import DataDir
 from tiletune.app.store import jobs, tables, work
 from tiletune.app.store.database import Database
 from tiletune.engine import durable
 from tiletune.engine.errors import EngineError, ModelError, StorageError, TemporaryError
-from tiletune.engine.models.weights import OWN_FILES, weight_files
+from tiletune.engine.export.options import RECORD_FILE
+from tiletune.engine.models.weights import INDEX_FILE, OWN_FILES, weight_files
 from tiletune.engine.record import Record
 from tiletune.engine.text.settings import ENCODER_TYPES, SENTENCE_FILES, TOKENIZER_FILES, read_object
 from tiletune.engine.text.task import TASK_FILE
@@ -54,6 +57,22 @@ def folder_of(data: DataDir, name: str, revision: str | None = None) -> Path:
     return folders[0]
 
 
+def add(data: DataDir, folder: Path) -> str:
+    """Copies a model's own files into models/, unless they are there, and returns its name, which ends in a digest."""
+    open_folder(folder)
+    small = ("config.json", "generation_config.json", "README.md", RECORD_FILE, INDEX_FILE, TASK_FILE, *OWN_FILES)
+    paths = [folder / name for name in (*small, *TOKENIZER_FILES, *SENTENCE_FILES) if (folder / name).is_file()]
+    paths += weight_files(folder)
+    stem = re.sub(r"[^\w.+-]+", "-", folder.resolve().name).strip("-.+")[:60] or "model"
+    name = f"{stem}-{_digest(paths)[:8]}"
+    if not (data.models / name).exists():
+        with durable.workspace_in(data.root) as workspace, workspace.new_folder(data.models / name) as copy:
+            for path in paths:
+                (target := copy / path.relative_to(folder)).parent.mkdir(exist_ok=True)
+                shutil.copyfile(path, target)
+    return name
+
+
 def is_encoder(folder: Path) -> bool:
     """Tells whether a model's config names an encoder. One that cannot be read names none."""
     with suppress(EngineError):
@@ -70,13 +89,9 @@ def revision_of(data: DataDir, folder: Path) -> str:
     with suppress(OSError, ValueError):
         if (remembered := _Remembered.model_validate_json(memory.read_bytes())).stamps == stamps:
             return remembered.revision
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    revision = _digest(paths)[:40]
     if _stamps(folder, paths) != stamps:
         raise StorageError(f"The files of local:{folder.name} were changed while they were being read. Try again.")
-    revision = digest.hexdigest()[:40]
     if all(abs(now - changed) > _SETTLED_NANOSECONDS for stamp in stamps.values() for changed in stamp[-2:]):
         with suppress(TemporaryError), durable.new_file(memory) as path:
             path.write_text(_Remembered(stamps=stamps, revision=revision).model_dump_json(), encoding="utf-8")
@@ -102,6 +117,14 @@ def pin_earlier_jobs(database: Database) -> bool:
                     work.save(db, job)
             del unpinned[job_id]
     return not unpinned
+
+
+def _digest(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _stamps(folder: Path, paths: list[Path]) -> dict[str, tuple[int, int, int, int]]:

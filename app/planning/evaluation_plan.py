@@ -1,12 +1,14 @@
 """Chooses the options by which an evaluation reads its file, from its request and the model's training."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from tiletune.app.errors import cause_of
 from tiletune.engine.data.options import DataOptions
-from tiletune.engine.errors import SettingError
+from tiletune.engine.errors import DataError, SettingError
+from tiletune.engine.tasks.registry import form_named
 from tiletune.engine.text.task import Columns
 
 _OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header", "max_examples"}
@@ -49,6 +51,16 @@ def options_of(training: DataOptions | None, given: dict[str, Any]) -> DataOptio
         kept = [f"{name} {trained[name]!r}" for name in sorted(_QUESTION_FIELDS | _ANSWER_FIELDS) if trained.get(name)]
         origin = f" The model's training gives it {' and '.join(kept)}." if kept else ""
         raise SettingError(f"`data` is wrong: {cause}.{origin}", param="data", code="invalid_value") from None
+
+
+def no_answers(filename: str, evaluation: Mapping[str, Any], *, as_flag: bool) -> DataError:
+    """Builds the error for a file that cannot be scored, with the cure as a command or a program would have it."""
+    option = "label_column" if form_named(evaluation["task"]).has_labels else "completion_column"
+    option, filler = (f"--{option.replace('_', '-')}", "tiletune predict") if as_flag else (option, "predict_file")
+    columns = f" Its columns are {', '.join(map(repr, evaluation['columns'][:30]))}." if evaluation["columns"] else ""
+    cure = f"Name the column that holds them with {option}, or fill them in with `{filler}`."
+    notes = "".join(f"\nNote: {note}" for note in evaluation["notes"])
+    return DataError(f"{filename} has no answers to score against.{columns} {cure}{notes}", code="no_answers")
 
 
 def _paired(fields: dict[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,10 @@ class Survey(Record):
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
+    @property
+    def answer_column(self) -> str | None:
+        return (self.read_as.label_column or self.read_as.completion_column) if self.read_as else None
+
     def shown(self) -> dict[str, Any]:
         """Returns the fields that an evaluation has in the API."""
         fields = self.model_dump(exclude={"rows", "guarded_predictions"})

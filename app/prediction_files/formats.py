@@ -1,9 +1,11 @@
 """Lists the formats in which predictions are written, and names their files."""
 
-from pathlib import PurePosixPath
+import secrets
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from tiletune.engine.errors import EngineError
+from tiletune.engine.operating_system import can_be_named
 
 FileFormat = Literal["csv", "tsv", "jsonl", "xlsx", "parquet"]
 
@@ -33,3 +35,37 @@ def download_name(source_name: str, file_format: FileFormat) -> str:
 def unfit(cause: str) -> EngineError:
     """Builds the error for rows that a format cannot hold."""
     return EngineError(f"{cause} Write them as CSV or JSONL.", param="format", code="invalid_output")
+
+
+def check_output(output: Path, source: Path) -> FileFormat:
+    """Returns the format of `output`, or raises an error if it cannot be written, so that no work is done in vain."""
+    formats = {suffix_of(source.name, name): name for name in MEDIA_TYPES}
+    if output.suffix.casefold() not in formats:
+        raise _refusal(f"{source.name} cannot be written as {output}. End that name in {', '.join(formats)}.")
+    if not can_be_named(output):
+        raise _refusal(f"Windows allows no file to be named {output}. Choose another output.")
+    if output.is_dir():
+        raise _refusal(f"{output} is a folder. Give a file's name.")
+    if output.exists() and output.samefile(source):
+        raise _refusal(f"{output} is the file that is read, and is never written over. Choose another output.")
+    folder = output.absolute().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        probe = folder / secrets.token_hex(8)  # on Windows, tempfile would try other names for ever
+        probe.touch(exist_ok=False)
+    except OSError as error:
+        raise _refusal(f"Nothing can be written in {folder} ({error.strerror}). Choose another output.") from error
+    probe.unlink()
+    return formats[output.suffix.casefold()]
+
+
+def nothing_to_predict() -> EngineError:
+    return EngineError(
+        "There is nothing to predict: this model and file have only documents. Use a model that was trained on "
+        "labels or replies, or score the documents with `tiletune eval`.",
+        code="nothing_to_predict",
+    )
+
+
+def _refusal(message: str) -> EngineError:
+    return EngineError(message, code="invalid_output")

@@ -222,6 +222,10 @@ class Usage(Record):
     completion_tokens: int
     total_tokens: int
 
+    @classmethod
+    def of(cls, prompt_tokens: int, tokens: int) -> Self:
+        return cls(prompt_tokens=prompt_tokens, completion_tokens=tokens, total_tokens=prompt_tokens + tokens)
+
 
 class Reply(Record):
     """These fields are common to all generated replies and their chunks."""

@@ -3,52 +3,26 @@
 It writes nothing: its worker stores what it sends.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tiletune.app.answering.opened import Opened
-from tiletune.app.answering.rows import tokens_of
+from tiletune.app.answering.reading import KeptRows, Origin, read_file
 from tiletune.app.child.channel import Channel
 from tiletune.app.child.share import host_for_work
 from tiletune.app.cluster.shipment import pack
 from tiletune.app.models import catalog, job_data
 from tiletune.app.models.trained_task import trained_options
-from tiletune.app.planning import evaluation_file
 from tiletune.app.processes.place import Placed
 from tiletune.app.store import files, held_checkpoints, jobs
 from tiletune.app.store.records import Activity, Base, EvaluationRecord, JobRecord
 from tiletune.app.worker.evaluation_order import EvaluationOrder
 from tiletune.app.worker.messages import Surveyed
-from tiletune.engine.data.asking import AskedRow, find_task, read_rows
-from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.errors import DataError
-from tiletune.engine.evaluation.review import promise_of
-from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.weights import Weights, load_model
-from tiletune.engine.tasks.registry import check_has_head
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.backend_choice import choose_backend
-
-_KEPT_BYTES = 64 << 20
-_ROW_BYTES, _CELL_BYTES, _TOKEN_BYTES = 600, 100, 40  # as Python holds them, roughly
-
-
-class _KeptRows:
-    """Keeps the rows that a survey reads, so that they are not read and tokenized again, unless they are too many."""
-
-    def __init__(self) -> None:
-        self.rows: list[AskedRow] | None = []
-
-    def passing(self, rows: Iterable[AskedRow]) -> Iterator[AskedRow]:
-        room = _KEPT_BYTES
-        for row in rows:
-            if self.rows is not None:
-                self.rows.append(row)
-                room -= _ROW_BYTES + _TOKEN_BYTES * tokens_of(row) + len(row.prompt)
-                room -= sum(_CELL_BYTES + len(cell) for cell in row.cells.values())
-                self.rows = self.rows if room > 0 else None
-            yield row
 
 
 class EvaluationProcess:
@@ -69,7 +43,7 @@ class EvaluationProcess:
         base, job, opened = self._open(evaluation)
         backend = choose_backend(host_for_work(channel.settings))
         model, _ = load_model(opened.weights, backend)
-        kept = _KeptRows()
+        kept = KeptRows()
         order, tokenizer = self._survey(evaluation, base, job, opened, kept)
         for answered in order.answers(model, backend, tokenizer, channel.should_stop, kept.rows):
             channel.send(answered)
@@ -80,7 +54,7 @@ class EvaluationProcess:
         base: Base,
         job: JobRecord | None,
         opened: Opened,
-        kept: _KeptRows | None = None,
+        kept: KeptRows | None = None,
     ) -> tuple[EvaluationOrder, Tokenizer]:
         """Reads the file to its end, and reports what is in it. Returns the order to answer it, with its tokenizer."""
         database, options, weights = self._database, evaluation.data, opened.weights
@@ -90,19 +64,12 @@ class EvaluationProcess:
             source = job_data.source_of(database, files.get(db, evaluation.file_id))
             file = files.find(db, job.settings.training_file) if job else None
         training = (job_data.source_of(database, file), trained_options(job)) if job and file else None
-        check_has_head(weights.config.build(), opened.task)
-        calibration = Calibration.read(weights.calibration_file) if weights.calibration_file else None
-        threshold, warning = promise_of(opened.task, calibration, evaluation.min_precision) or (None, None)
-        task = opened.task or find_task(source, options)
-        tokenizer_folder, tokenizer = opened.folder, opened.tokenizer
-        if not (opened.task and evaluation_file.has_same_layout(options, job.settings.data if job else DataOptions())):
-            tokenizer_folder = catalog.small_folder(database, base)
-            tokenizer = evaluation_file.tokenizer_for(options, task, tokenizer, tokenizer_folder)
-        findings = Findings()
-        rows = read_rows(source, options, opened.task, tokenizer, weights.config.context_length, findings)
-        found = evaluation_file.survey(source, kept.passing(rows) if kept else rows, findings, training)
-        if warning:
-            found = found.model_copy(update={"warnings": (*found.warnings, warning)})
+        origin = Origin(
+            job.settings.data if job else DataOptions(), training, lambda: catalog.small_folder(database, base)
+        )
+        task, tokenizer, tokenizer_folder, found, threshold = read_file(
+            opened, source, options, evaluation.min_precision, origin, kept
+        )
         self._channel.send(Surveyed(None if job else base, task, found, threshold))
         order = EvaluationOrder(
             model_folder=weights.folder,

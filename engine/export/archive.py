@@ -46,7 +46,9 @@ def contents(
     check_format(kind, is_encoder=task.encoder is not None)
     check_dtype(kind, dtype)
     model = TunedModel(config_folder, task)
-    record = ExportRecord(job_id=card.job_id, step=card.checkpoint.step, format=kind, dtype=dtype)
+    record = ExportRecord(
+        job_id=card.job_id, step=card.checkpoint.step, format=kind, dtype=dtype, card=card.model_dump(mode="json")
+    )
     small = onnx_settings_files(model) if kind == "onnx" else settings_files(model, dtype)
     if isinstance(source, AdapterStack):
         del small["config.json"]  # with it, transformers would take the folder for a whole model

@@ -7,9 +7,9 @@ import numpy as np
 from tiletune.engine.export.content import Content
 from tiletune.engine.export.onnx_body import BodyGraph
 from tiletune.engine.export.onnx_graph import Graph
-from tiletune.engine.models.calibration import _LEAST_FAMILIARITY, Calibration, logit
+from tiletune.engine.models.calibration import LEAST_FAMILIARITY, Calibration, logit
 from tiletune.engine.models.weights import HEAD_FILE, Weights
-from tiletune.engine.objectives.pooled import _EPSILON
+from tiletune.engine.objectives.pooled import EPSILON
 from tiletune.engine.text.settings import damaged
 from tiletune.engine.text.task import Task, TaskName
 
@@ -38,7 +38,7 @@ _OUTPUTS: dict[TaskName, Callable[[Graph, BodyGraph, Weights, Task], None]] = {"
 def _vectors(graph: Graph, body: BodyGraph, task: Task) -> str:
     """Returns what a pooled head reads: the pooled states, centred and scaled."""
     assert task.encoder
-    return graph.op("LayerNormalization", body.pooled(task.encoder), np.ones(body.width), axis=-1, epsilon=_EPSILON)
+    return graph.op("LayerNormalization", body.pooled(task.encoder), np.ones(body.width), axis=-1, epsilon=EPSILON)
 
 
 def _logits(graph: Graph, x: str, weights: Weights) -> str:
@@ -61,7 +61,7 @@ def _calibrated(graph: Graph, calibration: Calibration, probability: str, vector
     log_odds = op("Clip", op("Log", op("Div", probability, op("Sub", 1.0, probability))), logit(0), logit(1))
     rescaled = op("Sigmoid", op("Add", op("Mul", log_odds, slope), shift))
     familiarity = op("Div", op("Sub", far, _distances(graph, calibration, vectors)), far - near)
-    return op("Mul", rescaled, op("Clip", familiarity, _LEAST_FAMILIARITY, 1.0))
+    return op("Mul", rescaled, op("Clip", familiarity, LEAST_FAMILIARITY, 1.0))
 
 
 def _distances(graph: Graph, calibration: Calibration, vectors: str) -> str:

@@ -1,10 +1,12 @@
 """Defines the formats of an export, and the record by which its folder names the checkpoint in it."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import Field
 
-from tiletune.engine.errors import SettingError
+from tiletune.engine.errors import EngineError, SettingError
+from tiletune.engine.operating_system import can_be_named
 from tiletune.engine.record import Record
 
 ExportFormat = Literal["transformers", "adapter", "gguf", "onnx"]
@@ -23,6 +25,7 @@ class ExportRecord(Record):
     format: ExportFormat
     dtype: ExportDtype
     checksums: dict[str, int] = Field(default_factory=dict)  # the CRC-32 of each file but README.md and this one
+    card: dict[str, Any] | None = None  # what README.md was written from, so that the model can be written again
 
 
 def check_format(kind: ExportFormat, *, is_encoder: bool) -> None:
@@ -49,3 +52,15 @@ def check_dtype(kind: ExportFormat, dtype: ExportDtype) -> None:
     if dtype in ("q8_0", "q4_0") and kind != "gguf":
         message = f"Only GGUF holds {dtype}. Choose the format gguf, or the dtype float32 or bfloat16."
         raise SettingError(message, param="dtype")
+
+
+def check_empty(folder: Path) -> None:
+    """Raises an error unless the folder is empty or can be made."""
+    if not can_be_named(folder):
+        raise EngineError(
+            f"Windows allows no folder to be named {folder}. Choose another output.", code="invalid_output"
+        )
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise EngineError(
+            f"{folder} is not an empty folder. Choose another output, or delete it.", code="output_exists"
+        )

@@ -23,7 +23,7 @@ from tiletune.engine.wilson import wilson_bounds
 _FORMAT_VERSION = 1
 _MARGIN = 1.645  # standard errors. The lowest of many thresholds is taken, so it holds about 9 times in 10.
 _LEAST_DOUBT = 2.0**-23  # in float32, no probability is nearer to 1
-_LEAST_FAMILIARITY = 0.01
+LEAST_FAMILIARITY = 0.01
 _MOST_AXES, _ROWS_FOR_AN_AXIS, _MOST_ROWS_FOR_AXES = 64, 4, 2000
 STRANGE_SHARE = 0.03  # of the rows: those that lie furthest from the centres lose some confidence
 
@@ -133,7 +133,7 @@ class Calibration:
 
     def _familiarity(self, distance: float) -> float:
         near, far = map(float, self.reach)
-        return min(1.0, max(_LEAST_FAMILIARITY, (far - distance) / (far - near)))
+        return min(1.0, max(LEAST_FAMILIARITY, (far - distance) / (far - near)))
 
 
 def logit(probability: float) -> float:

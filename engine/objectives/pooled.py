@@ -20,7 +20,7 @@ from tiletune.engine.objectives.protocol import Objective
 from tiletune.engine.text.task import EncoderUse
 
 PASS_TOKENS = 1024
-_EPSILON = 1e-12
+EPSILON = 1e-12
 _SMOOTHING = 0.05  # the share of a row's target that is spread over all labels
 
 
@@ -109,7 +109,7 @@ class PooledLabelLoss(Objective[Labelled]):
             dlogits -= scale * _SMOOTHING / logits.shape[1]
             dlogits[np.arange(len(labels)), labels] += scale * _SMOOTHING
             dvectors = model.head.logits_backward(dlogits, vectors, backend)
-            dsums = backend.ops.norm_backward(dvectors, sums, np.ones_like(sums[0]), _EPSILON, True, None)[0]
+            dsums = backend.ops.norm_backward(dvectors, sums, np.ones_like(sums[0]), EPSILON, True, None)[0]
             kept.backward(dsums)
             for windows in earlier:
                 _Pass(body, backend, windows, use, training).backward(dsums)
@@ -120,7 +120,7 @@ class PooledLabelLoss(Objective[Labelled]):
 
 
 def _normalised(sums: Floats, backend: Backend) -> Floats:
-    return backend.ops.norm(sums, np.ones(sums.shape[1], np.float32), None, _EPSILON, True, for_matmul=False)
+    return backend.ops.norm(sums, np.ones(sums.shape[1], np.float32), None, EPSILON, True, for_matmul=False)
 
 
 def _passes(texts: Sequence[Sequence[int] | Ints], use: EncoderUse) -> Iterator[list[_Window]]:

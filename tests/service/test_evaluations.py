@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -220,19 +221,19 @@ def test_a_name_outranks_a_folder_that_is_called_the_same(service, trained, job,
         (tmp_path / name).mkdir()
         (tmp_path / name / "config.json").write_text("{}")
     assert (model_name(api, "distilgpt2"), model_name(api, job["id"])) == ("distilgpt2", model)
-    with pytest.raises(EngineError, match="that names a job"):
+    with pytest.raises(EngineError, match="does not hold the model"):
         model_name(api, "./distilgpt2")
 
 
 def test_a_folder_names_its_job_by_its_record_or_else_by_its_card(service, trained, model, tmp_path):
     api, record = Api(service.url, None), tmp_path / "tiletune_export.json"
-    record.write_bytes((trained[0] / record.name).read_bytes())
+    shutil.copytree(trained[0], tmp_path, dirs_exist_ok=True)
     assert model_name(api, str(tmp_path)) == model
     record.write_text('{"format_version": 2}')
     with pytest.raises(EngineError, match="a newer tiletune wrote it"):
         model_name(api, str(tmp_path))
     record.unlink()  # release 0.1.0 wrote none
-    (tmp_path / "README.md").write_bytes((trained[0] / "README.md").read_bytes())
+    (tmp_path / "README.md").write_text(re.sub(r"\| Task .*\n", "", (trained[0] / "README.md").read_text()))
     assert model_name(api, str(tmp_path)) == model
 
 

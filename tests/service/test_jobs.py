@@ -205,7 +205,7 @@ def test_downloads_hold_a_card_and_what_their_format_needs(service, job):
     files = service.download(job["id"], format="gguf", dtype="q8_0")
     assert 'TEMPLATE {{ .Prompt }}\nPARAMETER stop "<|endoftext|>"' in files.read("Modelfile").decode()
     record = {"format_version": 1, "job_id": job["id"], "step": 12, "format": "gguf", "dtype": "q8_0"}
-    assert json.loads(files.read("tiletune_export.json")) == record
+    assert record.items() < json.loads(files.read("tiletune_export.json")).items()
     card = files.read("README.md").decode()
     assert all(words in card for words in ("| Task | `text`", job["base_revision"], "before rounding to q8_0"))
     path = f"{JOBS}/{job['id']}/download"

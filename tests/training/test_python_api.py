@@ -1,4 +1,4 @@
-"""Runs the example in docs/python.md as it stands on the page."""
+"""Runs the examples in docs/python.md as they stand on the page."""
 
 import re
 import shutil
@@ -7,11 +7,12 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tests import tiny
+from tiletune.app.library import bases
 
 
-def run_example(capsys):
+def run_example(capsys, number=1):
     page = (tiny.ROOT / "docs/python.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"^```python\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
+    example = re.findall(r"^```python\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)[number]
     exec(compile(example, "docs/python.md", "exec"), {})
     return capsys.readouterr().out.splitlines()
 
@@ -32,3 +33,13 @@ def test_the_example_trains_a_model_and_does_not_train_it_twice(models, tmp_path
     assert not any(np.array_equal(trained[name], base[name]) for name in base)
 
     assert run_example(capsys) == [last_line]
+
+
+def test_the_opening_lines_choose_a_model_train_it_and_predict(tmp_path, monkeypatch, capsys):
+    base, asked = tiny.write_model(tmp_path / "bert", "bert"), []
+    monkeypatch.setattr(bases, "hub_folder", lambda name, **_: asked.append(name) or base)
+    shutil.copy(tiny.ROOT / "examples/tickets.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    (label,) = run_example(capsys, 0)
+    assert f",{label}\n" in (tmp_path / "tickets.csv").read_text(encoding="utf-8")
+    assert asked[0] == "sentence-transformers/all-MiniLM-L6-v2"

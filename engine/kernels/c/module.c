@@ -252,7 +252,20 @@ static PyMethodDef methods[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = methods};
 
+#if !defined(_WIN32)
+/* A fork waits for the call that is under way, so that its child finds the lock free and the pool at rest. */
+static void before_fork(void) { lock(&one_call); }
+static void in_parent(void) { unlock(&one_call); }
+static void in_child(void) {
+    forget_helpers();
+    unlock(&one_call);
+}
+#endif
+
 PyMODINIT_FUNC PyInit__native(void) {
+#if !defined(_WIN32)
+    if (!runnable_count) pthread_atfork(before_fork, in_parent, in_child);
+#endif
     runnable_count = find_kernels(runnable);
     if (!(array_struct_name = PyUnicode_InternFromString("__array_struct__"))) return NULL;
     PyObject *module = PyModule_Create(&definition);

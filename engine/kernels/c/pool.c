@@ -109,6 +109,13 @@ int thread_count(void) {
     return wanted;
 }
 
+void forget_helpers(void) {
+    started = 1;
+    inside = asleep = 0;
+    sleep_lock = (Lock)NEW_LOCK;
+    wake = all_left = (Condition)NEW_CONDITION;
+}
+
 void run_tasks(Task *task, const void *job, Index count) {
     current_task = task;
     current_job = job;

@@ -11,6 +11,9 @@ typedef void Task(const void *job, Index task, int thread);
 void use_threads(int count);
 int thread_count(void);
 
+/* For the child of a fork, which has none of the helpers. It starts its own when it needs them. */
+void forget_helpers(void);
+
 /* Runs tasks 0 to count − 1. Each thread takes a run of them in order, then helps the others with theirs. */
 void run_tasks(Task *task, const void *job, Index count);
 

@@ -1,0 +1,1 @@
+"""`tiletune.load` and `tiletune.train`, which work in the caller's own process."""

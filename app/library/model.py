@@ -1,0 +1,140 @@
+"""A model in the caller's own process. It gives the answers that the service's routes give."""
+
+import warnings
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tiletune.app.answering.orders import AnyOrder, PredictionOrder, Progress
+from tiletune.app.answering.predicting import Predicted, Predictions
+from tiletune.app.answering.served_model import ServedModel
+from tiletune.app.library.names import Found, StrPath, open_model
+from tiletune.app.library.rows import Rows, values_of
+from tiletune.app.library.turns import turn
+from tiletune.app.limits import LIMITS
+from tiletune.app.planning.request_faults import parsed
+from tiletune.engine.data.rows.prompting import input_columns
+from tiletune.engine.errors import EngineError
+from tiletune.engine.export.options import ExportDtype, ExportFormat
+from tiletune.engine.record import Record
+from tiletune.engine.text.task import Precision, TaskName
+from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.spec import Host
+
+if TYPE_CHECKING:  # what only some methods need is imported by them, so that a program's first answer comes sooner
+    from tiletune.app.library.evaluating import Asker, Evaluation
+    from tiletune.engine.training.events import Results
+
+
+class _Wanted(Record):
+    min_precision: Precision | None
+
+
+def load(model: StrPath, *, threads: int | None = None, data_dir: StrPath | None = None) -> "Model":
+    """Loads a saved folder, which needs no server, database or network.
+
+    A name that is no folder is a hub's model, or an alias, a job or a model in the data directory.
+    """
+    return Model(open_model(model, data_dir), parsed(Host, {"threads": threads}))
+
+
+class Model:
+    """Answers in this process. Several threads may call it, and so may the children of a fork."""
+
+    def __init__(self, found: Found, host: Host) -> None:
+        self.name = found.name
+        self._opened, self._task = found.opened, found.opened.task
+        with turn():
+            self._backend = choose_backend(host)
+            self._loaded = found.opened.load(self._backend)
+        self._served = ServedModel(self._loaded, self._backend)
+
+    def __repr__(self) -> str:
+        return f"<tiletune.Model {self.name}: {self.task or 'a base model'}>"
+
+    @property
+    def task(self) -> TaskName | None:
+        """The kind of answer that it gives, or None for a base model."""
+        return self._task.name if self._task else None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._task.labels if self._task else ()
+
+    @property
+    def input_columns(self) -> list[str]:
+        """The columns that each input must have. It is empty if an input is a plain text."""
+        return input_columns(self._task.columns) if self._task else []
+
+    @property
+    def results(self) -> "Results | None":
+        """What its training measured, if its folder records that."""
+        from tiletune.app.library.saving import card_in
+
+        return card.results if (card := card_in(self._opened.folder)) else None
+
+    def predict(self, inputs: object, *, min_precision: float | None = None) -> list[Predicted]:
+        """Answers each text or row, as POST /v1/predictions does. One that cannot be read gets its own `error`."""
+        values, wanted = values_of(inputs), parsed(_Wanted, {"min_precision": min_precision}).min_precision
+        answers: list[Predicted] = []
+        for first in range(0, len(values), LIMITS.prediction_inputs):
+            (reply,) = self.steps(PredictionOrder(self.name, values[first : first + LIMITS.prediction_inputs], wanted))
+            assert isinstance(reply, Predictions)
+            answers += [replace(each, index=first + each.index) for each in reply.data] if first else reply.data
+            for warning in reply.warnings:
+                warnings.warn(warning, stacklevel=2)
+        return answers
+
+    def generate(self, prompt: str | Sequence[Mapping[str, Any]], **fields: Any) -> str:
+        """Writes the text for a prompt, or the reply to some messages. It takes the fields of those two routes."""
+        from tiletune.app.schemas.generation import ChatRequest, CompletionRequest
+        from tiletune.app.schemas.orders import order_of
+
+        fields = {"model": self.name} | fields
+        if isinstance(prompt, str):
+            order = order_of(parsed(CompletionRequest, fields | {"prompt": prompt}))
+        else:
+            order = order_of(parsed(ChatRequest, fields | {"messages": prompt}))
+        with closing(self.steps(replace(order, choices=1))) as steps:
+            return "".join(piece.text for step in steps if isinstance(step, Progress) for piece in step.pieces)
+
+    def evaluate(self, file: Rows, *, min_precision: float | None = None, **data: Any) -> "Evaluation":
+        """Scores the model on rows that have the right answers. It takes an evaluation's `data` as keywords."""
+        from tiletune.app.library.evaluating import evaluate
+
+        return evaluate(self.asker(), file, min_precision, data)
+
+    def predict_file(
+        self, file: StrPath, output: StrPath, *, min_precision: float | None = None, **data: Any
+    ) -> "Evaluation":
+        """Writes a file again, with an answer on each row. After an interruption, the same call goes on."""
+        from tiletune.app.library.evaluating import predict_file
+
+        return predict_file(self.asker(), file, Path(output), min_precision, data)
+
+    def save(self, output: StrPath, *, format: ExportFormat = "transformers", dtype: ExportDtype = "float32") -> Path:
+        """Writes a saved folder again, in a format for another program."""
+        from tiletune.app.library.saving import save_again
+
+        return save_again(self._opened, Path(output), format, dtype)
+
+    def steps(self, order: AnyOrder) -> Generator[Progress | Predictions]:
+        """Yields what the model's steps give for an order. This is internal."""
+        with turn():
+            try:
+                self._served.add(0, order)
+                while self._served.numbers:
+                    if isinstance(report := self._served.step().get(0), EngineError):
+                        raise report
+                    if report:
+                        yield report
+            finally:
+                self._served.remove(0)
+
+    def asker(self) -> "Asker":
+        """Returns what answers a file's rows. This is internal."""
+        from tiletune.app.library.evaluating import Asker
+
+        return Asker(self.name, self._opened, self._loaded.model, self._backend)
