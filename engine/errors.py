@@ -15,6 +15,14 @@ class EngineError(Exception):
         if code is not None:
             self.code = code
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets a fault cross to another process, whatever arguments its class takes."""
+        return _blank, (type(self), *self.args), vars(self)
+
+
+def _blank(kind: type[EngineError], *args: object) -> EngineError:
+    return kind.__new__(kind, *args)
+
 
 class StoppedError(Exception):
     """Work was given up between two passes through a model, because its caller asked for that. It is no fault."""

@@ -97,6 +97,10 @@ def _held_name(api: Api, model: str) -> str | None:
         return aliased or model
     saved = _saved_name(api, Path(model))
     if aliased and aliased != saved:
+        from tiletune.app.models import local_models
+
+        if aliased.startswith("local:") and aliased == f"local:{local_models.name_for(Path(model))}":
+            return aliased
         cause = f"{model} is a folder here, and also an alias of another model."
         raise EngineError(f"{cause} Give ./{model} for the folder, or {aliased}.", code="ambiguous_model")
     return model if not aliased and any(each["id"] == model for each in api.get("/models")["data"]) else saved

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.app.answering.opened import open_folder
-from tiletune.app.library.names import StrPath, folder_named, hub_folder, service_holding
+from tiletune.app.library.names import StrPath, database_holding, folder_named, hub_folder
 from tiletune.app.library.saving import card_in
 from tiletune.app.models import catalog
 from tiletune.engine import hub
@@ -41,18 +41,17 @@ def find_start(model: StrPath, data_dir: StrPath | None) -> Start:
     """Finds a base's config and tokenizer. A hub's weights are left for `fetch`."""
     if folder := folder_named(model):
         return _in_folder(folder.resolve())
-    with service_holding(name := str(model), data_dir) as database:
-        if database:
-            base = catalog.pinned(database, catalog.inspect(database, name := catalog.unaliased(database, name))[0])
-            is_on_the_hub = not base.origin.startswith("local:")
-            return Start(
-                folder=catalog.whole_folder(database, base),
-                name=name,
-                origin=hub.repository_of(base.origin) if is_on_the_hub else base.origin,
-                is_on_the_hub=is_on_the_hub,
-                revision=base.revision,
-                licence=base.licence,
-            )
+    if database := database_holding(name := str(model), data_dir):
+        base = catalog.pinned(database, catalog.inspect(database, name := catalog.unaliased(database, name))[0])
+        is_on_the_hub = not base.origin.startswith("local:")
+        return Start(
+            folder=catalog.whole_folder(database, base),
+            name=name,
+            origin=hub.repository_of(base.origin) if is_on_the_hub else base.origin,
+            is_on_the_hub=is_on_the_hub,
+            revision=base.revision,
+            licence=base.licence,
+        )
     folder, repository = hub_folder(name, with_weights=False), hub.repository_of(name.partition("@")[0])
     return Start(
         folder=folder,

@@ -1,12 +1,11 @@
 """Finds a model by any form of name. A folder needs no data directory, and nothing is imported for one."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tiletune.app.answering.opened import Opened, open_folder
+from tiletune.app.library.turns import turn
 from tiletune.engine.errors import ModelError
 from tiletune.engine.export.saved import saved_name
 
@@ -35,14 +34,13 @@ def folder_named(model: StrPath) -> Path | None:
 
 def open_model(model: StrPath, data_dir: StrPath | None) -> Found:
     if folder := folder_named(model):
-        return Found(open_folder(folder), saved_name(folder) or folder.resolve().name)
+        return Found(open_folder(folder.absolute()), saved_name(folder) or folder.resolve().name)
     from tiletune.app.models import catalog
 
     name = str(model)
-    with service_holding(name, data_dir) as database:
-        if database:
-            name = catalog.unaliased(database, name)
-            return Found(catalog.open_model(database, name), name)
+    if database := database_holding(name, data_dir):
+        name = catalog.unaliased(database, name)
+        return Found(catalog.open_model(database, name), name)
     return Found(open_folder(hub_folder(name)), name)
 
 
@@ -56,9 +54,8 @@ def hub_folder(name: str, *, with_weights: bool = True) -> Path:
     return hub.describe(hub.repository_of(origin), revision or None, with_tokenizer=True)
 
 
-@contextmanager
-def service_holding(name: str, data_dir: StrPath | None) -> Iterator["Database | None"]:
-    """Yields the database that a name is from, or None for a hub's. A mistyped folder's name is sent to no hub."""
+def database_holding(name: str, data_dir: StrPath | None) -> "Database | None":
+    """Returns the database that a name is from, or None for a hub's. A mistyped bare name is sent to no hub."""
     from tiletune.app.data_dir import DataDir
     from tiletune.app.models import catalog
     from tiletune.app.settings import Settings
@@ -67,19 +64,19 @@ def service_holding(name: str, data_dir: StrPath | None) -> Iterator["Database |
 
     is_the_services = name.startswith(("ft:", "ftjob-", "local:"))
     if not is_the_services and ("/" in name or name.partition("@")[0] in hub.CATALOGUE):
-        yield None
-        return
+        return None
     root = Settings(**({"data_dir": Path(data_dir)} if data_dir else {})).data_dir  # type: ignore[arg-type]
-    mask = os.umask(0o077)
-    try:
-        database = open_database(root) if DataDir(root).database.exists() else None
-        if not database or not (is_the_services or catalog.unaliased(database, name) != name):
-            raise ModelError(
-                f"{name[:200]!r} is no folder here, and no model or alias in the data directory {root}. Give a "
-                "saved folder's path, or a hub's model as OWNER/NAME.",
-                param="model",
-                code="model_not_found",
-            )
-        yield database
-    finally:
-        os.umask(mask)
+    with turn():  # opening it sets the umask, which is the whole program's
+        mask = os.umask(0o077)
+        try:
+            database = open_database(root) if DataDir(root).database.exists() else None
+        finally:
+            os.umask(mask)
+    if not database or not (is_the_services or catalog.unaliased(database, name) != name):
+        raise ModelError(
+            f"{name[:200]!r} is no folder here, and no model or alias in the data directory {root}. Give a "
+            "saved folder's path, or a hub's model as OWNER/NAME.",
+            param="model",
+            code="model_not_found",
+        )
+    return database

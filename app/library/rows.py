@@ -18,17 +18,19 @@ Rows = str | os.PathLike[str] | Iterable[Any]
 
 
 def values_of(given: object) -> list[Any]:
-    """Returns a frame's rows as dicts, or the items of anything else. One text or dict is one item."""
+    """Returns a frame's rows as dicts, or the items of anything else. One text or row is one item."""
+    if isinstance(given, Mapping) and (by_row := _rows_of_columns(given)) is not None:
+        return by_row
     if isinstance(given, str | os.PathLike | Mapping) or not isinstance(given, Iterable):
         return [_plain(given)]
     rows: Any = given
     if hasattr(rows, "notna"):  # pandas
-        rows = rows.astype(object).where(rows.notna(), None)
-        if hasattr(rows, "columns"):
-            if rows.columns.has_duplicates:
-                name = rows.columns[rows.columns.duplicated()][0]
-                raise DataError(f"The frame has several columns that are called {name!r}. Rename or drop one.")
-            rows = rows.to_dict("records")
+        if not hasattr(rows, "columns"):
+            return _cells(rows)
+        if rows.columns.has_duplicates:
+            name = rows.columns[rows.columns.duplicated()][0]
+            raise DataError(f"The frame has several columns that are called {name!r}. Rename or drop one.")
+        rows = _by_row({name: _cells(column) for name, column in rows.items()})
     elif hasattr(rows, "iter_rows"):  # polars
         rows = rows.iter_rows(named=True)
     return list(map(_plain, rows))
@@ -50,6 +52,31 @@ def source_of(given: Rows, scratch: Path) -> tuple[Source, list[str]]:
         return Source(path, packed_name(paths)), pack(paths, packed)
 
 
+def _rows_of_columns(given: Mapping[Any, Any]) -> list[Any] | None:
+    """Returns the rows of a dict of columns, or None if it is one row. A list of dicts is a cell, as messages are."""
+    if not given or any(isinstance(each, str | Mapping) or not isinstance(each, Iterable) for each in given.values()):
+        return None
+    columns = {name: values_of(column) for name, column in given.items()}
+    if any(isinstance(cell, dict) for column in columns.values() for cell in column):
+        return None
+    if len(sizes := {len(column): name for name, column in columns.items()}) > 1:
+        (size, name), (other_size, other), *_ = sizes.items()
+        raise DataError(f"The column {name!r} has {size:,} values, and {other!r} has {other_size:,}. Make them match.")
+    return list(map(_plain, _by_row(columns)))
+
+
+def _by_row(columns: dict[Any, list[Any]]) -> list[dict[Any, Any]]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _cells(column: Any) -> list[Any]:
+    """Returns the values of a column of pandas, which holds whole numbers as floats if one of them is missing."""
+    cells = list(map(_plain, column.astype(object).where(column.notna(), None)))
+    if column.dtype == "float64" and column.hasnans and all(cell is None or cell.is_integer() for cell in cells):
+        return [None if cell is None else int(cell) for cell in cells]
+    return cells
+
+
 def _path_of(value: object) -> Path:
     cure = 'Give paths, or rows with named columns, as in [{"text": "…", "label": "…"}].'
     if not isinstance(value, str | os.PathLike):
@@ -60,7 +87,7 @@ def _path_of(value: object) -> Path:
 
 
 def _plain(value: Any, *, is_cell: bool = False) -> Any:
-    """Returns a value as JSON would hold it. Numbers that are missing become None."""
+    """Returns a value as JSON would hold it. What numpy or pandas marks as missing becomes None."""
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -68,7 +95,7 @@ def _plain(value: Any, *, is_cell: bool = False) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         items = [_plain(item, is_cell=True) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
-    if isinstance(value, float) and value != value:
+    if (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, bytes):
         raise DataError("A value is bytes. Decode it to text first, or leave its column out.")

@@ -1,11 +1,12 @@
 """Writes a model's folder, which appears whole or not at all."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from tiletune.app.answering.opened import Opened
 from tiletune.engine import durable
-from tiletune.engine.errors import ModelError, SettingError
+from tiletune.engine.errors import EngineError, ModelError, SettingError
 from tiletune.engine.export import archive
 from tiletune.engine.export.card import ModelCard
 from tiletune.engine.export.options import ExportDtype, ExportFormat, check_dtype, check_empty
@@ -20,6 +21,14 @@ def card_in(folder: Path) -> ModelCard | None:
     return ModelCard.model_validate(record.card, extra="ignore") if record and record.card else None
 
 
+def check_replaceable(output: Path) -> None:
+    """Raises an error unless a new folder can take the place of `output`."""
+    check_empty(output)
+    if output.exists() and (output.samefile(".") or os.path.ismount(output.resolve())):
+        cause = f"{output.resolve()} is the working directory or a mount point, which cannot be replaced."
+        raise EngineError(f"{cause} Give a new folder inside it.", code="invalid_output")
+
+
 def save(
     weights: Weights,
     config_folder: Path,
@@ -30,7 +39,7 @@ def save(
 ) -> Path:
     task = read_task(config_folder)
     assert task
-    check_empty(output)
+    check_replaceable(output)
     files = archive.contents(weights, config_folder, task, kind, card, dtype)
     with durable.new_folder(output.resolve()) as folder:
         archive.write_folder(files, folder)
@@ -50,4 +59,4 @@ def save_again(opened: Opened, output: Path, kind: ExportFormat, dtype: ExportDt
     if not opened.task or not (card := card_in(opened.folder)):
         cause = "Only a folder that tiletune 0.4.0 or later saved can be written again."
         raise ModelError(f"{cause} Use `tiletune download JOB`.", param="model", code="unsupported_model")
-    return save(opened.weights, opened.folder, card, output, kind, dtype)
+    return save(opened.weights, opened.folder, card, output.expanduser(), kind, dtype)

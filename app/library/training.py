@@ -30,7 +30,7 @@ from tiletune.app.library.bases import Start, find_start
 from tiletune.app.library.model import Model, load
 from tiletune.app.library.names import StrPath, folder_named
 from tiletune.app.library.rows import Rows, source_of
-from tiletune.app.library.saving import save
+from tiletune.app.library.saving import check_replaceable, save
 from tiletune.app.planning import job_plan, model_choice
 from tiletune.app.planning.data_notices import notices_of
 from tiletune.app.planning.hyperparameters import AskedHyperparameters
@@ -46,7 +46,6 @@ from tiletune.engine.data.tokens.dataset import Dataset, open_if_whole
 from tiletune.engine.data.tokens.parent import Parent
 from tiletune.engine.errors import EngineError, SettingError
 from tiletune.engine.export.card import ModelCard
-from tiletune.engine.export.options import check_empty
 from tiletune.engine.export.saved import read_record
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import Weights
@@ -98,7 +97,7 @@ def train(
         job_id = _id_of(request, sources, model)
         folder = Path(job_id if output is None else output).expanduser()
         if not (folder.is_dir() and (record := read_record(folder)) and record.job_id == job_id):
-            check_empty(folder)
+            check_replaceable(folder)
             directory = stack.enter_context(_run_directory(folder, job_id))
             stack.enter_context(threadpool_limits(None))  # which gives the caller's BLAS its threads back
             job = _Job(job_id, directory, host, shown=bars.is_watched() if progress is None else progress)
@@ -110,6 +109,7 @@ def train(
 
 
 def _request(model: StrPath, sources: dict[str, Source], fields: dict[str, Any]) -> JobRequest:
+    fields = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in fields.items()}  # numpy's
     body = {"sample_prompts": [], "model": os.fspath(model)[-500:]} | dict.fromkeys(sources, "given") | fields
     for group, names in _GROUPS.items():
         own = {name: body.pop(name) for name in list(body) if name in names and name not in JobRequest.model_fields}

@@ -60,17 +60,25 @@ def folder_of(data: DataDir, name: str, revision: str | None = None) -> Path:
 def add(data: DataDir, folder: Path) -> str:
     """Copies a model's own files into models/, unless they are there, and returns its name, which ends in a digest."""
     open_folder(folder)
-    small = ("config.json", "generation_config.json", "README.md", RECORD_FILE, INDEX_FILE, TASK_FILE, *OWN_FILES)
-    paths = [folder / name for name in (*small, *TOKENIZER_FILES, *SENTENCE_FILES) if (folder / name).is_file()]
-    paths += weight_files(folder)
-    stem = re.sub(r"[^\w.+-]+", "-", folder.resolve().name).strip("-.+")[:60] or "model"
-    name = f"{stem}-{_digest(paths)[:8]}"
+    name = name_for(folder)
     if not (data.models / name).exists():
         with durable.workspace_in(data.root) as workspace, workspace.new_folder(data.models / name) as copy:
-            for path in paths:
+            for path in _own_files(folder):
                 (target := copy / path.relative_to(folder)).parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, target)
     return name
+
+
+def name_for(folder: Path) -> str:
+    """Returns the name that `add` gives the copy of a folder."""
+    stem = re.sub(r"[^\w.+-]+", "-", folder.resolve().name).strip("-.+")[:60] or "model"
+    return f"{stem}-{_digest(_own_files(folder))[:8]}"
+
+
+def _own_files(folder: Path) -> list[Path]:
+    small = ("config.json", "generation_config.json", "README.md", RECORD_FILE, INDEX_FILE, TASK_FILE, *OWN_FILES)
+    paths = [folder / name for name in (*small, *TOKENIZER_FILES, *SENTENCE_FILES) if (folder / name).is_file()]
+    return [*paths, *weight_files(folder)]
 
 
 def is_encoder(folder: Path) -> bool:

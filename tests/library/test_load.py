@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,8 @@ from tests.released.records import FIRST, SECOND, local_copy
 from tests.service.test_cli import tiletune as command
 from tests.service.test_released import VARIABLES, assert_scores
 from tiletune.app.library import evaluating
+from tiletune.app.library.names import database_holding
+from tiletune.engine.errors import NotFiniteOutputError
 
 TEST_ROWS = tickets(150, seed=1, first=1000)
 TEXTS = [text for text, _ in TEST_ROWS]
@@ -205,3 +208,42 @@ def test_a_folder_of_the_first_release_writes_as_its_job_did(tmp_path, alone):
         expected["choices"][0]["text"] + "\n"
     )
     assert tiletune.load(folder).evaluate([{"text": "Wind west, and rain."}]).task == "text"
+
+
+def test_a_refusal_can_cross_to_another_process(router):
+    """A pool whose worker sends an error that cannot be unpickled waits for ever."""
+    with pytest.raises(tiletune.EngineError) as caught:
+        tiletune.load(router).predict(TEXTS, min_precision=98)
+    for error in (caught.value, NotFiniteOutputError()):
+        copy = pickle.loads(pickle.dumps(error))
+        assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_a_model_keeps_its_folder_when_the_program_changes_directory(router, tmp_path, monkeypatch):
+    monkeypatch.chdir(router.parent)
+    model = tiletune.load("router")
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    assert model.results == tiletune.load(router).results
+    assert model.save("~/again") == tmp_path / "home/again"
+    assert tiletune.load("~/again").predict(TEXTS) == model.predict(TEXTS)
+
+
+def test_a_dict_of_columns_is_answered_row_by_row(router):
+    model = tiletune.load(router)
+    assert model.predict({"text": TEXTS}) == model.predict(TEXTS)
+    assert model.predict({"text": TEXTS[0]}) == model.predict(TEXTS[:1])
+    assert len(model.predict({"messages": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]})) == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no umask")
+def test_finding_a_model_in_a_data_directory_leaves_the_programs_umask(service):
+    """Two threads that each saved and restored it could leave it changed for good."""
+    before = os.umask(0o022)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert all(threads.map(database_holding, ["local:any"] * 20, [service.data_dir] * 20))
+        assert os.umask(0o022) == 0o022
+    finally:
+        os.umask(before)

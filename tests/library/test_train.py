@@ -7,6 +7,7 @@ import subprocess
 import sys
 import warnings
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -166,3 +167,19 @@ tiletune.train({str(tiny.SAMPLE)!r}, output="out", **{fields!r})
     tiletune.train(tiny.SAMPLE, output=tmp_path / "whole", **fields)
     assert tensors(tmp_path / "out") == tensors(tmp_path / "whole")
     assert not (tmp_path / "out.unfinished").exists()
+
+
+def test_a_dict_of_columns_trains_as_its_rows_do_and_numpys_numbers_are_settings(bert, router, tmp_path):
+    columns = {name: np.array([row[name] for row in ROWS]) for name in ROWS[0]}
+    tiletune.train(columns, output=tmp_path / "out", model=bert, seed=np.int64(0))
+    assert tensors(tmp_path / "out") == tensors(router)
+    with pytest.raises(tiletune.EngineError, match="'text' has 120 values, and 'category' has 119"):
+        tiletune.train(columns | {"category": columns["category"][1:]}, output=tmp_path / "short", model=bert)
+
+
+def test_the_working_directory_is_never_replaced(bert, router, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for write in (lambda: tiletune.train(ROWS, output=".", model=bert), lambda: tiletune.load(router).save(".")):
+        with pytest.raises(tiletune.EngineError, match="Give a new folder inside it"):
+            write()
+    assert tmp_path.samefile(".") and not list(tmp_path.iterdir())

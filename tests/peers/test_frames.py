@@ -37,3 +37,11 @@ def test_pandas_own_types_are_read_as_their_values(tmp_path):
     assert pandas.DataFrame(model.predict(frame["Message"]))["prediction"].isna().sum() == 1
     with pytest.raises(tiletune.EngineError, match="several columns that are called 'Queue'"):
         model.predict(pandas.concat([frame, frame["Queue"]], axis=1))
+
+
+def test_a_gap_does_not_turn_whole_numbers_into_other_labels(tmp_path):
+    frame = pandas.DataFrame([{"text": row["Message"], "label": row["Queue"] and len(row["Queue"])} for row in ROWS])
+    model = tiletune.train(frame, output=tmp_path / "out", model=tiny.write_model(tmp_path / "bert", "bert"))
+    assert sorted(model.labels) == ["13", "3", "4"]
+    gaps = model.predict([{"text": pandas.NA}, {"text": pandas.NaT}, pandas.NA])
+    assert [each.error and each.error.code for each in gaps] == ["blank_input"] * 3

@@ -71,3 +71,15 @@ def test_a_folder_that_python_saved_is_copied_once_to_be_named_and_trained_furth
     assert (job["model"], job["status"]) == (name, "succeeded")
     (copy,) = (own_service.data_dir / "models").glob("my-router-*")
     assert not (copy / "notes.txt").exists()
+
+
+def test_a_folder_can_have_the_name_of_its_own_alias(own_service, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [{"text": text, "label": label} for text, label in tickets(60)]
+    tiletune.train(rows, output="router", model=tiny.write_model(tmp_path / "bert", "bert"))
+    data = "--data-dir", own_service.data_dir
+    name = command("alias", "router", "router", *data, "--json")["model"]
+    assert command("generate", "router", "the rain", *data, "--json")["model"] == name
+    tiletune.train(rows, output="other", model=tmp_path / "bert", seed=1)
+    command("alias", "router", "other", *data)
+    assert "also an alias of another model" in command("generate", "router", "the rain", *data, status=1)
