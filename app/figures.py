@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tiletune.engine.text.counts import counted
+from tiletune.engine.text.figures import figure, score_words
 
 if TYPE_CHECKING:  # the command line starts without numpy
     from tiletune.engine.training.events import Figures, Results
@@ -25,7 +26,8 @@ def score_in_words(results: "Results") -> str:
     """Returns the score of a job's model, or else its latest, with its interval and the rows it was measured on."""
     _, score, interval = results.figures
     assert results.score_name and interval  # only a job with a score is put into words
-    name, (low, high) = results.score_name.replace("_", " "), interval
+    name = results.score_name
+    value, low, high = (figure(name, each) for each in (score or 0, *interval))
     count = results.score_rows or 0
     rows = f"{counted(count, 'row')}, out of fold" if results.out_of_fold else counted(count, "held-out row")
-    return f"{name} {score:.1%} (95% interval {low:.1%} to {high:.1%}, measured on {rows})"
+    return f"{score_words(name)} {value} (95% interval {low} to {high}, measured on {rows})"

@@ -34,9 +34,21 @@ class PredictionOrder:
     model: str
     inputs: list[object]
     min_precision: float | None
+    redact: bool = False
+    passages: list[str] | None = None
 
 
-AnyOrder = Order | PredictionOrder
+@dataclass(frozen=True)
+class EmbeddingOrder:
+    """Holds a request for vectors."""
+
+    model: str
+    inputs: list[str]
+    dimensions: int | None = None
+    as_base64: bool = False
+
+
+AnyOrder = Order | PredictionOrder | EmbeddingOrder
 
 
 @dataclass(frozen=True)

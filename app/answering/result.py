@@ -8,12 +8,12 @@ from tiletune.app.answering.predicting import CONFIDENCE
 from tiletune.app.answering.rows import AnsweredRow, Review
 from tiletune.app.planning.survey import AnyColumns, Survey
 from tiletune.engine.data.options import DataOptions, Format
-from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore, Reliability, Report
+from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore, Reliability, Report, TaskFigures
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
 
-class EvaluationResult(Record):
+class EvaluationResult(TaskFigures):
     """This says how a file was read, and how well a model answered its rows. All its scores are measured."""
 
     model: str

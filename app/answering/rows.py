@@ -1,12 +1,13 @@
 """Answers the rows of a file, and scores the answers."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow
 from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.tokens.question import Question
@@ -14,10 +15,13 @@ from tiletune.engine.errors import StoppedError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
 from tiletune.engine.evaluation.scores import Prediction, Report
 from tiletune.engine.models.calibration import Threshold
+from tiletune.engine.models.model import Model
 from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.record import Record
 from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.search import Searcher
 from tiletune.engine.text.task import Task
+from tiletune.engine.text.tokenizer import Tokenizer
 
 
 class AnsweredRow(Record):
@@ -52,6 +56,22 @@ class Review(Record):
 class Scored(NamedTuple):
     report: Report | None  # None if no row has an answer
     review: Review | None
+
+
+def predictor_for(
+    task: Task,
+    loaded: tuple[Model[Any], Backend, Tokenizer],
+    rows: Callable[[], Iterable[AskedRow]],
+    should_stop: ShouldStop = lambda: False,
+    passages: Iterable[str] | None = None,
+) -> Predictor:
+    """Returns what answers a file's rows. Unless it is given `passages`, a search is among the rows' own."""
+    predictor = type_of(task).predictor(task, *loaded)
+    if isinstance(predictor, Searcher):
+        pairs = [(row.prompt, row.question.expected) for row in rows() if row.question.expected]
+        predictor.add_answers(pairs)
+        predictor.add_passages((passage for _, passage in pairs) if passages is None else passages, should_stop)
+    return predictor
 
 
 def answers(

@@ -2,31 +2,43 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
+from tiletune.app.answering import encoding
 from tiletune.app.answering.opened import Loaded
-from tiletune.app.answering.orders import CONTINUATION_TOKENS, AnyOrder, Order, PredictionOrder, Progress
+from tiletune.app.answering.orders import (
+    CONTINUATION_TOKENS,
+    AnyOrder,
+    EmbeddingOrder,
+    Order,
+    PredictionOrder,
+    Progress,
+)
 from tiletune.app.answering.predicting import Predicting, Predictions
 from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.rows.prompting import as_trained, input_messages
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import DataError, EngineError, SettingError
+from tiletune.engine.evaluation.predictor import Predictor
 from tiletune.engine.evaluation.review import promise_of
 from tiletune.engine.generation.cache import token_bytes
-from tiletune.engine.generation.decoder import Request
+from tiletune.engine.generation.decoder import Request, Serving
 from tiletune.engine.generation.sampling import Sampling
 from tiletune.engine.tasks.base import answer_sampling
 from tiletune.engine.tasks.registry import check_has_head, form_named, type_of
+from tiletune.engine.tasks.spans import redaction_note
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import Task
+from tiletune.engine.text.task import Task, text_of
 from tiletune.engine.text.thinking import chosen_thinking
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _PROMISES_KEPT = 16
 
-Reports = dict[int, Progress | Predictions | EngineError]  # by the orders' numbers
+Reports = dict[int, Progress | Predictions | encoding.Embeddings | EngineError]  # by the orders' numbers
 
 
 @dataclass
@@ -49,8 +61,8 @@ class ServedModel:
         may_think = chosen_thinking(self._tokenizer.chat_template) is not False
         self._tokenizers[True] = self._tokenizer.with_thinking(may_think)
         self._type = type_of(self._task)
-        check_has_head(loaded.model, loaded.task)
-        self._decoder = self._type.predictor(self._task, loaded.model, backend, self._tokenizer).decoder()
+        self._loaded, self._backend = loaded, backend
+        self._encoding: dict[int, encoding.Work] = {}  # by the orders' numbers
         self._context_length = loaded.model.body.context_length
         trimmer = self._type.trimmer(self._tokenizer, self._context_length, Findings(), self._type, self._task.labels)
         self._label_tokens = trimmer.longest_label
@@ -61,35 +73,59 @@ class ServedModel:
         self._promise_of = lru_cache(_PROMISES_KEPT)(partial(promise_of, loaded.task, loaded.model.calibration))
         self._answering = self._type if loaded.task else form_named("reply")  # which a base model does if it is asked
         self._open: dict[Request, _Open] = {}
-        self._finished: Reports = {}  # of the orders that had nothing to decode
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        """It is made only when it is needed, since an encoder with no head still embeds."""
+        check_has_head(self._loaded.model, self._loaded.task)
+        return self._type.predictor(self._task, self._loaded.model, self._backend, self._tokenizer)
+
+    @cached_property
+    def _decoder(self) -> Serving:
+        if not (decoder := self._predictor.decoder()):
+            message = (
+                f"This model's task is {self._task.name!r}, and it writes no text. Ask it through /v1/predictions."
+            )
+            raise SettingError(message, param="model", code="unsupported_model")
+        return decoder
 
     @property
     def numbers(self) -> list[int]:
         """Lists the orders that are not finished."""
-        return [*self._finished, *(each.number for each in self._open.values())]
+        return [*self._encoding, *(each.number for each in self._open.values())]
 
     def add(self, number: int, order: AnyOrder) -> None:
+        if isinstance(order, EmbeddingOrder):
+            self._encoding[number] = encoding.embedding(order, self._loaded, self._backend)
+            return
         if isinstance(order, PredictionOrder):
             self._add_predictions(number, order)
             return
+        decoder = self._decoder
         is_reply = bool(self._task.encoder) or (order.template == "chat" if order.template else self._type.has_prompts)
         if is_reply:
             prompts = self._prompts(order)
         else:
             prompts = [self._tokenizer.encode_opening(messages[0].content) for messages in order.conversations]
         request = Request(prompts, self._sampling(order, is_reply=is_reply), order.choices)
-        self._decoder.add(request)
+        decoder.add(request)
         self._open[request] = _Open(number, sum(map(len, prompts)), len(prompts) * order.choices)
 
     def remove(self, number: int) -> None:
-        self._finished.pop(number, None)
+        self._encoding.pop(number, None)
         for request in [request for request, each in self._open.items() if each.number == number]:
             self._decoder.remove(request)
             del self._open[request]
 
     def step(self) -> Reports:
-        reports, self._finished = self._finished, {}
-        for request, outcome in self._decoder.step().items():
+        reports: Reports = {}
+        for number, work in list(self._encoding.items()):
+            try:
+                next(work)
+            except (StopIteration, EngineError) as end:
+                reports[number] = end if isinstance(end, EngineError) else end.value
+                del self._encoding[number]
+        for request, outcome in (self._decoder.step() if self._open else {}).items():
             own = self._open[request]
             if isinstance(outcome, EngineError):
                 own.unfinished_texts = 0
@@ -109,25 +145,38 @@ class ServedModel:
     def _add_predictions(self, number: int, order: PredictionOrder) -> None:
         """Has each input answered as in an evaluation: trimmed alike, greedily, and under the model's schema."""
         form, task = self._answering, self._task
+        if order.passages is not None or form.has_passages:
+            task = encoding.search_task(self._loaded)
+            form = type_of(task)
+        # A searcher holds one order's passages.
+        predictor = (
+            form.predictor(task, self._loaded.model, self._backend, self._tokenizer)
+            if form.has_passages
+            else self._predictor
+        )
         if not form.has_prompts:
             message = "This model continues texts, and has no answer to predict. Ask it through /v1/completions."
             raise SettingError(message, param="model", code="unsupported_model")
         trimmer = form.trimmer(self._tokenizer, self._context_length, Findings(), form)
         room = self._label_tokens or trimmer.answer_room
 
-        def prompt_of(given: object) -> list[int]:
-            if fitted := trimmer.fit_prompt(input_messages(task.columns, given), room, Where("")):
-                return fitted[1]
+        def question_of(given: object) -> Question:
+            if fitted := trimmer.fit_prompt(
+                input_messages(task.columns, given, verbatim=form.is_verbatim), room, Where("")
+            ):
+                return Question(fitted[1], text=encodable(text_of(fitted[0])))
             cause = f"The input leaves no room for an answer in the model's {self._context_length:,} tokens."
             raise DataError(f"{cause} Shorten it.", code="context_length_exceeded")
 
-        predicting = Predicting(order, prompt_of, self._promise_of(order.min_precision), has_objects=form.has_objects)
-        if not predicting.prompts:
-            self._finished[number] = predicting.finished()
+        predicting = Predicting(order, question_of, self._promise_of(order.min_precision), form)
+        if order.redact:
+            predicting.warnings.append(redaction_note(task, self._loaded.model.calibration))
+        if form.needs_encoder or not predicting.questions:
+            self._encoding[number] = encoding.predicting(predicting, predictor, order.passages or ())
             return
-        request = Request(predicting.prompts, answer_sampling(task))
+        request = Request([question.prompt for question in predicting.questions], answer_sampling(task))
         self._decoder.add(request)
-        self._open[request] = _Open(number, 0, len(predicting.prompts), predicting)
+        self._open[request] = _Open(number, 0, len(request.prompts), predicting)
 
     def _prompts(self, order: Order) -> list[list[int]]:
         """Returns the tokens that ask for each reply. A tuned model gets those that an evaluation gives it."""

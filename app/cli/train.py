@@ -34,7 +34,8 @@ def train(
         bool, Option("--continue-adapter", help="Train the adapter of a LoRA job's model further.")
     ] = False,
     task: Annotated[
-        Literal["text", "reply", "label", "json"] | None, Option(help="By default, it is found in the file.")
+        Literal["label", "tags", "number", "spans", "search", "json", "reply", "text"] | None,
+        Option(help="By default, it is found in the file."),
     ] = None,
     minutes: Annotated[float | None, Option(help="Choose the number of steps so that the job takes this long.")] = None,
     min_precision: MinPrecision = None,

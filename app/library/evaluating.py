@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from pydantic import Field
 from tiletune.app.answering.opened import Opened
 from tiletune.app.answering.reading import KeptRows, Reading, read_file
 from tiletune.app.answering.result import EvaluationResult, EvaluationRow, result_fields
-from tiletune.app.answering.rows import AnsweredRow, Scored, answers, score
+from tiletune.app.answering.rows import AnsweredRow, Scored, answers, predictor_for, score
 from tiletune.app.library import progress
 from tiletune.app.library.names import StrPath
 from tiletune.app.library.row_file import RowFile
@@ -87,11 +88,15 @@ class Sitting:
     def answers(self, done: int = 0) -> Iterator[list[AnsweredRow]]:
         """Yields the rows after the first `done`, in groups. Other threads can use the model between those."""
         (_, _, model, backend), reading = self._asker, self.reading
-        rows: Iterable[AskedRow] = self._kept.rows or read_rows(
-            self.source, self.options, self._trained_task, reading.tokenizer, model.body.context_length, Findings()
-        )
-        predictor = type_of(reading.task).predictor(reading.task, model, backend, reading.tokenizer)
-        groups = answers(predictor, islice(rows, done, None), self.source.name)
+
+        def rows() -> Iterable[AskedRow]:
+            return self._kept.rows or read_rows(
+                self.source, self.options, self._trained_task, reading.tokenizer, model.body.context_length, Findings()
+            )
+
+        with turn():
+            predictor = predictor_for(reading.task, (model, backend, reading.tokenizer), rows)
+        groups = answers(predictor, islice(rows(), done, None), self.source.name)
         with progress.bar("row", reading.survey.rows, done) as bar:
             while True:
                 with turn():
@@ -145,9 +150,11 @@ def evaluate(asker: Asker, file: Rows, min_precision: float | None, data: Mappin
 def predict_file(
     asker: Asker, file: StrPath, output: Path, min_precision: float | None, data: Mapping[str, Any]
 ) -> Evaluation:
-    if not Path(file).is_file():
+    if not isinstance(file, str | os.PathLike):
+        raise DataError("predict_file takes a file's path. For rows that are in memory, use predict.")
+    if not (file := Path(file).expanduser()).is_file():
         raise DataError(f"There is no file {file}.", code="file_not_found")
-    file_format = check_output(output, Path(file))
+    file_format = check_output(output, file)
     with sitting(asker, file, min_precision, data) as own, durable.storage_errors(output.absolute().parent):
         task = own.reading.task
         if not type_of(task).has_prompts:

@@ -1,13 +1,19 @@
 """A model in the caller's own process. It gives the answers that the service's routes give."""
 
+import base64
 import warnings
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tiletune.app.answering.orders import AnyOrder, PredictionOrder, Progress
+import numpy as np
+from pydantic import PositiveInt
+
+from tiletune.app.answering.encoding import Embeddings
+from tiletune.app.answering.orders import AnyOrder, EmbeddingOrder, PredictionOrder, Progress
 from tiletune.app.answering.predicting import Predicted, Predictions
 from tiletune.app.answering.served_model import ServedModel
 from tiletune.app.library.names import Found, StrPath, open_model
@@ -18,6 +24,7 @@ from tiletune.app.planning.request_faults import parsed
 from tiletune.engine.data.rows.prompting import input_columns
 from tiletune.engine.errors import EngineError
 from tiletune.engine.export.options import ExportDtype, ExportFormat
+from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import Precision, TaskName
 from tiletune.engine.training.backend_choice import choose_backend
@@ -30,6 +37,13 @@ if TYPE_CHECKING:  # what only some methods need is imported by them, so that a 
 
 class _Wanted(Record):
     min_precision: Precision | None
+    redact: bool
+    passages: list[str] | None
+
+
+class _Texts(Record):
+    texts: list[str]
+    dimensions: PositiveInt | None
 
 
 def load(model: StrPath, *, threads: int | None = None, data_dir: StrPath | None = None) -> "Model":
@@ -37,19 +51,24 @@ def load(model: StrPath, *, threads: int | None = None, data_dir: StrPath | None
 
     A name that is no folder is a hub's model, or an alias, a job or a model in the data directory.
     """
-    return Model(open_model(model, data_dir), parsed(Host, {"threads": threads}))
+    return Model(open_model(model, data_dir), parsed(Host, {"threads": threads}), data_dir)
 
 
 class Model:
     """Answers in this process. Several threads may call it, and so may the children of a fork."""
 
-    def __init__(self, found: Found, host: Host) -> None:
+    def __init__(self, found: Found, host: Host, data_dir: StrPath | None = None) -> None:
         self.name = found.name
+        self._load_again = partial(load, found.folder or found.name, threads=host.threads, data_dir=data_dir)
         self._opened, self._task = found.opened, found.opened.task
         with turn():
             self._backend = choose_backend(host)
             self._loaded = found.opened.load(self._backend)
         self._served = ServedModel(self._loaded, self._backend)
+
+    def __reduce__(self) -> tuple[Callable[[], "Model"], tuple[()]]:
+        """A pickle holds only where the model is, and loads it from there."""
+        return self._load_again, ()
 
     def __repr__(self) -> str:
         return f"<tiletune.Model {self.name}: {self.task or 'a base model'}>"
@@ -75,17 +94,38 @@ class Model:
 
         return card.results if (card := card_in(self._opened.folder)) else None
 
-    def predict(self, inputs: object, *, min_precision: float | None = None) -> list[Predicted]:
+    def predict(
+        self,
+        inputs: object,
+        *,
+        min_precision: float | None = None,
+        redact: bool = False,
+        passages: Iterable[str] | None = None,
+    ) -> list[Predicted]:
         """Answers each text or row, as POST /v1/predictions does. One that cannot be read gets its own `error`."""
-        values, wanted = values_of(inputs), parsed(_Wanted, {"min_precision": min_precision}).min_precision
+        fields = {
+            "min_precision": min_precision,
+            "redact": redact,
+            "passages": None if passages is None else values_of(passages),
+        }
+        values, wanted = values_of(inputs), dict(parsed(_Wanted, fields))
+        size = len(values) + 1 if passages is not None else LIMITS.prediction_inputs  # so that they are read once
         answers: list[Predicted] = []
-        for first in range(0, len(values), LIMITS.prediction_inputs):
-            (reply,) = self.steps(PredictionOrder(self.name, values[first : first + LIMITS.prediction_inputs], wanted))
+        for first in range(0, len(values), size):
+            (reply,) = self.steps(PredictionOrder(self.name, values[first : first + size], **wanted))
             assert isinstance(reply, Predictions)
             answers += [replace(each, index=first + each.index) for each in reply.data] if first else reply.data
             for warning in reply.warnings:
                 warnings.warn(warning, stacklevel=2)
         return answers
+
+    def embed(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Floats:
+        """Returns a row of unit length for each text, as POST /v1/embeddings does. Any encoder has these."""
+        wanted = parsed(_Texts, {"texts": values_of(texts), "dimensions": dimensions})
+        (reply,) = self.steps(EmbeddingOrder(self.name, wanted.texts, wanted.dimensions, as_base64=True))
+        assert isinstance(reply, Embeddings)
+        vectors = bytearray().join(base64.b64decode(str(each.embedding)) for each in reply.data)
+        return np.frombuffer(vectors, "<f4").reshape(-1, dimensions or self._loaded.model.body.tokens.width)
 
     def generate(self, prompt: str | Sequence[Mapping[str, Any]], **fields: Any) -> str:
         """Writes the text for a prompt, or the reply to some messages. It takes the fields of those two routes."""
@@ -112,7 +152,7 @@ class Model:
         """Writes a file again, with an answer on each row. After an interruption, the same call goes on."""
         from tiletune.app.library.evaluating import predict_file
 
-        return predict_file(self.asker(), file, Path(output), min_precision, data)
+        return predict_file(self.asker(), file, Path(output).expanduser(), min_precision, data)
 
     def save(self, output: StrPath, *, format: ExportFormat = "transformers", dtype: ExportDtype = "float32") -> Path:
         """Writes a saved folder again, in a format for another program."""
@@ -120,7 +160,7 @@ class Model:
 
         return save_again(self._opened, Path(output), format, dtype)
 
-    def steps(self, order: AnyOrder) -> Generator[Progress | Predictions]:
+    def steps(self, order: AnyOrder) -> Generator[Progress | Predictions | Embeddings]:
         """Yields what the model's steps give for an order. This is internal."""
         with turn():
             try:

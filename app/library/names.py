@@ -20,6 +20,7 @@ class Found(NamedTuple):
 
     opened: Opened
     name: str
+    folder: Path | None = None  # if it was named by that
 
 
 def folder_named(model: StrPath) -> Path | None:
@@ -34,7 +35,7 @@ def folder_named(model: StrPath) -> Path | None:
 
 def open_model(model: StrPath, data_dir: StrPath | None) -> Found:
     if folder := folder_named(model):
-        return Found(open_folder(folder.absolute()), saved_name(folder) or folder.resolve().name)
+        return Found(open_folder(folder.absolute()), saved_name(folder) or folder.resolve().name, folder.absolute())
     from tiletune.app.models import catalog
 
     name = str(model)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tiletune.engine.data.summary import DataSummary
+from tiletune.engine.tasks.registry import type_for
 from tiletune.engine.text.counts import counted
 from tiletune.engine.training.events import Notice
 
@@ -11,7 +12,8 @@ def notices_of(data: DataSummary) -> Iterator[Notice]:
     size = f"{counted(data.train.tokens, 'token')} to train on, and {data.validation.tokens:,} to validate on"
     if data.for_encoder:
         held_out = f", and {data.validation.sequences:,} to score on" if data.validation.sequences else ""
-        size = f"{counted(data.train.sequences, 'row')} with {len(data.labels or ()):,} labels to train on{held_out}"
+        goal = type_for(data).words.goal.format(labels=f"{len(data.labels or ()):,}")
+        size = f"{counted(data.train.sequences, 'row')} to train on{held_out}. The model will learn to {goal}"
     for message in (f"Read the file as {data.format}: {size}.", *data.notes):
         yield Notice(level="info", message=message)
     for message in data.warnings:

@@ -35,7 +35,7 @@ def resolve_at_once(request: JobRequest, config: Config | None, adapter: Lora | 
         message = "budget.patience needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="budget.patience")
     if request.min_precision and request.task != "auto":
-        check_has_labels(has_labels=form_named(request.task).has_labels)
+        check_has_labels(has_labels=form_named(request.task).is_calibrated)
     lora = _continued_lora(request, adapter) if request.continue_adapter else request.lora
     asked = request.given_hyperparameters()
     fields: dict[str, Any] = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
@@ -132,7 +132,7 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
 
 
 def _check_will_be_calibrated(dataset: Dataset) -> None:
-    check_has_labels(has_labels=type_of(dataset.task).has_labels)
+    check_has_labels(has_labels=type_of(dataset.task).is_calibrated)
     if not dataset.summary.scored_rows:
         cause = "min_precision needs rows that are scored, and this job holds none out."
         cure = "Give a validation_file, a higher data.validation_fraction or more rows, or leave min_precision out."

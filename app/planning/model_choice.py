@@ -11,7 +11,7 @@ from tiletune.engine.data.detection.texts import Texts
 from tiletune.engine.data.items import Conversation, Findings
 from tiletune.engine.data.plan import Inputs, blaming, causal_option
 from tiletune.engine.data.reading import read_items
-from tiletune.engine.tasks.registry import ENCODER_TASKS, TASKS
+from tiletune.engine.tasks.registry import ENCODER_TASKS, TASKS, form_named
 from tiletune.engine.training.encoder_validation import FOLDS
 from tiletune.engine.training.spec import Host
 from tiletune.engine.training.speed import weight_tokens_a_second
@@ -55,7 +55,7 @@ def choose(inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
         if _is_text(inputs, found):
             return Choice(FOR_TEXT, "the file is plain text, which a small causal model learns to continue")
         return Choice(FOR_REPLIES, "the answers are written out, which takes a causal model that holds a conversation")
-    if option := causal_option(settings.data):
+    if not TASKS[found.task].needs_encoder and (option := causal_option(settings.data)):
         return Choice(FOR_REPLIES, f"data.{option} needs a causal model. Without it, a quicker encoder is chosen")
     if (share := found.texts.foreign_share()) >= _FOREIGN_SHARE:
         return Choice(MULTILINGUAL, f"an estimated {share:.0%} of the texts show a language other than English")
@@ -84,7 +84,7 @@ def _is_text(inputs: Inputs, found: Survey) -> bool:
 def _english_encoder(texts: Texts, inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
     counts, window = texts.token_counts(), inputs.sequence_length
     share = sum(count > _LONG_TOKENS for count in counts) / len(counts)
-    length, reason = "short", "a small encoder is the quickest for labels in English"
+    length, reason = "short", "a small encoder is the quickest for English"
     if window and window > _SHORT_WINDOW_TOKENS:
         length, reason = "long", f"the texts are English, and this encoder can read {window:,} tokens at once"
     elif not window and share >= _LONG_SHARE:
@@ -92,7 +92,7 @@ def _english_encoder(texts: Texts, inputs: Inputs, settings: JobSettings, host: 
     first, *larger = (each for each in LADDER if length in each.suits)
     if settings.budget.seconds and not settings.npu.exact:
         rows = min(texts.rows, settings.data.max_examples or texts.rows)
-        if inputs.folds(rows):
+        if inputs.folds(rows, form_named(inputs.survey.task if inputs.survey else None)):
             rows *= FOLDS  # a small file is scored out of fold
         seconds_a_weight = _EPOCHS * rows * statistics.fmean(counts) / weight_tokens_a_second(host, settings.backend)
         memory = host.memory.bytes if host.memory else machine.total_memory_bytes()

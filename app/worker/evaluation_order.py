@@ -1,12 +1,13 @@
 """The order to answer the rows of an evaluation whose file has been surveyed."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from tiletune.app.answering.rows import Answered, answers
+from tiletune.app.answering.rows import Answered, answers, predictor_for
 from tiletune.app.processes.order import Move, ShouldStop, config_files, model_files, own_files
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow, read_rows
@@ -14,10 +15,10 @@ from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
 from tiletune.engine.durable import Workspace
+from tiletune.engine.errors import StoppedError
 from tiletune.engine.models.lora import Adapter
 from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, Weights, load_model
-from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
@@ -79,8 +80,13 @@ class EvaluationOrder:
         kept_rows: Iterable[AskedRow] | None = None,
     ) -> Iterator[Answered]:
         """Does what `run` does, for a caller that has loaded the model and the tokenizer, and may have the rows."""
-        predictor = type_of(self.task).predictor(self.task, model, backend, tokenizer)
-        all_rows = kept_rows or read_rows(
-            self.source, self.options, self.trained_task, tokenizer, model.body.context_length, Findings()
-        )
-        return answers(predictor, islice(all_rows, self.answered_rows, None), self.source.name, should_stop)
+
+        def rows() -> Iterable[AskedRow]:
+            context_length = model.body.context_length
+            return kept_rows or read_rows(
+                self.source, self.options, self.trained_task, tokenizer, context_length, Findings()
+            )
+
+        with suppress(StoppedError):
+            predictor = predictor_for(self.task, (model, backend, tokenizer), rows, should_stop)
+            yield from answers(predictor, islice(rows(), self.answered_rows, None), self.source.name, should_stop)

@@ -80,5 +80,5 @@ def _record_step(db: Connection, job: JobRecord, event: events.Stepped) -> None:
         figures = f"validation loss {row.valid_loss:.4f}"
         if row.valid_score is not None:
             figures = f"{score_in_words(event.results)}, {figures}"
-        what = ", the head on the frozen encoder" * (row.step == event.results.initial_step > 0)
+        what = ", on the frozen encoder" * (row.step == event.results.initial_step > 0)
         history.add_event(db, job.number, f"Step {row.step:,} of {job.total_steps:,}{what}: {figures}.", data=row)

@@ -22,7 +22,7 @@ from tiletune.engine.data.tokens.question import Asked, Passage, Question
 from tiletune.engine.errors import DataError
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
-from tiletune.engine.text.task import Task
+from tiletune.engine.text.task import Task, text_of
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _SHAPES_KEPT = 16
@@ -197,15 +197,17 @@ class _Asker:
             return _NOTHING
         earlier, prompt = fitted
         expected = self._expected(reply.content, where)
+        text = encodable(text_of(earlier)) if self._form.needs_encoder else ""
         if expected is None:
-            return Question(prompt)
-        if self._form.has_labels:
+            return Question(prompt, text=text)
+        if self._form.has_labels or self._form.needs_encoder:
             answer = list(self._trimmer.answer_tokens(expected))
         else:
             reply = Message("assistant", expected, reasoning=reply.reasoning)
             tokens, trained = self._tokenizer.encode_conversation([*earlier, reply])
             answer = [token for token, is_trained in zip(tokens, trained, strict=True) if is_trained]
-        return Question(prompt, answer[: self._context_length - len(prompt)], encodable(expected))
+        room = None if self._task.encoder else self._context_length - len(prompt)  # an encoder's text may be longer
+        return Question(prompt, answer[:room], encodable(expected), text)
 
     def _expected(self, answer: str, where: Where) -> str | None:
         """Returns an answer as it would be trained, or None if it is blank or not of the task's form."""

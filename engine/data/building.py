@@ -12,11 +12,12 @@ from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.options import FileReading
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
 from tiletune.engine.data.reading import Source
-from tiletune.engine.data.summary import FEW_ROWS, DataSummary, LabelCount
+from tiletune.engine.data.rows.names import listed
+from tiletune.engine.data.summary import DataSummary, LabelCount
 from tiletune.engine.data.tokens import holdout, whole_texts
 from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
-from tiletune.engine.data.tokens.label_warnings import warn_of_labels, warn_of_unknown_labels
+from tiletune.engine.data.tokens.label_warnings import warn_of_labels, warn_of_rare_names, warn_of_unknown_labels
 from tiletune.engine.data.tokens.parent import warn_of_labels_without_rows
 from tiletune.engine.data.tokens.repeats import hashes_across_files, warn_of_repeats
 from tiletune.engine.data.tokens.row_split import RowSplit
@@ -34,6 +35,7 @@ from tiletune.engine.text.tokenizer import Tokenizer
 
 _TEXT_LENGTH = 128
 _LONGEST_SEQUENCE = 131_072  # that a run takes
+_LARGEST_SHARE = 0.2  # that a task's `least_held_out` takes
 _PROMPTS, _PROMPT_TOKENS = 3, 256
 _SYSTEM_UNUSED = (
     "data.system is not trained, since the file has only documents. "
@@ -82,6 +84,7 @@ class _Builder:
         self._findings.detect(prompt_template=self._plan.survey.options.prompt_template)
         if not len(self._corpus):
             raise nothing_left(self._inputs.training, self._findings)
+        self._tokenizing.report(self._file)
         if self._plan.survey.has_several_tables:
             warn_of_repeats(self._corpus, self._findings)
         share = self._choose_share()
@@ -104,6 +107,13 @@ class _Builder:
             warn_of_labels_without_rows(
                 [label for label, rows in self._label_counts().items() if not rows], file, findings
             )
+        if corpus.names:
+            warn_of_rare_names(corpus, file, findings)
+        parent = self._inputs.parent
+        earlier = parent.task.labels if parent and corpus.names and parent.task.name == self._form.name else ()
+        if lost := [name for name in earlier if name not in corpus.names]:
+            cure = "To keep them, train on the earlier rows too."
+            findings.warn(file, f"the model will no longer give {listed(lost)}, since no row has them. {cure}")
         if self._plan.encoder and self._inputs.parent and not self._inputs.validation:
             cure = "For a fair score, give a validation_file of new rows, or start from a base model."
             findings.warn(file, f"any of these rows that the earlier job trained on flatter the score. {cure}")
@@ -166,13 +176,20 @@ class _Builder:
             system=self._plan.system,
             encoder=encoder,
         )
+        if encoder:
+            task = self._form.completed(task, (row.label for row in Split(folder, "train", length).rows()), self._file)
+        previews = (
+            self._tokenizing.previews(corpus)
+            if isinstance(self._tokenizing, whole_texts.TextTokenizing)
+            else splitter.previews
+        )
         return Manifest(
             summary=summary,
-            examples=tuple(whole_texts.previews(corpus, tokenizer) if encoder else splitter.previews),
+            examples=tuple(previews),
             chat_template=tokenizer.chat_template,
             rules=tokenizer.rules,
             task=task,
-            prompts=dict(islice(_prompts(chosen, blocks, tokenizer), _PROMPTS)),
+            prompts={} if self._form.has_passages else dict(islice(_prompts(chosen, blocks, tokenizer), _PROMPTS)),
             validation_reading=self._validation_reading,
         )
 
@@ -185,18 +202,21 @@ class _Builder:
             self._out_of_fold_rows = len(corpus)
             return holdout.nothing(corpus)
         if self._form.has_one_answer:
-            return holdout.share_of_rows(
-                corpus, corpus.label_ranks(), options.validation_fraction, options.max_held_out
-            )
+            least = min(_LARGEST_SHARE, self._form.least_held_out / len(corpus)) * self._inputs.share_is_left_open
+            fraction = max(options.validation_fraction, least)
+            return holdout.share_of_rows(corpus, corpus.label_ranks(), fraction, options.max_held_out)
         hashes = hashes_across_files(corpus) if self._plan.survey.has_several_tables else None
         return holdout.share_of_tokens(corpus, options.validation_fraction, hashes)
 
     def _scores_out_of_fold(self) -> bool:
+        most = self._form.folds_below
         borrowed = self._plan.borrowed(Findings()) if self._plan.borrowed and self._plan.encoder else ()
-        if not self._plan.encoder or not self._inputs.folds(len(self._corpus) + len(list(islice(borrowed, FEW_ROWS)))):
+        if not self._plan.encoder or not self._inputs.folds(
+            len(self._corpus) + len(list(islice(borrowed, most))), self._form
+        ):
             return False
         how = "Each is scored by a model that is trained without it, and the job's model is trained on them all."
-        self._findings.note(self._file, f"with under {FEW_ROWS:,} rows, none is held out. {how}")
+        self._findings.note(self._file, f"with under {most:,} rows, none is held out. {how}")
         return True
 
     def _label_counts(self) -> dict[str, int]:
@@ -211,7 +231,9 @@ class _Builder:
             "sequence_length": self._trimmer.sequence_length,
             "for_encoder": bool(self._plan.encoder),
             "out_of_fold_rows": self._out_of_fold_rows,
-            "keeps_head": bool(self._plan.encoder and inputs.parent and not inputs.parent.files),
+            "keeps_head": bool(
+                self._plan.encoder and self._form.has_labels and inputs.parent and not inputs.parent.files
+            ),
             "skipped": findings.skipped.tally(),
             "trimmed": self._trimmer.trimmed.tally(),
             **dict.fromkeys(self._plan.survey.varying_roles),  # or the files could not all be read again by its columns

@@ -11,7 +11,6 @@ from tiletune.engine.data.items import Findings, Item, Read, Where
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.rows.labels import Spellings
-from tiletune.engine.data.summary import FEW_ROWS
 from tiletune.engine.data.tokens import layout
 from tiletune.engine.data.tokens.parent import Parent, parent_rows
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
@@ -37,13 +36,16 @@ class Inputs(NamedTuple):
     may_fold: bool = True  # whether a small file may be scored out of fold, which gives no score along the way
     survey: Survey | None = None  # of the training file by these options, if it has been made already
 
-    def folds(self, rows: int) -> bool:
-        """Tells whether an encoder trains on all of so many rows. A share that was asked for is held out as asked."""
+    @property
+    def share_is_left_open(self) -> bool:
+        """Tells whether the task chooses what is held out. A share that was asked for is held out as asked."""
         options = self.options
-        is_left_open = options.max_held_out and options.validation_fraction == DataOptions().validation_fraction
-        return bool(
-            self.may_fold and is_left_open and options.split_by != "rows" and not self.validation and rows < FEW_ROWS
-        )
+        is_default = options.max_held_out and options.validation_fraction == DataOptions().validation_fraction
+        return bool(is_default and options.split_by != "rows" and not self.validation)
+
+    def folds(self, rows: int, form: Form) -> bool:
+        """Tells whether an encoder trains on all of so many rows."""
+        return self.may_fold and self.share_is_left_open and rows < form.folds_below
 
 
 class Plan(NamedTuple):
@@ -81,7 +83,7 @@ def plan_for(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
 
 def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     """Finds the task and the rows, for a tokenizer whose chat template is settled."""
-    known = inputs.parent.task.labels if inputs.parent else ()
+    known = inputs.parent.labels if inputs.parent else ()
     found = inputs.survey or survey(inputs.training, inputs.options, inputs.task, has_labels=bool(known))
     kept = known if form_named(found.task).has_labels else ()
     spellings = Spellings(kept)
@@ -89,7 +91,12 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     found.labels = tuple(dict.fromkeys([*own, *kept]))
     read: Read = partial(examples_of, inputs.training, found.options, found)
     plan = Plan(found, read, tokenizer, kept_labels=kept)
-    use = tokenizer.encoder_use(inputs.context_length, inputs.sequence_length)
+    use = tokenizer.encoder_use(inputs.context_length, inputs.sequence_length, embeds=plan.form.has_passages)
+    if plan.form.needs_encoder and not use:
+        cure = "Leave model out, or name an encoder, such as sentence-transformers/all-MiniLM-L6-v2."
+        raise DataError(
+            f"The task {plan.form.name!r} needs an encoder, and this model is causal. {cure}", param="model"
+        )
     if inputs.parent and kept and (use or set(kept) != set(own)):
         cause = "an encoder's head is fitted anew" if use else "the labels differ from the model's, so it keeps its own"
         borrowed = parent_rows(read, inputs.parent, found, plan.form, Where(inputs.training.name), cause)

@@ -74,7 +74,7 @@ def check_readable(inputs: Inputs) -> None:
     """
     findings = Findings()
     with blaming("training_file"):
-        has_labels = bool(inputs.parent and inputs.parent.task.labels)
+        has_labels = bool(inputs.parent and inputs.parent.labels)
         found = inputs.survey or survey(inputs.training, inputs.options, inputs.task, has_labels=has_labels)
         if next(examples_of(inputs.training, found.options, found, findings), None) is None:
             raise nothing_left(inputs.training, findings)

@@ -59,7 +59,9 @@ class DataSummary(Record):
     context_columns: tuple[str, ...] | None = Field(default=None, description="These add to nearly all prompts.")
     kind: Literal["text", "conversations", "mixed"]
     task: TaskName
-    labels: tuple[LabelCount, ...] | None = Field(default=None, description="For `label`, the commonest first.")
+    labels: tuple[LabelCount, ...] | None = Field(
+        default=None, description="The labels, tags or kinds of span, the commonest first."
+    )
     examples: int = Field(description="Documents and conversations kept from the training file.")
     tokens: int = Field(description="In those examples, with their end-of-text tokens.")
     sequence_length: int

@@ -13,6 +13,7 @@ from tiletune.engine.evaluation.paired import PairedSums
 from tiletune.engine.evaluation.scores import Prediction, Report, Scorer, is_scored
 from tiletune.engine.record import Record
 from tiletune.engine.text.counts import counted
+from tiletune.engine.text.figures import is_a_share
 
 Change = Literal["fixed", "broken"]
 Verdict = Literal["better", "worse", "unclear"]
@@ -110,7 +111,7 @@ def _comparison(
     old: Report, new: Report, interval: tuple[float, float], changes: Counter[Change | None], warnings: list[str]
 ) -> Comparison:
     name, (low, high) = next(iter(new.scores)), interval
-    is_share, is_loss = new.interval is not None, name == "loss"
+    is_share, is_loss = is_a_share(name), name == "loss"
     verdict: Verdict = "unclear" if low <= 0 <= high else "better" if (low > 0) != is_loss else "worse"
     difference = new.scores[name] - old.scores[name]
     return Comparison(

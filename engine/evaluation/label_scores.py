@@ -20,17 +20,37 @@ _CONFUSIONS_LISTED = 20
 _BINS = 10  # of confidence, of equal widths
 
 
+class ConfidenceBins:
+    """Counts how often the answers of about one confidence are right."""
+
+    def __init__(self) -> None:
+        self._bins: dict[int, tuple[int, int, float]] = {}  # their rows, those that are right, and their confidences
+
+    def add(self, prediction: Prediction) -> None:
+        if (confidence := prediction.confidence) is not None:
+            rows, right, summed = self._bins.get(at := min(int(confidence * _BINS), _BINS - 1), (0, 0, 0.0))
+            self._bins[at] = rows + 1, right + bool(prediction.right), summed + confidence
+
+    def scores(self, all_rows: int) -> dict[str, float]:
+        gaps = [abs(right - summed) for _, (_, right, summed) in sorted(self._bins.items())]
+        return {"calibration_error": sum(gaps) / all_rows} if gaps else {}
+
+    def reliability(self) -> tuple[Reliability, ...]:
+        bins = (each for _, each in sorted(self._bins.items()))
+        return tuple(
+            Reliability(confidence=summed / rows, accuracy=right / rows, rows=rows) for rows, right, summed in bins
+        )
+
+
 class LabelScorer(Scorer):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._labels = set(task.labels)
         self._pairs: Counter[tuple[str, str]] = Counter()  # the expected label and the predicted one
-        self._bins: dict[int, tuple[int, int, float]] = {}  # their rows, those that are right, and their confidences
+        self._bins = ConfidenceBins()
 
     def _add_details(self, expected: str, prediction: Prediction) -> None:
-        if (confidence := prediction.confidence) is not None:
-            rows, right, summed = self._bins.get(at := min(int(confidence * _BINS), _BINS - 1), (0, 0, 0.0))
-            self._bins[at] = rows + 1, right + bool(prediction.right), summed + confidence
+        self._bins.add(prediction)
         if not prediction.loss_tokens:
             self.summed_loss += UNKNOWN_LABEL_LOSS
             self.loss_tokens += 1
@@ -62,13 +82,7 @@ class LabelScorer(Scorer):
             if expected != predicted
         ]
         macro_f1 = fmean(2 * right / (have[label] + given[label]) for label, right in hits.items())
-        scores = {"accuracy": share, "macro_f1": macro_f1, "loss": loss}
-        bins = [self._bins[at] for at in sorted(self._bins)]
-        if bins:
-            scores["calibration_error"] = sum(abs(right - summed) for _, right, summed in bins) / self.rows
-        reliability = (
-            Reliability(confidence=summed / rows, accuracy=right / rows, rows=rows) for rows, right, summed in bins
-        )
+        scores = {"accuracy": share, "macro_f1": macro_f1, "loss": loss} | self._bins.scores(self.rows)
         return Report(
             rows=self.rows,
             scores=scores,
@@ -76,5 +90,5 @@ class LabelScorer(Scorer):
             majority_score=have[self.task.labels[0]] / self.rows,
             labels=tuple(labels),
             confusions=tuple(confusions[:_CONFUSIONS_LISTED]),
-            reliability=tuple(reliability),
+            reliability=self._bins.reliability(),
         )

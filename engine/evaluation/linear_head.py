@@ -1,7 +1,8 @@
-"""Fits a head to frozen vectors: a logistic regression over all labels, by L-BFGS (Liu and Nocedal, 1989)."""
+"""Fits a head to frozen vectors, by L-BFGS (Liu and Nocedal, 1989)."""
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,16 @@ _BIAS_INPUT = 0.25  # near the vectors' largest components, so that the bias con
 _Cost = Callable[[Floats], tuple[float, Floats]]
 
 
+class Head(NamedTuple):
+    weight: Floats  # (outputs, width)
+    bias: Floats
+    loss: float  # the mean of the rows that it was fitted to
+
+
+# Takes some rows' outputs and their places. Returns their summed loss, and its gradient.
+RowLosses = Callable[[Floats, slice], tuple[float, Floats]]
+
+
 def fit_head(
     vectors: Floats,
     labels: NDArray[np.int64],
@@ -24,12 +35,36 @@ def fit_head(
     backend: Backend,
     should_stop: Callable[[], object],
     prior: tuple[Floats, Floats] | None = None,
-) -> tuple[Floats, Floats, float]:
-    """Returns the weight (count, width), the bias, and the rows' mean loss. Each of `count` labels must have a row.
+) -> Head:
+    """Fits a logistic regression over `count` labels.
 
-    The vectors are centred and scaled first, so that one penalty suits every encoder. A row of a rare label weighs
-    more, by the root of its rarity: that finds more of such rows, and costs the common labels little. The
-    penalty pulls towards zero, or towards the weight and the bias of a `prior`.
+    A row of a rare label weighs more, by the root of its rarity: that finds more of such rows, and costs the common
+    labels little.
+    """
+    targets, weights = labels.astype(np.int32), np.bincount(labels)[labels] ** -0.5
+    weights = (weights / weights.mean()).astype(np.float32)
+
+    def losses(logits: Floats, rows: slice) -> tuple[float, Floats]:
+        dlogits = np.empty_like(logits)
+        total = _dot(backend.ops.cross_entropy(logits, targets[rows], dlogits, 1), weights[rows])
+        dlogits *= weights[rows, None]
+        return total, dlogits
+
+    return fit_outputs(vectors, count, losses, should_stop, prior)
+
+
+def fit_outputs(
+    vectors: Floats,
+    count: int,
+    losses: RowLosses,
+    should_stop: Callable[[], object],
+    prior: tuple[Floats, Floats] | None = None,
+    penalty: float = _PENALTY,
+) -> Head:
+    """Fits `count` outputs to any convex loss.
+
+    The vectors are centred and scaled first, so that one penalty suits every encoder. The penalty pulls towards zero,
+    or towards the weight and the bias of a `prior`.
     """
     mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
     x = np.ones((len(vectors), len(mean) + 1), np.float32)  # the last column is for the bias
@@ -37,9 +72,6 @@ def fit_head(
     scale = max(float(np.sqrt(np.einsum("ij,ij->i", x[:, :-1], x[:, :-1]).mean(dtype=np.float64))), 1e-6)
     x[:, :-1] /= scale
     x[:, -1] = _BIAS_INPUT
-    targets, weights = labels.astype(np.int32), np.bincount(labels)[labels] ** -0.5
-    weights = (weights / weights.mean()).astype(np.float32)
-
     start = np.zeros((count, x.shape[1]), np.float32)
     if prior:
         start[:, :-1], start[:, -1] = prior[0] * scale, (prior[1] + prior[0] @ mean) / _BIAS_INPUT
@@ -47,19 +79,17 @@ def fit_head(
     def cost(w: Floats) -> tuple[float, Floats]:
         if should_stop():
             raise StoppedError
-        total, gradient = _PENALTY / 2 * _dot(w - start, w - start), _PENALTY * (w - start)
+        total, gradient = penalty / 2 * _dot(w - start, w - start), penalty * (w - start)
         for first in range(0, len(x), size := max(1, _LOGITS_AT_ONCE // count)):
             rows = slice(first, first + size)
-            logits = x[rows] @ w.T
-            dlogits = np.empty_like(logits)
-            total += _dot(backend.ops.cross_entropy(logits, targets[rows], dlogits, 1), weights[rows])
-            dlogits *= weights[rows, None]
-            gradient += dlogits.T @ x[rows]
+            loss, doutputs = losses(x[rows] @ w.T, rows)
+            total += loss
+            gradient += doutputs.T @ x[rows]
         return total, gradient
 
     w, total = _minimum(cost, start)
-    weight = w[:, :-1] / np.float32(scale)
-    return weight, w[:, -1] * _BIAS_INPUT - weight @ mean, (total - _PENALTY / 2 * _dot(w - start, w - start)) / len(x)
+    weight, loss = w[:, :-1] / np.float32(scale), (total - penalty / 2 * _dot(w - start, w - start)) / len(x)
+    return Head(weight, w[:, -1] * _BIAS_INPUT - weight @ mean, loss)
 
 
 def _minimum(cost: _Cost, at: Floats) -> tuple[Floats, float]:

@@ -1,5 +1,6 @@
-"""The predictor of an encoder's labels."""
+"""What the predictors of encoders share, and that of one label."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,42 +13,75 @@ from tiletune.engine.evaluation.scores import Prediction, label_prediction
 from tiletune.engine.generation.decode import Piece
 from tiletune.engine.generation.decoder import Outcomes, Request, Serving, label_piece
 from tiletune.engine.generation.labels import LEAST_LISTED, LIKELY, listed
-from tiletune.engine.kernels.arrays import Floats, Ints
+from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.model import PooledModel
-from tiletune.engine.objectives.pooled import text_vectors
+from tiletune.engine.objectives.pooled import Texts, text_vectors
 from tiletune.engine.text.task import Task
 
 _STEP_TOKENS = 4096  # of all requests together, so that a short one never waits long behind a large one
 
 
-class PooledLabeller(Predictor):
+class EncoderPredictor(Predictor):
+    """Asks an encoder whose head has so many `outputs`."""
+
     least_tokens = 16_384
 
-    def __init__(self, model: PooledModel, backend: Backend, task: Task) -> None:
+    def __init__(self, model: PooledModel, backend: Backend, task: Task, outputs: int) -> None:
         bias = model.head.parameters.get("bias")
-        if not task.encoder or not bias or len(bias.values) != len(task.labels):
+        if not task.encoder or (outputs and (not bias or len(bias.values) != outputs)):
             message = "The encoder has no head for its labels. Download or copy the model again, or train it."
             raise ModelError(message, param="model")
-        self._model, self._backend, self._use = model, backend, task.encoder
-        self._labels, self._numbers = task.labels, {label: number for number, label in enumerate(task.labels)}
-
-    def vectors(self, texts: Sequence[Sequence[int] | Ints], should_stop: ShouldStop = lambda: False) -> Floats:
-        return text_vectors(self._model.body, self._backend, texts, self._use, should_stop)
+        self.model, self.backend, self.task, self.use = model, backend, task, task.encoder
 
     def predict(self, questions: Sequence[Asked], should_stop: ShouldStop = lambda: False) -> list[Prediction]:
         asked = {at: each for at, each in enumerate(questions) if isinstance(each, Question) and len(each.prompt)}
-        vectors = self.vectors([question.prompt for question in asked.values()], should_stop) if asked else None
-        answers = iter(() if vectors is None else self.predict_from(vectors, [q.expected for q in asked.values()]))
+        answers = iter(self._answer(list(asked.values()), should_stop) if asked else ())
         return [next(answers) if at in asked else Prediction() for at in range(len(questions))]
 
+    def decoder(self) -> Serving | None:
+        return None
+
+    @abstractmethod
+    def _answer(self, questions: Sequence[Question], should_stop: ShouldStop) -> list[Prediction]: ...
+
+    def _outputs(self, vectors: Floats) -> Floats:
+        outputs = self.model.head.logits(vectors, self.backend)
+        if not np.isfinite(outputs).all():
+            raise NotFiniteOutputError
+        return outputs
+
+
+class PooledPredictor(EncoderPredictor):
+    """Answers from one vector for each text."""
+
+    def vectors(self, texts: Texts, should_stop: ShouldStop = lambda: False) -> Floats:
+        return text_vectors(self.model.body, self.backend, texts, self.use, should_stop)
+
+    @abstractmethod
     def predict_from(self, vectors: Floats, expected: Sequence[str | None]) -> list[Prediction]:
         """Does what `predict` does, for texts whose vectors are at hand."""
+
+    def _answer(self, questions: Sequence[Question], should_stop: ShouldStop) -> list[Prediction]:
+        vectors = self.vectors([question.prompt for question in questions], should_stop)
+        return self.predict_from(vectors, [question.expected for question in questions])
+
+    def _distances(self, vectors: Floats) -> list[float]:
+        """Returns how far from the training rows each text is."""
+        return self.model.calibration.distances(vectors) if self.model.calibration else [0.0] * len(vectors)
+
+
+class PooledLabeller(PooledPredictor):
+    def __init__(self, model: PooledModel, backend: Backend, task: Task) -> None:
+        super().__init__(model, backend, task, len(task.labels))
+        self._labels, self._numbers = task.labels, {label: number for number, label in enumerate(task.labels)}
+
+    def predict_from(self, vectors: Floats, expected: Sequence[str | None]) -> list[Prediction]:
         all_logs, distances = self._judge(vectors)
         predictions = []
         for logs, best, label, distance in zip(all_logs, all_logs.argmax(axis=1), expected, distances, strict=True):
             numbers = (best, self._numbers[label]) if label in self._numbers else (best,)
             found = {self._labels[number]: float(logs[number]) for number in numbers}
-            predictions.append(label_prediction(found, label, self._model.calibration, distance))
+            predictions.append(label_prediction(found, label, self.model.calibration, distance))
         return predictions
 
     def probabilities(self, texts: Sequence[Sequence[int]]) -> list[dict[str, float]]:
@@ -56,7 +90,7 @@ class PooledLabeller(Predictor):
         orders = np.argsort(-all_logs, axis=1, kind="stable")
         counts = np.maximum(LEAST_LISTED, (all_logs >= np.log(LIKELY)).sum(axis=1))
         return [
-            listed({self._labels[at]: float(logs[at]) for at in order[:count]}, distance, self._model.calibration)
+            listed({self._labels[at]: float(logs[at]) for at in order[:count]}, distance, self.model.calibration)
             for logs, order, count, distance in zip(all_logs, orders, counts, distances, strict=True)
         ]
 
@@ -65,12 +99,10 @@ class PooledLabeller(Predictor):
 
     def _judge(self, vectors: Floats) -> tuple[Floats, list[float]]:
         """Returns the log-probabilities (texts, labels), and how far from the training rows each text is."""
-        logits, calibration = self._model.head.logits(vectors, self._backend), self._model.calibration
-        if not np.isfinite(logits).all():
-            raise NotFiniteOutputError
+        logits = self._outputs(vectors)
         logits = logits - logits.max(axis=1, keepdims=True)
         logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True, dtype=np.float64))
-        return logits, calibration.distances(vectors) if calibration else [0.0] * len(vectors)
+        return logits, self._distances(vectors)
 
 
 class _Queue(Serving):

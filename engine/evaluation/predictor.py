@@ -20,5 +20,5 @@ class Predictor(Protocol):
         Raises StoppedError if `should_stop` says so between two passes.
         """
 
-    def decoder(self) -> Serving:
-        """Returns what gives the same answers to requests that join and leave."""
+    def decoder(self) -> Serving | None:
+        """Returns what gives the same answers to requests that join and leave, if the answers are texts."""

@@ -23,7 +23,7 @@ class Promise(NamedTuple):
 def check_has_labels(*, has_labels: bool) -> None:
     """Refuses a `min_precision` for a model that does not choose among labels."""
     if not has_labels:
-        cause = "min_precision needs a model that is trained on labels, since no other confidence is calibrated."
+        cause = "min_precision needs a model of labels, tags or spans, since no other confidence is calibrated."
         raise _refusal(f"{cause} Leave it out, or train on a file with a column of labels.")
 
 

@@ -4,22 +4,36 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from tiletune.engine.models.calibration import Calibration, Threshold
 from tiletune.engine.record import Record
+from tiletune.engine.text.answers import Span
 from tiletune.engine.text.task import Task
 from tiletune.engine.wilson import wilson_bounds
 
-ScoreName = Literal["accuracy", "exact_match"]
+ScoreName = Literal["accuracy", "exact_match", "micro_f1", "pearson", "span_f1", "recall_at_1"]
 
 # A model cannot give a label that it lacks, so that row's loss is infinite. It counts as a probability of a millionth.
 UNKNOWN_LABEL_LOSS = math.log(1e6)
 
 MOST_NAMES = 2000  # of labels or fields that are counted apart; a column of free text would have no end of them
 OTHER = "(other)"
+
+
+def unless_null(description: str | None = None) -> Any:
+    """Declares a field that only some tasks have, and that the others' records leave out."""
+    return Field(default=None, description=description, exclude_if=lambda value: value is None)
+
+
+class Found(Record):
+    """This is one of the passages that are nearest to a query."""
+
+    index: int = Field(description="This is its place among the passages, from 0.")
+    text: str
+    similarity: float = Field(description="This is the cosine between its vector and the query's.")
 
 
 class Prediction(Record):
@@ -32,6 +46,15 @@ class Prediction(Record):
     stopped: bool = True  # whether the model ended its answer itself
     summed_loss: float = 0.0  # of the right answer
     loss_tokens: int = 0  # the terms of that sum; a whole label is one
+    probabilities: dict[str, float] | None = unless_null()  # of the likeliest tags
+    interval: tuple[float, float] | None = unless_null()  # of a number
+    hidden: tuple[Span, ...] | None = unless_null()  # what a redaction replaces, which is the spans and more
+    passages: tuple[Found, ...] | None = unless_null()  # the nearest first
+    rank: int | None = unless_null()  # of the right passage, from 1, if it is among the passages
+
+    @property
+    def is_answered(self) -> bool:
+        return self.confidence is not None or bool(self.predicted)
 
 
 def is_scored(prediction: Prediction) -> bool:
@@ -80,12 +103,23 @@ class Reliability(Record):
     rows: int
 
 
-class Report(Record):
+class TaskFigures(Record):
+    """Holds the measured figures that only one task has."""
+
+    mean_mae: float | None = unless_null("For a number, this is the `mae` of always giving the training rows' mean.")
+    within_interval: float | None = unless_null("This share of the right numbers lies in its prediction's interval.")
+    points: tuple[tuple[float, float], ...] | None = unless_null("Some rows' right numbers, each with its prediction.")
+    redaction_missed: float | None = unless_null("A redaction leaves a part of this share of the right spans.")
+
+
+class Report(TaskFigures):
     """Holds the measured scores of some rows."""
 
     rows: int = Field(description="This counts the rows that have an answer.")
     scores: dict[str, float]
-    interval: tuple[float, float] | None = Field(description="This is the 95% interval of the first score, if a share.")
+    interval: tuple[float, float] | None = Field(
+        description="This is the first score's 95% interval, unless it is a loss."
+    )
     majority_score: float | None = Field(
         default=None, description="This is the accuracy of always giving the training file's commonest label."
     )
@@ -117,7 +151,7 @@ def label_prediction(
 def unknown_labels_warning(report: Report) -> str | None:
     """Says how the rows whose label the model lacks were counted, if there are any."""
     rows = sum(label.rows for label in report.labels or () if label.known is False)
-    if not rows:
+    if not rows or "accuracy" not in report.scores:
         return None
     return (
         f"The model lacks the label of {rows:,} of the {report.rows:,} scored rows. Each such row counts as wrong, and "
@@ -126,7 +160,7 @@ def unknown_labels_warning(report: Report) -> str | None:
     )
 
 
-def wilson_interval(right: int, rows: int) -> tuple[float, float]:
+def wilson_interval(right: float, rows: float) -> tuple[float, float]:
     """Returns the 95% interval of a share."""
     low, high = map(float, wilson_bounds(right, rows, NormalDist().inv_cdf(0.975)))
     return (low if right else 0.0), (high if right < rows else 1.0)

@@ -64,6 +64,13 @@ class Calibration:
     reach: Floats  # the distances at which confidence starts to fall, and is gone
     confidences: Floats  # of the scored rows, the highest first
     right: Floats  # 1 or 0 for each of those
+    fitted: Floats | None = None  # what else the task has taken from those rows, which its file explains
+
+    @classmethod
+    def plain(cls) -> Self:
+        """Returns a calibration that changes no probability yet, for a model that measures no distances."""
+        parts = [[0]], [[0]], [0, 0], [1, 0], [1e30, 2e30], [0], [0]
+        return cls(*(np.array(part, np.float32) for part in parts))
 
     @classmethod
     def around(cls, vectors: Array, labels: NDArray[np.int64]) -> Self:
@@ -85,10 +92,12 @@ class Calibration:
     def read(cls, file: TensorFile) -> Self:
         if file.shape_of("format_version") != (1,) or file.read("format_version")[0] != _FORMAT_VERSION:
             raise damaged(file.path.name, "a newer tiletune wrote it")
-        return cls(**{each.name: file.read(each.name).reshape(file.shape_of(each.name)) for each in fields(cls)})
+        names = [each.name for each in fields(cls) if each.name != "fitted" or each.name in file.entries]
+        return cls(**{name: file.read(name).reshape(file.shape_of(name)) for name in names})
 
     def tensors(self) -> dict[str, Floats]:
-        return {"format_version": np.array([_FORMAT_VERSION], np.float32), **vars(self)}
+        own = {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+        return {"format_version": np.array([_FORMAT_VERSION], np.float32), **own}
 
     def distances(self, vectors: Array) -> list[float]:
         """Returns how far each vector is from the nearest centre."""

@@ -36,7 +36,7 @@ class VocabularyHead(Head):
 
 
 class PooledHead(Head):
-    """Gives a text's vector a logit for each label.
+    """Gives each vector of an encoder's, which is a text's or a token's, its task's outputs.
 
     A base model has no such tensors, and LoRA trains them too. So they are no layer's, and have a file of their own.
     """

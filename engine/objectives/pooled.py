@@ -1,9 +1,10 @@
-"""The loss of an encoder's labels, which is taken from one vector for each text.
+"""The losses that are taken from one vector for each text: of one label, of tags and of a number.
 
 A text is read in windows, whose states are pooled together. The vector is their sum, centred and scaled as by a
 LayerNorm with no weights, which is a form that transformers' own classifiers can be made to compute.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.tokens.dataset import Labelled
 from tiletune.engine.errors import StoppedError
-from tiletune.engine.kernels.arrays import Floats, Ints
+from tiletune.engine.kernels.arrays import Array, Floats, Ints
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.body import Body
 from tiletune.engine.models.model import PooledModel
@@ -22,6 +23,8 @@ from tiletune.engine.text.task import EncoderUse
 PASS_TOKENS = 1024
 EPSILON = 1e-12
 _SMOOTHING = 0.05  # the share of a row's target that is spread over all labels
+
+Texts = Sequence[Sequence[int] | Ints]
 
 
 class _Window(NamedTuple):
@@ -54,23 +57,55 @@ class _Pass:
         self._body.backward(dstates, self._batch)
 
 
-def text_vectors(
-    body: Body,
-    backend: Backend,
-    texts: Sequence[Sequence[int] | Ints],
-    use: EncoderUse,
-    should_stop: Callable[[], object] = lambda: False,
-) -> Floats:
-    """Returns each text's vector, whose bits do not depend on the other texts."""
+class TextSums:
+    """Sums the states of each text's tokens. With `training`, it can take the gradient of those sums back.
+
+    All passes but the last are then made twice, so that memory does not grow with the texts (Gao and others, 2021).
+    """
+
+    def __init__(self, body: Body, backend: Backend, texts: Texts, use: EncoderUse, *, training: bool) -> None:
+        self._parts = body, backend
+        self._use, self.sums = use, np.zeros((len(texts), body.tokens.width), np.float32)
+        *self._earlier, last = _passes(texts, use)
+        for windows in self._earlier:
+            _Pass(body, backend, windows, use, training=False).add_to(self.sums)
+        self._last = _Pass(body, backend, last, use, training)
+        self._last.add_to(self.sums)
+
+    def backward(self, dsums: Floats) -> None:
+        self._last.backward(dsums)
+        for windows in self._earlier:
+            _Pass(*self._parts, windows, self._use, training=True).backward(dsums)
+
+
+def text_sums(body: Body, backend: Backend, texts: Texts, use: EncoderUse, should_stop: Callable[[], object]) -> Floats:
+    """Returns the sum of each text's states, whose bits do not depend on the other texts."""
     sums = np.zeros((len(texts), body.tokens.width), np.float32)
     for windows in _passes(texts, use):
         if should_stop():
             raise StoppedError
         _Pass(body, backend, windows, use, training=False).add_to(sums)
-    return _normalised(sums, backend)
+    return sums
 
 
-class PooledLabelLoss(Objective[Labelled]):
+def text_vectors(
+    body: Body, backend: Backend, texts: Texts, use: EncoderUse, should_stop: Callable[[], object] = lambda: False
+) -> Floats:
+    """Returns what a head reads of each text."""
+    return normalised(text_sums(body, backend, texts, use, should_stop), backend)
+
+
+def normalised(x: Floats, backend: Backend) -> Floats:
+    return backend.ops.norm(x, np.ones(x.shape[1], np.float32), None, EPSILON, True, for_matmul=False)
+
+
+def normalised_backward(dvectors: Floats, x: Floats, backend: Backend) -> Floats:
+    return backend.ops.norm_backward(dvectors, x, np.ones_like(x[0]), EPSILON, True, None)[0]
+
+
+class EncoderLoss(Objective[Labelled]):
+    """Has one term for each text, unless a subclass says otherwise."""
+
     def __init__(self, use: EncoderUse) -> None:
         self._use = use
 
@@ -89,41 +124,61 @@ class PooledLabelLoss(Objective[Labelled]):
         if group:
             yield group
 
-    def summed_loss(
-        self, model: PooledModel, backend: Backend, examples: Sequence[Labelled], gradient_scale: float | None = None
-    ) -> float:
-        """A text that needs several passes has all but its last made twice, so that memory does not grow with it."""
-        body, use, training = model.body, self._use, gradient_scale is not None
-        *earlier, last = _passes([example.inputs for example in examples], use)
-        sums = np.zeros((len(examples), body.tokens.width), np.float32)
-        for windows in earlier:
-            _Pass(body, backend, windows, use, training=False).add_to(sums)
-        kept = _Pass(body, backend, last, use, training)
-        kept.add_to(sums)
-
-        vectors, labels = _normalised(sums, backend), np.array([example.label for example in examples], np.int32)
-        logits = model.head.logits(vectors, backend)
-        dlogits, scale = np.empty_like(logits), gradient_scale or 0
-        losses = backend.ops.cross_entropy(logits, labels, dlogits, scale)
-        if training:
-            dlogits -= scale * _SMOOTHING / logits.shape[1]
-            dlogits[np.arange(len(labels)), labels] += scale * _SMOOTHING
-            dvectors = model.head.logits_backward(dlogits, vectors, backend)
-            dsums = backend.ops.norm_backward(dvectors, sums, np.ones_like(sums[0]), EPSILON, True, None)[0]
-            kept.backward(dsums)
-            for windows in earlier:
-                _Pass(body, backend, windows, use, training).backward(dsums)
-        return float(losses.sum(dtype=np.float64))
-
     def token_losses(self, model: PooledModel, backend: Backend, examples: Sequence[Labelled]) -> list[Floats]:
         return [np.array([self.summed_loss(model, backend, [example])], np.float32) for example in examples]
 
 
-def _normalised(sums: Floats, backend: Backend) -> Floats:
-    return backend.ops.norm(sums, np.ones(sums.shape[1], np.float32), None, EPSILON, True, for_matmul=False)
+class PooledLoss(EncoderLoss):
+    def summed_loss(
+        self, model: PooledModel, backend: Backend, examples: Sequence[Labelled], gradient_scale: float | None = None
+    ) -> float:
+        training = gradient_scale is not None
+        read = TextSums(model.body, backend, [example.inputs for example in examples], self._use, training=training)
+        vectors, targets = normalised(read.sums, backend), np.array([example.label for example in examples])
+        losses, doutputs = self.losses(model.head.logits(vectors, backend), targets, gradient_scale or 0, backend)
+        if training:
+            dvectors = model.head.logits_backward(doutputs, vectors, backend)
+            read.backward(normalised_backward(dvectors, read.sums, backend))
+        return float(losses.sum(dtype=np.float64))
+
+    @abstractmethod
+    def losses(self, outputs: Floats, targets: Array, scale: float, backend: Backend) -> tuple[Floats, Floats]:
+        """Returns each text's loss, and `scale` times the gradient of the head's outputs."""
 
 
-def _passes(texts: Sequence[Sequence[int] | Ints], use: EncoderUse) -> Iterator[list[_Window]]:
+class PooledLabelLoss(PooledLoss):
+    def losses(self, outputs: Floats, targets: Array, scale: float, backend: Backend) -> tuple[Floats, Floats]:
+        dlogits = np.empty_like(outputs)
+        losses = backend.ops.cross_entropy(outputs, targets.astype(np.int32), dlogits, scale)
+        dlogits -= scale * _SMOOTHING / outputs.shape[1]
+        dlogits[np.arange(len(targets)), targets] += scale * _SMOOTHING
+        return losses, dlogits
+
+
+class TagLoss(PooledLoss):
+    """Sums each tag's own logistic loss. A target has a 1 or a 0 for each tag."""
+
+    def losses(self, outputs: Floats, targets: Array, scale: float, backend: Backend) -> tuple[Floats, Floats]:
+        return tag_losses(outputs, targets), (sigmoid(outputs) - targets) * np.float32(scale)
+
+
+class NumberLoss(PooledLoss):
+    """Takes the squared error. A target is in spreads from the mean."""
+
+    def losses(self, outputs: Floats, targets: Array, scale: float, backend: Backend) -> tuple[Floats, Floats]:
+        errors = outputs - targets[:, None].astype(np.float32)
+        return errors[:, 0] ** 2, errors * np.float32(2 * scale)
+
+
+def sigmoid(logits: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+
+
+def tag_losses(logits: Floats, targets: Array) -> Floats:
+    return np.asarray(np.logaddexp(0, np.where(targets, -logits, logits)).sum(axis=1))
+
+
+def _passes(texts: Texts, use: EncoderUse) -> Iterator[list[_Window]]:
     """Cuts each text into the fewest windows, of equal lengths, and groups those into passes."""
     opening, closing = np.array(use.opening, np.int32), np.array(use.closing, np.int32)
     room = use.window - len(opening) - len(closing)

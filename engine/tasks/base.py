@@ -1,7 +1,7 @@
 """Defines what a task is: its examples, objective, predictor, scores, defaults and words."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from tiletune.engine.backends.protocol import Backend
@@ -11,10 +11,12 @@ from tiletune.engine.data.tokens.dataset import Dataset, Examples
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.data.tokens.word_dropout import WordDropout
+from tiletune.engine.evaluation.calibrating import calibrated
 from tiletune.engine.evaluation.causal import ReplyWriter
 from tiletune.engine.evaluation.predictor import Predictor
-from tiletune.engine.evaluation.scores import ScoreName, Scorer
+from tiletune.engine.evaluation.scores import Prediction, ScoreName, Scorer
 from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.model import Model
 from tiletune.engine.objectives.next_token import NextToken
 from tiletune.engine.objectives.protocol import Objective
@@ -73,6 +75,7 @@ class TaskType(Form):
     tokenizing: ClassVar[type[Tokenizing]] = Tokenizing
     trimmer: ClassVar[type[Trimmer]] = Trimmer
     dropout: ClassVar[type[WordDropout[Any]] | None] = None  # if it takes `word_dropout`
+    is_calibrated: ClassVar = False  # whether its confidence is the chance of being right, as `min_precision` needs
 
     def objective(self, task: Task) -> Objective[Any]:
         return NextToken()
@@ -93,11 +96,21 @@ class TaskType(Form):
         """Tells whether a written answer is the expected one. Any reasoning before it does not count."""
         return without_reasoning(expected).strip() == without_reasoning(predicted).strip()
 
+    def value_of(self, answer: str) -> Any:
+        """Returns an answer as JSON holds it."""
+        return answer
+
+    def calibrated(
+        self, task: Task, centres: Calibration, expected: Sequence[str | None], raw: Sequence[Prediction]
+    ) -> tuple[Calibration, list[Prediction]]:
+        """Fits a calibration to a model's answers to held-out rows, and returns those as it would then give them."""
+        return calibrated(centres, raw)
+
     def answer_reader(self, task: Task, tokenizer: Tokenizer) -> Callable[[list[int]], str]:
         """Returns what turns the trained tokens of a held-out example back into its answer."""
         return lambda tokens: tokenizer.decode(tokens[:-1]).strip()
 
     def facts(self) -> dict[str, Any]:
         """Returns what the page and the command line need to show this task."""
-        traits = ("has_prompts", "has_one_answer", "has_labels")
+        traits = ("has_prompts", "has_one_answer", "has_labels", "needs_encoder", "has_passages", "is_calibrated")
         return self.words._asdict() | {name: getattr(self, name) for name in traits}

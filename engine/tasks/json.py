@@ -1,7 +1,9 @@
 """The task `json`: to fill in an object, under the schema that the training file's replies keep to."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from tiletune.engine.data.detection.answers import with_objects, with_one_answer
 from tiletune.engine.data.detection.json_shape import read_reply, written
@@ -66,6 +68,10 @@ class JsonTask(TaskType):
 
     def defaults(self, data: DataSummary) -> Defaults:
         return scored_defaults(data.train.sequences, enough_rows=600, least_epochs=2)
+
+    def value_of(self, answer: str) -> Any:
+        """Returns the object, or the text of one that the model did not finish."""
+        return json.loads(answer) if (reply := read_reply(answer)) and reply.is_json else answer
 
     def is_right(self, expected: str, predicted: str) -> bool:
         return json_fields.is_same_object(expected, predicted)

@@ -1,19 +1,22 @@
 """The task `label`: to choose one of a closed set of labels."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.detection.answers import with_one_answer
 from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.items import Findings, Item
 from tiletune.engine.data.summary import FEW_ROWS, DataSummary
-from tiletune.engine.data.tokens.dataset import Dataset, Example, Examples, Labelled, Split
-from tiletune.engine.data.tokens.whole_texts import TextTokenizing, Untrimmed
+from tiletune.engine.data.tokens.dataset import Dataset, Example, Examples, Split
 from tiletune.engine.data.tokens.word_dropout import PromptDropout, TextDropout, WordDropout
 from tiletune.engine.evaluation.causal import LabelChooser
 from tiletune.engine.evaluation.label_scores import LabelScorer
+from tiletune.engine.evaluation.linear_head import Head, fit_head
 from tiletune.engine.evaluation.pooled import PooledLabeller
 from tiletune.engine.evaluation.predictor import Predictor
 from tiletune.engine.generation.labels import LabelTree
@@ -29,6 +32,7 @@ from tiletune.engine.tasks.base import (
     Words,
     scored_defaults,
 )
+from tiletune.engine.tasks.encoder import EncoderTask, Frozen, WithTargets, use_of
 from tiletune.engine.text.chat import LABEL_TEMPLATE
 from tiletune.engine.text.task import TASK_FILE, Task, reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -37,6 +41,7 @@ from tiletune.engine.text.tokenizer import Tokenizer
 _WHOLE_SHARE, _WHOLE_ROWS = 0.4, 24
 # An encoder's small file is fine-tuned if it has so many rows, until it has been shown enough.
 _ROWS_TO_TUNE, _ENOUGH_ROWS = 500, 3000
+_MOST_HEAD_ROWS = 20_000
 
 
 class _ShortenedLabels(Examples):
@@ -74,7 +79,8 @@ class LabelTask(TaskType):
         right="right",
         losses="The training loss is of spelling a label out, and the validation loss only of choosing it.",
     )
-    has_one_answer = has_labels = True
+    has_one_answer = has_labels = is_calibrated = True
+    folds_below = FEW_ROWS
     chat_template = LABEL_TEMPLATE
     scorer, score_name = LabelScorer, "accuracy"
     dropout: ClassVar[type[WordDropout[Any]]] = PromptDropout
@@ -105,27 +111,30 @@ class LabelTask(TaskType):
         return lambda tokens: labels.get(tuple(tokens), "")
 
 
-class _LabelledTexts(Examples):
-    def __init__(self, split: Split, labels: Sequence[str]) -> None:
-        numbers = {label: number for number, label in enumerate(labels)}
-        self._split, self._labels = split, [numbers[row.label] for row in split.rows()]
-
-    def __len__(self) -> int:
-        return len(self._split)
-
-    def __getitem__(self, index: int) -> Labelled:
-        return Labelled(self._split[index].inputs, self._labels[index])
-
-
-class EncoderLabelTask(LabelTask):
+class EncoderLabelTask(LabelTask, EncoderTask):
     """An encoder gives each text one vector, and its head gives that a logit for each label."""
 
     words = LabelTask.words._replace(card="It is an encoder, which gives a text one of its labels.", losses="")
-    tokenizing, trimmer, dropout = TextTokenizing, Untrimmed, TextDropout
+    needs_encoder, least_held_out = False, 0
+    dropout, softening = TextDropout, 0.3
+
+    def head_rows(self, data: DataSummary) -> int:
+        return _MOST_HEAD_ROWS
+
+    def first_head(self, frozen: Frozen) -> Head:
+        """Each label's name counts as one more row of it."""
+        task, backend = frozen.task, frozen.backend
+        names = [frozen.tokenizer.encode(label.replace("_", " ")) for label in task.labels]
+        named = PooledLabeller(frozen.model, backend, task).vectors(names, frozen.should_stop)
+        labels = np.array([*(example.label for example in frozen.examples), *range(len(names))], np.int64)
+        vectors = np.concatenate([frozen.vectors(), named])
+        return fit_head(vectors, labels, len(names), backend, frozen.should_stop, frozen.prior)
+
+    def groups(self, examples: Examples) -> NDArray[np.int64]:
+        return np.array([examples[row].label for row in range(len(examples))], np.int64)
 
     def objective(self, task: Task) -> Objective[Any]:
-        assert task.encoder
-        return PooledLabelLoss(task.encoder)
+        return PooledLabelLoss(use_of(task))
 
     def defaults(self, data: DataSummary) -> Defaults:
         rows = data.train.sequences
@@ -135,9 +144,9 @@ class EncoderLabelTask(LabelTask):
         return Defaults(1, 32, "linear", 10, lambda _: 2 if rows < 5 * MANY_ROWS else 1, most_scores=1)
 
     def training_examples(self, dataset: Dataset, tokenizer: Tokenizer) -> Examples:
-        return _LabelledTexts(dataset.train, dataset.task.labels)
+        return WithTargets(dataset.train, {label: at for at, label in enumerate(dataset.task.labels)}.__getitem__)
 
     def predictor(
         self, task: Task, model: Model[Any], backend: Backend, tokenizer: Tokenizer, **sampling: Any
-    ) -> Predictor:
+    ) -> PooledLabeller:
         return PooledLabeller(model, backend, task)

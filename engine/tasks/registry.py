@@ -7,14 +7,22 @@ from tiletune.engine.errors import DataError, ModelError
 from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.model import Model
 from tiletune.engine.tasks.base import TaskType
+from tiletune.engine.tasks.encoder import EncoderTask
 from tiletune.engine.tasks.json import JsonTask
 from tiletune.engine.tasks.label import EncoderLabelTask, LabelTask
+from tiletune.engine.tasks.number import NumberTask
 from tiletune.engine.tasks.reply import ReplyTask
+from tiletune.engine.tasks.search import SearchTask
+from tiletune.engine.tasks.spans import SpansTask
+from tiletune.engine.tasks.tags import TagsTask
 from tiletune.engine.tasks.text import TextTask
 from tiletune.engine.text.task import Task, TaskName
 
-TASKS: dict[TaskName, TaskType] = {task.name: task for task in (LabelTask(), ReplyTask(), JsonTask(), TextTask())}
-ENCODER_TASKS: dict[TaskName, TaskType] = {task.name: task for task in (EncoderLabelTask(),)}
+_ONLY_ON_ENCODERS = (TagsTask(), NumberTask(), SpansTask(), SearchTask())
+TASKS: dict[TaskName, TaskType] = {
+    task.name: task for task in (LabelTask(), *_ONLY_ON_ENCODERS, ReplyTask(), JsonTask(), TextTask())
+}
+ENCODER_TASKS: dict[TaskName, EncoderTask] = {task.name: task for task in (EncoderLabelTask(), *_ONLY_ON_ENCODERS)}
 
 
 def type_of(task: Task) -> TaskType:
@@ -25,7 +33,7 @@ def type_for(data: DataSummary) -> TaskType:
     return on_encoder(data.task) if data.for_encoder else TASKS[data.task]
 
 
-def on_encoder(name: TaskName) -> TaskType:
+def on_encoder(name: TaskName) -> EncoderTask:
     """Returns a task as an encoder learns it. Raises DataError if none can."""
     if name not in ENCODER_TASKS:
         cause = "The model is an encoder, which chooses labels and cannot write, and this file is not read as labels."

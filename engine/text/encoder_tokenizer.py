@@ -1,5 +1,6 @@
 """Tokenizes for an encoder, which reads the bare text: it has no template, no instruction and no reply."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,6 +14,7 @@ from tiletune.engine.text.settings import SENTENCE_FILES, TokenizerSettings, dam
 from tiletune.engine.text.task import TASK_FILE, EncoderUse, read_task, text_of
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.text.tokenizers_bpe import load_file
+from tiletune.engine.text.words import Words, words_of
 
 _USUAL_WINDOW_TOKENS = 1024  # at most: a longer window costs more for each token, and far more memory
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -64,21 +66,30 @@ class EncoderTokenizer(Tokenizer):
         """Returns the tokens of all but the system messages. A text of which none is left gets one all the same."""
         return self.encode(text_of(messages)) or [self.end_of_text]
 
+    def words(self, text: str) -> Words:
+        """Returns a text's tokens with their places. A text of which no token is left gets one all the same."""
+        mended = text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+        encoding = self._pieces.tokenizer.encode(mended, add_special_tokens=False)
+        return words_of(text, encoding.ids or [self.end_of_text], encoding.offsets)
+
     def decode(self, ids: Iterable[int]) -> str:
         text: str = self._pieces.tokenizer.decode([int(token) for token in ids], skip_special_tokens=False)
         return text
 
-    def encoder_use(self, context_length: int, window: int | None = None) -> EncoderUse:
-        """Returns how the model is to read a text: as it was tuned to, or else as its folder says, or by its mean."""
+    def encoder_use(self, context_length: int, window: int | None = None, *, embeds: bool = False) -> EncoderUse:
+        """Returns how the model is to read a text: as it was tuned to, or else as its folder says, or by its mean.
+
+        A model that `embeds` leaves out the prompt that its folder has for classification.
+        """
         task = read_task(self._pieces.folder)
-        use = task.encoder if task and task.encoder else self._use_in_folder(context_length)
+        use = task.encoder if task and task.encoder else self._use_in_folder(context_length, embeds=embeds)
         use = use.model_copy(update={"window": window or use.window})
         if use.window <= (around := len(use.opening) + len(use.closing)):
             message = f"The model puts {around} tokens around a text, so sequence_length must be more than that."
             raise SettingError(message, param="hyperparameters.sequence_length")
         return use
 
-    def _use_in_folder(self, context_length: int) -> EncoderUse:
+    def _use_in_folder(self, context_length: int, *, embeds: bool) -> EncoderUse:
         limits, prompts, pooling = (read_object(self._pieces.folder / name) for name in SENTENCE_FILES)
         modes = [_POOLINGS.get(key, key) for key, value in pooling.items() if "pooling_mode_" in key and value]
         mode = pooling.get("pooling_mode") or " and ".join(modes) or "mean"
@@ -87,7 +98,8 @@ class EncoderTokenizer(Tokenizer):
             raise ModelError(message, param="model", code="unsupported_model")
         try:
             named = {name.lower(): prompt for name, prompt in (prompts.get("prompts") or {}).items()}
-            prompt = named.get("classification", named.get(str(prompts.get("default_prompt_name")).lower(), ""))
+            default = named.get(str(prompts.get("default_prompt_name")).lower(), "")
+            prompt = default if embeds else named.get("classification", default)
             window = min(limits.get("max_seq_length") or context_length, context_length, _USUAL_WINDOW_TOKENS)
             opening = (*self._opening, *self.encode(prompt.rstrip()))
             return EncoderUse.model_validate(

@@ -11,7 +11,7 @@ from tiletune.engine.text.chat import Message
 from tiletune.engine.text.settings import damaged, read_object
 from tiletune.engine.text.tokenizer import Tokenizer
 
-TaskName = Literal["text", "reply", "label", "json"]
+TaskName = Literal["text", "reply", "label", "json", "tags", "number", "spans", "search"]
 Precision = Annotated[float, Field(gt=0, lt=1)]
 
 TASK_FILE = "tiletune_task.json"  # beside a tuned model's config.json
@@ -37,16 +37,25 @@ class EncoderUse(Record):
     closing: tuple[int, ...]
 
 
+class NumberScale(Record):
+    """Describes the numbers that a model was trained on. Its head gives a number's distance from `mean` in spreads."""
+
+    mean: float
+    spread: float = Field(gt=0)  # their standard deviation
+    mean_error: float  # of always giving the mean
+
+
 class Task(Record):
-    """Says what a model answers with: more of a document, a free reply, one of some labels, or a JSON object."""
+    """Says what a model answers with. engine/tasks/ has a file for each name."""
 
     format_version: Literal[1, 2] = 2
     name: TaskName
-    labels: tuple[str, ...] = ()  # spelled as in the training file, the commonest first
+    labels: tuple[str, ...] = ()  # or tags, or kinds of span; spelled as in the training file, the commonest first
     json_schema: dict[str, Any] | None = None  # the shape that the training file's replies have
     columns: Columns = Columns()  # format 1 has none
     system: str | None = None  # the message that the chat template gives to a conversation that has none
     encoder: EncoderUse | None = None  # None for a causal model
+    scale: NumberScale | None = Field(default=None, exclude_if=lambda scale: scale is None)
     # The default of its predictions and evaluations.
     min_precision: Precision | None = Field(default=None, exclude_if=lambda precision: precision is None)
 

@@ -105,7 +105,9 @@ class Tokenizer:
         """Returns the ids, and whether each is trained. A trained reply includes its one end-of-turn token."""
         return self._encode_parts(self.chat.parts(messages, add_generation_prompt=False))
 
-    def encoder_use(self, context_length: int, window: int | None = None) -> "EncoderUse | None":
+    def encoder_use(
+        self, context_length: int, window: int | None = None, *, embeds: bool = False
+    ) -> "EncoderUse | None":
         """Returns how the model reads a text, if it is an encoder."""
         return None
 

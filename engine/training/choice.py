@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tiletune.engine.evaluation.paired import p_value_of_answers, p_value_of_losses
 from tiletune.engine.record import Record
+from tiletune.engine.text.figures import figure, score_words
 from tiletune.engine.training.events import Figures, Notice, Results, Scored, merit
 
 LEVEL = 0.05  # the most probability of leaving the last step, if it is as good as any before it
@@ -76,11 +77,7 @@ def trails_its_start(results: Results) -> bool:
 def choose_leader(results: Results, last_step: int, leader: Leader) -> Choice:
     """Makes the leader the model of a run that has ended."""
     best = leader.standing
-    how = (
-        "than the head on the frozen encoder"
-        if trails_its_start(results)
-        else "on the held-out data by more than chance"
-    )
+    how = "than the frozen encoder" if trails_its_start(results) else "on the held-out data by more than chance"
     message = (
         f"Chose step {best.step:,} as the model. The last step, {last_step:,}, is worse {how}: "
         f"it measured {_in_words(results, results.figures)}, against {_in_words(results, best.figures)}."
@@ -124,4 +121,4 @@ def _in_words(results: Results, figures: Figures) -> str:
     loss = f"validation loss {figures.valid_loss:.4f}"
     if not results.score_name or figures.score is None:
         return loss
-    return f"{results.score_name.replace('_', ' ')} {figures.score:.1%} ({loss})"
+    return f"{score_words(results.score_name)} {figure(results.score_name, figures.score)} ({loss})"

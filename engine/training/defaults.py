@@ -58,7 +58,7 @@ def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, 
     """Adds the defaults that do not depend on the run's length. Until the data is known, they are those for text."""
     own = type_for(data).defaults(data) if data else Defaults()
     if data and not type_for(data).dropout and asked.get("word_dropout"):
-        message = f"word_dropout is for the task 'label', and this job's is {data.task!r}. Leave it out."
+        message = f"word_dropout is for labels, tags and numbers, and this job's task is {data.task!r}. Leave it out."
         raise SettingError(message, param="hyperparameters.word_dropout")
     default_rate = _default_rate(config, own.rate_factor, lora=lora)
     multiplier = asked.get("learning_rate_multiplier", 1.0)

@@ -11,13 +11,16 @@ from itertools import islice
 import numpy as np
 
 from tiletune.engine.data.tokens.dataset import Dataset, Row
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
-from tiletune.engine.evaluation.pooled import PooledLabeller
+from tiletune.engine.evaluation.pooled import PooledPredictor
 from tiletune.engine.evaluation.predictor import ShouldStop
 from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.model import Model
 from tiletune.engine.models.weights import Weights
+from tiletune.engine.tasks.registry import on_encoder
+from tiletune.engine.tasks.search import Searcher
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training import schedule
 from tiletune.engine.training.checkpoints import FoldAnswer, RunState
@@ -27,6 +30,7 @@ from tiletune.engine.training.stepper import Stepper, stepper_for
 from tiletune.engine.training.validation import Measured, Validation, scored
 
 FOLDS = 5
+PASSAGES = 200  # at least, if the file has them, among which a held-out query is to find its own
 _TEXTS_AT_ONCE = 1024
 
 
@@ -55,12 +59,23 @@ class HeldOutRows(Validation):
         return [row for at, row in enumerate(self._split.rows()) if at in chosen]
 
     def _predict(self, stepper: Stepper, base: Weights, step: int, should_stop: ShouldStop) -> list[Prediction]:
-        labeller, predictions = PooledLabeller(stepper.model, stepper.backend, self._task), []
-        for first in range(0, len(self._chosen), _TEXTS_AT_ONCE):
-            part = slice(first, first + _TEXTS_AT_ONCE)
-            vectors = labeller.vectors([self._split[index].inputs for index in self._chosen[part]], should_stop)
-            predictions += labeller.predict_from(vectors, [row.label for row in self._rows[part]])
+        predictor, rows = self._type.predictor(self._task, stepper.model, stepper.backend, self._tokenizer), self._rows
+        if isinstance(predictor, Searcher):
+            predictor.add_passages(self._passages(), should_stop)
+            predictor.add_answers((row.text, row.label) for row in rows)
+        predictions = []
+        for first in range(0, len(rows), _TEXTS_AT_ONCE):
+            part = zip(self._chosen[first : first + _TEXTS_AT_ONCE], rows[first:], strict=False)
+            questions = [Question(self._split[index].inputs.tolist(), (), row.label, row.text) for index, row in part]
+            predictions += predictor.predict(questions, should_stop)
         return predictions
+
+    def _passages(self) -> list[str]:
+        """Returns the held-out rows' passages and, if those are few, some that were trained on to make them more."""
+        own, train = dict.fromkeys(row.label for row in self._rows), self._dataset.train
+        others = list(dict.fromkeys(row.label for row in islice(train.rows(), 20 * PASSAGES) if row.label not in own))
+        wanted = min(len(others), max(0, PASSAGES - len(own)))
+        return [*own, *(others[at * len(others) // wanted] for at in range(wanted))]
 
 
 class Folds(HeldOutRows):
@@ -105,16 +120,17 @@ class Folds(HeldOutRows):
         inside = np.setdiff1d(training.all_rows, outside)
         if steps == 1:  # the run's own stepper serves, under another head
             model = Model(model.body, PooledHead())
-            model.head.make(len(self._task.labels), model.body.tokens.width, backend)
+            model.head.make(on_encoder(self._task.name).outputs(self._task), model.body.tokens.width, backend)
         training.fit(model.head, untrained, inside, should_stop)
         taken = self._fine_tune(untrained, steps, inside, should_stop)
         model.calibration = training.centres(untrained, taken, inside, should_stop)
-        labeller = PooledLabeller(model, backend, self._task)
+        predictor = self._type.predictor(self._task, model, backend, self._tokenizer)
+        assert isinstance(predictor, PooledPredictor)  # no other task is scored out of fold
         if taken > 1:
-            vectors = labeller.vectors(training.texts(outside), should_stop)
+            vectors = training.vectors(untrained, outside, should_stop)
         else:
             vectors = training.frozen(untrained, should_stop)[outside]
-        found = labeller.predict_from(vectors, [self._rows[row].label for row in outside])
+        found = predictor.predict_from(vectors, [self._rows[row].label for row in outside])
         return [FoldAnswer(prediction=each, distance=each.distance) for each in found]
 
     def _fine_tune(self, stepper: Stepper, steps: int, rows: Rows, should_stop: ShouldStop) -> int:

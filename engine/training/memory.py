@@ -26,9 +26,8 @@ from tiletune.engine.models.model import CausalModel, Model
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.objectives.pooled import PASS_TOKENS
-from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.registry import on_encoder, type_of
 from tiletune.engine.training import samples
-from tiletune.engine.training.head_first import MOST_HEAD_ROWS
 from tiletune.engine.training.schedule import total_steps
 from tiletune.engine.training.spec import Hyperparameters, MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
@@ -96,7 +95,11 @@ def _encoder_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     fixed = sum(math.prod(shape) for layer in model.body.embedding_layers() for shape in layer.shapes().values())
     weights = 12.0 * trained_values(spec, config)
     weights += _frozen_encoder_bytes(model, spec.lora.quantization, _factor_bytes(spec)) if spec.lora else -8 * fixed
-    vectors = 3 * 4 * min(rows, MOST_HEAD_ROWS) * model.body.tokens.width + _ROW_BYTES * rows + _POOLING_BYTES
+    vectors = (
+        3 * 4 * min(rows, on_encoder(dataset.task.name).head_rows(dataset.summary)) * model.body.tokens.width
+        + _ROW_BYTES * rows
+        + _POOLING_BYTES
+    )
     if total_steps(h, rows) == 1:
         return weights + vectors
     lengths = np.minimum(dataset.train.lengths + 2, h.sequence_length)

@@ -46,7 +46,9 @@ def sample(
             events.append(Notice(level="warn", message=message))
         sampling = {"max_tokens": LATER_TOKENS if step else FIRST_TOKENS, "temperature": 0 if chat else 0.8, "seed": 0}
         predictor = type_of(dataset.task).predictor(dataset.task, stepper.model, stepper.backend, tokenizer, **sampling)
-        written = predictor.predict([Question(or_start(tokenizer, encoded[prompt])) for prompt in fitting], should_stop)
+        written = predictor.predict(
+            [Question(or_start(tokenizer, encoded[prompt]), text=prompt) for prompt in fitting], should_stop
+        )
     except StoppedError:
         return None
     except Exception as error:  # a sample is never worth a run

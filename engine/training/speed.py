@@ -33,7 +33,7 @@ def weight_tokens_a_second(host: Host, backend: BackendName) -> float:
         max_grad_norm=1,
     )
     loss = PooledLabelLoss(EncoderUse(pooling="mean", window=2 * _TOKENS, opening=(), closing=()))
-    stepper = Stepper(UniformWeights(config), choose_backend(host, backend), h, None, 0, loss, labels=2)
+    stepper = Stepper(UniformWeights(config), choose_backend(host, backend), h, None, 0, loss, outputs=2)
     texts, times = [Labelled(np.arange(_TOKENS, dtype=np.int32), 0)] * _TEXTS, [time.perf_counter()]
     for step in range(1, _STEPS + 1):
         stepper.step(texts, step, h.learning_rate)

@@ -15,7 +15,7 @@ from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.weights import Weights, load_model, read_into
 from tiletune.engine.objectives.next_token import NextToken
 from tiletune.engine.objectives.protocol import Objective
-from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.registry import on_encoder, type_of
 from tiletune.engine.tensor_file import TensorFile
 from tiletune.engine.text.task import Task
 from tiletune.engine.training.optimizer import AdamW
@@ -45,14 +45,14 @@ class Stepper:
         objective: Objective[Any] = NextToken(),  # noqa: B008  # it has no state
         *,
         recompute: bool = False,
-        labels: int = 0,
+        outputs: int = 0,
     ) -> None:
         self.backend, self.objective = backend, objective
         self.model, self.parameters = load_model(weights, backend, lora or "all", seed)
         self.model.body.recompute = recompute
         self.head_parameters: dict[str, Parameter] = {}  # which have a file of their own
-        if isinstance(self.model.head, PooledHead):
-            self.model.head.make(labels, self.model.body.tokens.width, backend)
+        if isinstance(self.model.head, PooledHead) and outputs:
+            self.model.head.make(outputs, self.model.body.tokens.width, backend)
             self.head_parameters = self.model.head.parameters
         self._trained = {
             name: each for name, each in (self.parameters | self.head_parameters).items() if not each.is_fixed
@@ -110,9 +110,8 @@ class Stepper:
 def stepper_for(spec: RunSpec, task: Task, base: Weights, backend: Backend) -> Stepper:
     """Returns a run's stepper as it is before the first step."""
     h, objective = spec.hyperparameters, type_of(task).objective(task)
-    stepper = Stepper(
-        base, backend, h, spec.lora, spec.seed, objective, recompute=spec.recompute, labels=len(task.labels)
-    )
+    outputs = on_encoder(task.name).outputs(task) if task.encoder else 0
+    stepper = Stepper(base, backend, h, spec.lora, spec.seed, objective, recompute=spec.recompute, outputs=outputs)
     if spec.adapter_file:
         stepper.read_parameters(spec.adapter_file)
     return stepper

@@ -17,11 +17,11 @@ from tiletune.engine.npu.array import TileArray
 from tiletune.engine.npu.ledger import fixed_design
 from tiletune.engine.npu.plan import plan_for
 from tiletune.engine.objectives.pooled import PooledLabelLoss
-from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.registry import on_encoder, type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import defaults, head_first, samples, schedule
 from tiletune.engine.training.backend_choice import choose_backend
-from tiletune.engine.training.encoder_validation import FOLDS
+from tiletune.engine.training.encoder_validation import FOLDS, PASSAGES
 from tiletune.engine.training.spec import Host, RunSpec
 from tiletune.engine.training.stepper import Stepper
 from tiletune.engine.training.validation import ROWS_FOR_CENTRES
@@ -70,7 +70,9 @@ def _encoder_seconds(
     use = task.encoder.model_copy(update={"opening": (0,) * len(task.encoder.opening), "closing": (0,)})
     backend, start = choose_backend(host, spec.backend), time.perf_counter()
     lora = spec.lora.model_copy(update={"layers": None}) if spec.lora else None
-    stepper = Stepper(UniformWeights(small), backend, h, lora, 0, PooledLabelLoss(use), labels=len(task.labels))
+    kind = on_encoder(task.name)
+    outputs = max(2, kind.outputs(task))  # the body takes the time, whatever the task's own loss
+    stepper = Stepper(UniformWeights(small), backend, h, lora, 0, PooledLabelLoss(use), outputs=outputs)
     seconds = (time.perf_counter() - start) * config.parameter_count / small.parameter_count
     batches, rates = schedule.Batches(train, h, shuffle=True, seed=0), list[Floats]()
     deadline = time.perf_counter() + _TRIAL_SECONDS / 2
@@ -87,12 +89,12 @@ def _encoder_seconds(
         rates.append(np.array([step, forward]) * depth / blocks / sum(len(each.inputs) for each in group))
     step, forward = np.median(rates[1:], axis=0) * train.lengths.mean()  # for a row
     steps, folds = schedule.total_steps(h, len(train)), bool(dataset.summary.out_of_fold_rows)
-    head_rows = min(len(train), head_first.MOST_HEAD_ROWS)
-    fit_flops = head_rows * len(task.labels) * config.body().tokens.width * _HEAD_FLOPS
+    head_rows = min(len(train), kind.head_rows(dataset.summary))
+    fit_flops = head_rows * outputs * config.body().tokens.width * _HEAD_FLOPS
     seconds += head_rows * forward + (1 + folds * FOLDS) * fit_flops / _HEAD_FLOPS_A_SECOND
     rows = (steps - 1) * len(train) / schedule.steps_per_epoch(len(train), h.batch_size, h.gradient_accumulation_steps)
-    seconds += rows * step * (FOLDS if folds else 1)
-    for_centres = min(len(train), head_first.ROWS_FOR_CENTRES) * (steps > 1)
+    seconds += rows * (step + forward * kind.has_passages) * (FOLDS if folds else 1)  # a search reads its texts twice
+    for_centres = min(len(train), PASSAGES if kind.has_passages else head_first.ROWS_FOR_CENTRES) * (steps > 1)
     asked = (FOLDS + 1) * for_centres if folds else evaluations * (len(dataset.validation) + for_centres)
     return float(seconds + asked * forward), backend.threads
 

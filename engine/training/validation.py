@@ -1,6 +1,7 @@
 """Measures a run's model on its held-out examples: their loss, and for some tasks a score."""
 
 import heapq
+import json
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from tiletune.engine.data.tokens.dataset import Dataset, Example
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
-from tiletune.engine.evaluation.calibrating import calibrated, rows_of_each_label
+from tiletune.engine.evaluation.calibrating import rows_of_each_label
 from tiletune.engine.evaluation.causal import LabelChooser
 from tiletune.engine.evaluation.paired import part_losses
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
@@ -19,6 +20,7 @@ from tiletune.engine.evaluation.scores import Prediction, Report
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.weights import TrainedWeights, Weights, load_model
+from tiletune.engine.tasks.base import TaskType
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task
@@ -57,27 +59,38 @@ def scored(
     centres: Calibration | None,
 ) -> Measured:
     """Scores the predictions for some held-out rows. With `centres`, it first calibrates their confidence."""
-    calibration, predictions = calibrated(centres, predictions) if centres else (None, predictions)
-    scorer = type_of(task).scorer(task)
+    kind, calibration = type_of(task), None
+    if centres and not kind.has_passages:
+        calibration, predictions = kind.calibrated(task, centres, expected, predictions)
+    scorer = kind.scorer(task)
     for row in zip(expected, predictions, strict=True):
         scorer.add(*row)
     report = scorer.report()
     assert report  # every held-out example has an answer
-    if calibration:
+    if calibration and kind.is_calibrated:
         report = report.model_copy(update={"thresholds": tuple(map(calibration.threshold, _PRECISIONS))})
     wrong = (row for row, prediction in enumerate(predictions) if not prediction.right)
     mistakes = tuple(
         Mistake(
             prompt=prompt_of(row)[:_MISTAKE_CHARS],
-            expected=(expected[row] or "")[:_MISTAKE_CHARS],
-            predicted=predictions[row].predicted[:_MISTAKE_CHARS],
+            expected=_shortened(expected[row] or "", kind),
+            predicted=_shortened(predictions[row].predicted, kind),
             confidence=predictions[row].confidence,
         )
-        for row in heapq.nlargest(_MISTAKES_KEPT, wrong, key=lambda row: predictions[row].confidence or 0)
+        for row in heapq.nlargest(
+            _MISTAKES_KEPT, wrong, key=lambda row: predictions[row].confidence or predictions[row].summed_loss
+        )
     )
     losses = part_losses([np.array([prediction.summed_loss], np.float32) for prediction in predictions])
     right = "".join("1" if prediction.right else "0" for prediction in predictions)
     return Measured(report.scores["loss"], report, mistakes, losses, right, calibration)
+
+
+def _shortened(answer: str, kind: TaskType) -> str:
+    """Cuts an answer to the length that a mistake keeps. A list stays one, and loses its last members."""
+    if len(answer) <= _MISTAKE_CHARS or not isinstance(members := kind.value_of(answer), list):
+        return answer[:_MISTAKE_CHARS]
+    return json.dumps(members[: len(members) * _MISTAKE_CHARS // len(answer)], ensure_ascii=False)
 
 
 class Validation:

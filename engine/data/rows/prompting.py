@@ -48,8 +48,11 @@ def as_trained(columns: Columns, messages: Sequence[Message]) -> list[Message]:
     return asked
 
 
-def input_messages(columns: Columns, given: object) -> list[Message]:
-    """Returns the prompt for a text, or for an object with the model's columns. Raises DataError if it gives none."""
+def input_messages(columns: Columns, given: object, *, verbatim: bool = False) -> list[Message]:
+    """Returns the prompt for a text, or for an object with the model's columns. Raises DataError if it gives none.
+
+    A `verbatim` text keeps even its line ends.
+    """
     if isinstance(given, dict):
         if names := input_columns(columns):
             keys = {name: name if name in given else first(given, [folded(name)]) for name in names}
@@ -67,7 +70,7 @@ def input_messages(columns: Columns, given: object) -> list[Message]:
         raise DataError("The input is neither a text nor an object with the model's columns. Send one of those.")
     if not given or not given.strip():
         raise DataError("The input is blank. Give it a text.", code="blank_input")
-    return as_trained(columns, [Message("user", given)])
+    return [Message("user", given)] if verbatim else as_trained(columns, [Message("user", given)])
 
 
 def _system_column(columns: Columns) -> str | None:

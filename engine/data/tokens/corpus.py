@@ -3,6 +3,7 @@
 import json
 import tempfile
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import takewhile
@@ -45,6 +46,7 @@ class Corpus(ExitStack):
         self.prompt_hashes = array("Q")
         self.labels: dict[str, int] = {}  # numbered as they were met, if the replies are labels
         self.label_numbers = array("I")
+        self.names: Counter[str] = Counter()  # the rows that have each tag, or each kind of span
         # An example's place is kept as an index into a list of files and units, and its number there.
         self._origins: list[tuple[str, Unit | None]] = []
         self._origin_indexes, self._numbers = array("I"), array("q")
@@ -67,18 +69,18 @@ class Corpus(ExitStack):
         """Records the label of the next conversation that has none."""
         self.label_numbers.append(self.labels.setdefault(label, len(self.labels)))
 
-    def add_text(self, text: str) -> None:
-        """Records the text of the conversation that was stored last, for a model whose tokens cannot give it back."""
-        self._texts.write(json.dumps(text).encode() + b"\n")
+    def add_texts(self, answer: str, text: str) -> None:
+        """Records the conversation that was stored last, for a model whose tokens cannot give it back."""
+        self._texts.write(json.dumps([answer, text]).encode() + b"\n")
 
-    def texts(self) -> Iterator[str]:
+    def texts(self) -> Iterator[list[str]]:
         self._texts.seek(0)
         return map(json.loads, self._texts)
 
     def label_counts(self) -> dict[str, int]:
         """Returns each label with the number of its rows: the commonest first, and equals in alphabetical order."""
         counts = zip(self.labels, np.bincount(np.array(self.label_numbers, np.int64)).tolist(), strict=True)
-        return dict(sorted(counts, key=lambda pair: (-pair[1], pair[0])))
+        return dict(sorted([*counts, *self.names.items()], key=lambda pair: (-pair[1], pair[0])))
 
     def label_ranks(self) -> NDArray[np.int64]:
         """Returns the place of each example's label in `label_counts`. Without labels, every example has 0."""

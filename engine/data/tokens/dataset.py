@@ -65,10 +65,10 @@ class Example(NamedTuple):
 
 
 class Labelled(NamedTuple):
-    """Holds a text's tokens, without those that go around each window, and the number of its label."""
+    """Holds a text's tokens, without those that go around each window, and what its task's loss is to reach."""
 
     inputs: Ints
-    label: int
+    label: Any  # such as the number of its label
 
     @property
     def trained_tokens(self) -> int:
@@ -78,8 +78,8 @@ class Labelled(NamedTuple):
 class Row(NamedTuple):
     """Describes an encoder's example as it was in the file."""
 
-    label: str
-    text: str  # its start
+    label: str  # or any other answer
+    text: str  # for one label, only its start
     likeness: int  # a hash that equal texts share
 
 

@@ -17,9 +17,7 @@ _EXAMPLES_LISTED = 5
 def warn_of_labels(corpus: Corpus, file: Where, findings: Findings) -> None:
     """Warns of rare labels, of labels that are spelled in several ways, and of texts that have two labels."""
     counts = corpus.label_counts()
-    if rare := [label for label, count in counts.items() if count < _RARE_ROWS]:
-        cure = "Add rows for each, or merge it into another label."
-        findings.warn(file, f"rare labels, with under {_RARE_ROWS} rows, are hard to learn: {listed(rare)}. {cure}")
+    warn_of_rare_names(corpus, file, findings)
     spellings = defaultdict(list)
     for label in counts:
         spellings[re.sub(r"\s+|\.\s*$", "", unicodedata.normalize("NFKC", label)).casefold()].append(label)
@@ -30,9 +28,16 @@ def warn_of_labels(corpus: Corpus, file: Where, findings: Findings) -> None:
     _warn_of_conflicts(corpus, file, findings)
 
 
+def warn_of_rare_names(corpus: Corpus, file: Where, findings: Findings) -> None:
+    if rare := [label for label, count in corpus.label_counts().items() if count < _RARE_ROWS]:
+        cure = "Add rows for each, or merge it into another label."
+        findings.warn(file, f"rare labels, with under {_RARE_ROWS} rows, are hard to learn: {listed(rare)}. {cure}")
+
+
 def warn_of_unknown_labels(validation: Corpus, training: Corpus, file: Where, findings: Findings) -> None:
     """Warns of the labels in a validation file that the model will never give."""
-    unknown = {label: count for label, count in validation.label_counts().items() if label not in training.labels}
+    known = training.label_counts()
+    unknown = {label: count for label, count in validation.label_counts().items() if label not in known}
     if unknown:
         lost = f"the training data lacks {listed(list(unknown))}, so {sum(unknown.values()):,} of these rows cannot be"
         findings.warn(file, f"{lost} predicted rightly. Train on rows with those labels, or spell them as it does.")

@@ -23,6 +23,11 @@ class Parent(NamedTuple):
     task: Task
     files: tuple[tuple[Source, DataOptions], ...] = ()  # those of its line's training files that are left, newest first
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels that a later job keeps."""
+        return self.task.labels if self.task.name == "label" else ()
+
     def system_for(self, form: Form, options: DataOptions) -> str | None:
         """Returns the system message that a later job inherits. A template that is made anew starts without one."""
         is_anew = form.chat_template or options.template == "raw"

@@ -10,6 +10,7 @@ class Question(NamedTuple):
     prompt: Sequence[int]  # empty for a row that has nothing to ask
     answer: Sequence[int] = ()  # as it would be trained, with the token that ends it
     expected: str | None = None  # the answer as text
+    text: str = ""  # the prompt as it was typed, for an encoder that needs more of it than its tokens
 
 
 class Passage(NamedTuple):

@@ -52,6 +52,9 @@ class Tokenizing:
             else:
                 self._add_document(item, corpus)
 
+    def report(self, file: Where) -> None:
+        """Warns of what it has counted in a file's examples."""
+
     def document_tokens(self, document: Document) -> list[int]:
         """Returns the tokens by which a document would be trained."""
         return [token for piece in self._document_tokens(self._chunks(document)) for token in piece.tolist()]

@@ -1,10 +1,12 @@
-"""Tokenizes labelled texts for an encoder, which reads each one whole.
+"""Tokenizes texts with their answers for an encoder, which reads each one whole.
 
-A row is stored as its text's tokens, none of them trained, and then its label's number in the corpus. Tokens cannot
-give an encoder's text back as it was typed, so NAME.rows has each row's label and the start of its text as well.
+A row is stored as its text's tokens, none of them trained, and then a number that stands for its answer. Tokens cannot
+give an encoder's text back as it was typed, so NAME.rows has each row's answer and text as well. Of a text with one
+label it has only the start.
 """
 
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -47,10 +49,30 @@ class TextTokenizing(Tokenizing):
         *prompt, label = messages
         if prompt[0].role == "system":
             self._findings.warn(where, _SYSTEM_DROPPED)
-        corpus.add_label(name := encodable(label.content))
-        marked = ~np.array([*self._tokenizer.encode_prompt(prompt), ~corpus.labels[name]], np.int32)
+        answer, text, form = encodable(label.content), encodable(text_of(prompt)), self._trimmer.form
+        if form.has_labels:
+            corpus.add_label(answer)
+            number, text = corpus.labels[answer], text[:_KEPT_CHARS]
+        else:
+            corpus.names.update(set(form.names_in(answer)))
+            number = zlib.crc32(answer.encode()) >> 1
+        marked = ~np.array([*self._tokens(prompt, answer, where), ~number], np.int32)
         corpus.add_conversation(where, marked, messages, self._hashes(messages, marked))
-        corpus.add_text(encodable(text_of(prompt)[:_KEPT_CHARS]))
+        corpus.add_texts(answer, text)
+
+    def _tokens(self, prompt: list[Message], answer: str, where: Where) -> list[int]:
+        """Returns all that the model reads of a row."""
+        return self._tokenizer.encode_prompt(prompt)
+
+    def previews(self, corpus: Corpus) -> Iterator[ExamplePreview]:
+        for answer, text in islice(corpus.texts(), _PREVIEW_EXAMPLES):
+            segments = self._segments(text[:_KEPT_CHARS], answer)
+            yield ExamplePreview(segments=tuple(segments), truncated=len(text) >= _KEPT_CHARS)
+
+    def _segments(self, text: str, answer: str) -> Iterator[Segment]:
+        """Shows a row as the model reads it, which may be in lower case."""
+        yield Segment(text=self._tokenizer.decode(self._tokenizer.encode(text)) + "\n", trained=False)
+        yield Segment(text=answer[:_KEPT_CHARS], trained=True)
 
     def unmarked(self, message: Message, where: Where) -> Message:
         return message
@@ -64,13 +86,6 @@ def write_rows(folder: Path, corpus: Corpus, apart: Corpus, share: HeldOut) -> N
         validation.writelines(json.dumps(row) + "\n" for row in _rows(apart))
 
 
-def previews(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[ExamplePreview]:
-    """Shows the first rows as the model reads them, which may be in lower case."""
-    for label, text, _ in islice(_rows(corpus), _PREVIEW_EXAMPLES):
-        read = Segment(text=tokenizer.decode(tokenizer.encode(text)) + "\n", trained=False)
-        yield ExamplePreview(segments=(read, Segment(text=label, trained=True)), truncated=len(text) == _KEPT_CHARS)
-
-
 def _rows(corpus: Corpus) -> Iterator[Row]:
-    labels = list(corpus.labels)
-    return map(Row, (labels[number] for number in corpus.label_numbers), corpus.texts(), corpus.prompt_hashes)
+    pairs = zip(corpus.texts(), corpus.prompt_hashes, strict=True)
+    return (Row(answer, text, likeness) for (answer, text), likeness in pairs)

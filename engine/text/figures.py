@@ -1,0 +1,34 @@
+"""Puts scores into words."""
+
+_NOT_SHARES = ("loss", "perplexity", "calibration_error", "pearson", "mae", "rmse", "mrr")
+_TITLES = {
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "span_f1": "span F1",
+    "valid_json": "valid JSON",
+    "stopped": "replies that end",
+    "pearson": "correlation",
+    "mae": "mean error",
+    "rmse": "root mean square error",
+    "mrr": "mean reciprocal rank",
+}
+
+
+def is_a_share(score_name: str) -> bool:
+    return score_name not in _NOT_SHARES
+
+
+def figure(score_name: str, value: float) -> str:
+    """Returns a share in percent, and any other score with at least three digits that count."""
+    if is_a_share(score_name):
+        return f"{value:.1%}"
+    return f"{value:.3g}" if score_name in ("mae", "rmse") and 0 < value < 0.1 else f"{value:,.3f}"
+
+
+def score_words(score_name: str) -> str:
+    return _TITLES.get(score_name, score_name.replace("_", " "))
+
+
+def score_title(score_name: str) -> str:
+    words = score_words(score_name)
+    return words[0].upper() + words[1:]
