@@ -36,7 +36,7 @@ class Workspace:
             folder.mkdir()
             try:
                 yield folder
-                for path in (*folder.iterdir(), folder):
+                for path in (*folder.rglob("*"), folder):
                     sync(path)
                 try:
                     rename(folder, target, patience_seconds=_SCAN_SECONDS)

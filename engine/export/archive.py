@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from tiletune.engine.evaluation.review import promise_of
 from tiletune.engine.export.adapter import AdapterStack, adapter_files
 from tiletune.engine.export.card import ModelCard
-from tiletune.engine.export.classifier import classifier_tensors
+from tiletune.engine.export.classifier import encoder_tensors
 from tiletune.engine.export.content import Content, copy_of
-from tiletune.engine.export.folder import merged_tensors, onnx_settings_files, settings_files
+from tiletune.engine.export.folder import merged_tensors, onnx_settings_files, sentence_files, settings_files
 from tiletune.engine.export.gguf_families import gguf_family
 from tiletune.engine.export.options import (
     RECORD_FILE,
@@ -22,6 +21,7 @@ from tiletune.engine.export.options import (
     check_dtype,
     check_format,
 )
+from tiletune.engine.export.outputs import OUTPUTS
 from tiletune.engine.export.tuned import TunedModel
 from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.registry import read_config
@@ -60,14 +60,15 @@ def contents(
         from tiletune.engine.export.onnx_heads import model_files  # the onnx package is slow to import
 
         tensors = model_files(source, task)
+    elif task.encoder:
+        small |= {} if OUTPUTS[task.name].has_head else sentence_files(model)
+        tensors = {MODEL_FILE: encoder_tensors(source, task, dtype)}
     else:
-        tensors = {
-            MODEL_FILE: classifier_tensors(source, task, dtype) if task.encoder else merged_tensors(source, dtype)
-        }
+        tensors = {MODEL_FILE: merged_tensors(source, dtype)}
     if kind != "onnx":  # whose graph holds the head and the calibration
         tensors |= {name: copy_of(file) for name, file in source.own_files.items()}
     calibration = Calibration.read(file) if (file := source.own_files.get(CALIBRATION_FILE)) else None
-    markdown = card.markdown(model, record, is_calibrated=bool(calibration), promise=promise_of(task, calibration))
+    markdown = card.markdown(model, record, calibration)
     files = {name: Content.of(content) for name, content in small.items()} | tensors
     return {"README.md": Content.of(markdown.encode())} | _with_record(files, record)
 
@@ -106,6 +107,7 @@ def _gguf_files(weights: Weights, model: TunedModel, name: str, dtype: ExportDty
 def write_folder(files: Mapping[str, Content], folder: Path) -> None:
     """Writes plain files into a folder that exists."""
     for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         with (folder / name).open("wb") as file:
             file.writelines(content)
 

@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tiletune.engine.data.rows.prompting import as_trained, input_columns
-from tiletune.engine.evaluation.review import Promise
-from tiletune.engine.export.options import ONNX_FILE, ExportRecord
+from tiletune.engine.evaluation.review import promise_of
+from tiletune.engine.export.options import ExportRecord
+from tiletune.engine.export.snippets import USAGES, snippet
 from tiletune.engine.export.tuned import TunedModel
-from tiletune.engine.models.weights import CALIBRATION_FILE, HEAD_FILE
+from tiletune.engine.models.calibration import Calibration
+from tiletune.engine.models.weights import CALIBRATION_FILE
 from tiletune.engine.record import Record
 from tiletune.engine.text.chat import Message
+from tiletune.engine.text.figures import figure, score_title
 from tiletune.engine.text.task import TASK_FILE, EncoderUse
 from tiletune.engine.training.events import Checkpoint, Results
 
@@ -25,39 +29,8 @@ _LOADING_ON_A_BASE = (
     "base = transformers.AutoModelForCausalLM.from_pretrained(base_folder)\n"
     "model = peft.PeftModel.from_pretrained(base, folder)"
 )
-_PIPELINE = (
-    'classify = transformers.pipeline("text-classification", folder)\nanswers = classify(texts, truncation=True)'
-)
-_ENCODER_ADAPTER = """\
-body = peft.AutoPeftModelForFeatureExtraction.from_pretrained(folder)
-tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-head = safetensors.torch.load_file(folder + "/{head_file}")
-labels = json.loads(pathlib.Path(folder, "{task_file}").read_text())["labels"]
-states = body(**tokenizer(text, truncation=True, return_tensors="pt")).last_hidden_state[0].float()
-vector = torch.nn.functional.layer_norm({pooled}, states.shape[1:], eps=1e-12)
-logits = head["weight"] @ vector + head["bias"]
-label = labels[logits.argmax()]"""
 _ENCODER_ON_A_BASE = (
     "body = peft.PeftModel.from_pretrained(transformers.AutoModel.from_pretrained(base_folder), folder)"
-)
-_ONNX = """\
-import json, pathlib, onnxruntime, tokenizers
-
-labels = json.loads(pathlib.Path(folder, "config.json").read_bytes())["id2label"]
-tokenizer = tokenizers.Tokenizer.from_file(f"{{folder}}/tokenizer.json")
-tokenizer.encode_special_tokens = {splits_markers}  # whether a special token's name in a text is mere text
-session = onnxruntime.InferenceSession(f"{{folder}}/{file}")
-
-rows = tokenizer.encode_batch(texts)
-fields = {{"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}}
-inputs = {{each.name: [getattr(row, fields[each.name]) for row in rows] for each in session.get_inputs()}}
-logits, confidence = session.run(None, inputs)
-predictions = [labels[str(best)] for best in logits.argmax(axis=1)]"""
-_CALIBRATION = (
-    f"`{CALIBRATION_FILE}` holds the mean vector of each label, the directions in which the rows vary most, and each "
-    "scored row's confidence and whether it was right. It holds no text. tiletune calibrates its confidences "
-    "with it. The probabilities that another program gives are not calibrated, and can be high for a text unlike any "
-    "in training."
 )
 
 
@@ -79,15 +52,13 @@ class ModelCard(Record):
     settings: dict[str, Any]
     results: Results
 
-    def markdown(
-        self, model: TunedModel, record: ExportRecord, *, is_calibrated: bool, promise: Promise | None = None
-    ) -> str:
+    def markdown(self, model: TunedModel, record: ExportRecord, calibration: Calibration | None = None) -> str:
         results, energy, origin = self.results, self.results.energy, self.origin or self.base_model
         use = model.task.encoder
         front = {
             "base_model": origin if self.base_is_on_the_hub else None,  # the hub refuses any other name
             "license": self.licence,
-            "pipeline_tag": "text-classification" if use else "text-generation",
+            "pipeline_tag": USAGES[model.task.name].pipeline_tag if use else "text-generation",
         }
         rows = {
             "Task": f"`{model.task.name}`. {model.type.words.card}",
@@ -104,17 +75,19 @@ class ModelCard(Record):
         }
         line = f"`{self.base_model}`" + (f", which was tuned from `{self.origin}`," if self.origin else "")
         if record.format == "onnx":
-            loading = _in_onnx_runtime(model, promise, is_calibrated=is_calibrated)
+            loading = _in_onnx_runtime(model, calibration)
         else:
             own = _in_tiletune(model) if record.format == "transformers" else []
-            loading = [*own, *self._loading(record, use), *[_CALIBRATION] * is_calibrated]
+            code = snippet(model, record.format, calibration) if use else _LOADING[record.format]
+            loading = [*own, *self._loading(code, use), *_note(model), *([_calibration(model)] if calibration else [])]
         paragraphs = [
             "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items() if value), "---"]),
             f"# `{self.name}`",
             f"Fine-tuned from {line} with tiletune. The base model's licence "
             f"({self.licence or 'not stated in its card'}) holds for these weights too. They can reproduce parts of "
-            "the training data, so share them only as you would share that. The other files hold no row of it, but do "
-            "hold its columns' names, its labels or schema, and a system message that all its rows share.",
+            "the training data, so share them only as you would share that. The other files hold no row of it: this "
+            f"card and `{TASK_FILE}` have no row's text. They do hold its columns' names, its labels, schema or "
+            "numbers' mean and spread, and a system message that all its rows share.",
             "\n".join(["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in rows.items())]),
             *self._choice(),
             *self._roundings(record),
@@ -164,12 +137,7 @@ class ModelCard(Record):
             how += " It takes the place of the name in braces below, unless it has the words around that already."
         return [f"{how} {prompt[0]}", prompt[1]]
 
-    def _loading(self, record: ExportRecord, use: EncoderUse | None) -> list[str]:
-        loading = _LOADING[record.format]
-        if use:
-            pooled = "states.mean(0)" if use.pooling == "mean" else "states[0]"
-            on_its_base = _ENCODER_ADAPTER.format(head_file=HEAD_FILE, task_file=TASK_FILE, pooled=pooled)
-            loading = on_its_base if record.format == "adapter" else _PIPELINE
+    def _loading(self, loading: str, use: EncoderUse | None) -> list[str]:
         if not self.base_folder:
             return [_code(loading)]
         source = f"The base is the model `{self.base_model}`, which is not on the hub. Put a copy of its folder there."
@@ -184,24 +152,24 @@ class ModelCard(Record):
 
     def _scores(self) -> dict[str, str]:
         results, score = self.results, self.checkpoint.valid_score
-        if score is None or not results.score_name:
+        if score is None or results.initial_score is None or not results.score_name:
             return {}
-        name = results.score_name.replace("_", " ").capitalize()
+        name, shown = score_title(results.score_name), partial(figure, results.score_name)
         which = "rows, each by a model that was trained without it" if results.out_of_fold else "held-out rows"
         rows = f"measured on {results.score_rows:,} {which}"
         interval = results.chosen_score_interval if results.chosen_step == self.checkpoint.step else None
-        spread = f" (95% interval: {interval[0]:.1%} to {interval[1]:.1%})" if interval else ""
+        spread = f" (95% interval: {shown(interval[0])} to {shown(interval[1])})" if interval else ""
         return {
-            f"{name} at that step ({rows})": f"{score:.1%}{spread}",
-            **self._at_the_start(f"{name} of {{}} ({rows})", f"{results.initial_score:.1%}"),
+            f"{name} at that step ({rows})": f"{shown(score)}{spread}",
+            **self._at_the_start(f"{name} of {{}} ({rows})", shown(results.initial_score)),
         }
 
-    def _at_the_start(self, title: str, figure: str) -> dict[str, str]:
+    def _at_the_start(self, title: str, value: str) -> dict[str, str]:
         """Returns a row for a figure of the job's first model, unless these weights are that model."""
         if not self.results.initial_step:
-            return {title.format("the base model"): figure}
+            return {title.format("the base model"): value}
         is_later = self.checkpoint.step > self.results.initial_step
-        return {title.format("the head on the frozen encoder"): figure} if is_later else {}
+        return {title.format("the frozen encoder"): value} if is_later else {}
 
 
 def _asked(model: TunedModel) -> tuple[Sequence[str], Sequence[Message]]:
@@ -213,24 +181,44 @@ def _asked(model: TunedModel) -> tuple[Sequence[str], Sequence[Message]]:
 
 def _in_tiletune(model: TunedModel) -> list[str]:
     """Shows how tiletune runs the folder in a user's own program."""
-    call = 'model.predict(["your text"])' if model.type.has_prompts else 'model.generate("your text")'
+    method = "embed" if model.type.has_passages else "predict"
+    call = f'model.{method}(["your text"])' if model.type.has_prompts else 'model.generate("your text")'
     return [_code(f"model = tiletune.load(folder)\n{call}"), "Or without tiletune:"]
 
 
-def _in_onnx_runtime(model: TunedModel, promise: Promise | None, *, is_calibrated: bool) -> list[str]:
-    """Shows how to get labels and confidences from the graph, and which answers need review."""
-    code = _ONNX.format(file=ONNX_FILE, splits_markers=not model.tokenizer.rules.special_tokens)
+def _in_onnx_runtime(model: TunedModel, calibration: Calibration | None) -> list[str]:
+    """Shows how to get answers from the graph. If it gives confidences, also shows which answers need review."""
+    opening = "With `pip install onnxruntime tokenizers`, a `folder` and a list of `texts`:"
+    code, promise = snippet(model, "onnx", calibration), promise_of(model.task, calibration)
+    if not (answer := USAGES[model.task.name].answer):
+        return [opening, _code(code), *_note(model)]
     if promise and promise.threshold.threshold is not None:
         code += f"\nneeds_review = confidence < {promise.threshold.threshold!r}"
-    meaning = "is the best label's probability. It is not calibrated, since these weights were not scored."
-    if is_calibrated:
-        meaning = "is tiletune's own: the calibrated chance that the best label is right."
+    meaning = f"is the probability of {answer}. It is not calibrated, since these weights were not scored."
+    if calibration:
+        meaning = f"is tiletune's own: the calibrated chance that {answer} is right."
     return [
-        "With `pip install onnxruntime tokenizers`, a `folder` and a list of `texts`:",
+        opening,
         _code(code),
         f"`confidence` {meaning}",
         *([promise.warning or promise.threshold.in_words()] if promise else []),
     ]
+
+
+def _note(model: TunedModel) -> list[str]:
+    usage = USAGES.get(model.task.name)
+    return [usage.note] if usage and usage.note else []
+
+
+def _calibration(model: TunedModel) -> str:
+    """Says what the calibration's file holds."""
+    holds = f"`{CALIBRATION_FILE}` holds {USAGES[model.task.name].calibration}. It holds no text."
+    if not model.task.labels:
+        return holds
+    return (
+        f"{holds} tiletune calibrates its confidences with it. The probabilities that another program gives are not "
+        "calibrated, and can be high for a text unlike any in training."
+    )
 
 
 def _texts(model: TunedModel, use: EncoderUse) -> list[str]:

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.engine import durable
-from tiletune.engine.export.classifier import classifier_config, with_labels
+from tiletune.engine.export.classifier import encoder_config, with_outputs
 from tiletune.engine.export.content import Content, copy_of, rows_of, safetensors
 from tiletune.engine.export.options import ExportDtype
 from tiletune.engine.export.tuned import TunedModel
-from tiletune.engine.models.encoder import POOLING_BLOCK_KEY
-from tiletune.engine.models.registry import parse_config
+from tiletune.engine.models.registry import parse_config, read_config
 from tiletune.engine.models.weights import MODEL_FILE, Weights
 from tiletune.engine.text.rules import RULES_KEY
-from tiletune.engine.text.settings import read_object
+from tiletune.engine.text.settings import SENTENCE_FILES, read_object
 from tiletune.engine.text.task import TASK_FILE, EncoderUse
 from tiletune.engine.training.config_folder import json_bytes, read_config_folder
 
@@ -46,7 +45,7 @@ def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
         RULES_KEY: model.tokenizer.rules.model_dump(),
     }
     if use := model.task.encoder:
-        config, tokenizer = classifier_config(config, parse_config(config), model.task), _reading(tokenizer, model, use)
+        config, tokenizer = encoder_config(config, parse_config(config), model.task), _reading(tokenizer, model, use)
         files["tokenizer.json"] = _framing_tokenizer(model, use)
     else:
         generation = _without_paths(model.folder / "generation_config.json")
@@ -75,13 +74,29 @@ def onnx_settings_files(model: TunedModel) -> dict[str, bytes]:
     padding |= {"pad_token": pad, "pad_id": tokenizer.special_tokens.get(pad, 0)}
     truncation = {"strategy": "LongestFirst", "direction": "Right", "max_length": use.window, "stride": 0}
     fields = _without_paths(model.folder / "config.json")
-    config = parse_config(fields)
-    depth = {config.depth_key: getattr(config, config.depth_key), POOLING_BLOCK_KEY: False}  # if the base is an export
     return {
-        "config.json": json_bytes(with_labels(fields, config, model.task) | depth | {"dtype": "float32"}),
+        "config.json": json_bytes(with_outputs(fields, parse_config(fields), model.task) | {"dtype": "float32"}),
         "tokenizer.json": _framing_tokenizer(model, use, padding, truncation),
         TASK_FILE: json_bytes(model.task.model_dump()),
     }
+
+
+def sentence_files(model: TunedModel) -> dict[str, bytes]:
+    """Returns the files by which sentence-transformers gives our vectors. Any prompt is added by the tokenizer."""
+    use = model.task.encoder
+    assert use
+    paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+    modules = [
+        {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{name}"}
+        for at, (name, path) in enumerate(paths.items())
+    ]
+    pooling = {
+        "word_embedding_dimension": read_config(model.folder).body().tokens.width,
+        "pooling_mode_cls_token": use.pooling == "cls",
+        "pooling_mode_mean_tokens": use.pooling == "mean",
+    }
+    settings = {"max_seq_length": use.window, "do_lower_case": False}, {"similarity_fn_name": "cosine"}, pooling
+    return {"modules.json": json_bytes(modules), **dict(zip(SENTENCE_FILES, map(json_bytes, settings), strict=True))}
 
 
 def _pad_token(settings: Mapping[str, Any], model: TunedModel) -> str:
@@ -109,7 +124,7 @@ def _framing_tokenizer(model: TunedModel, use: EncoderUse, padding: object = Non
     spelling_of = load_file(path).id_to_token
     opening, closing = ({"SpecialToken": {"id": name, "type_id": 0}} for name in ("opening", "closing"))
     first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
-    processor = {
+    processor: dict[str, object] = {
         "type": "TemplateProcessing",
         "single": [opening, first, closing],
         "pair": [opening, first, second, closing],
@@ -118,8 +133,11 @@ def _framing_tokenizer(model: TunedModel, use: EncoderUse, padding: object = Non
             for name, ids in (("opening", use.opening), ("closing", use.closing))
         },
     }
+    fields = read_object(path)
+    if (splitter := fields.get("pre_tokenizer") or {}).get("type") == "ByteLevel":  # or a span starts with its space
+        processor = {"type": "Sequence", "processors": [splitter | {"trim_offsets": True}, processor]}
     changes = {"post_processor": processor, "padding": padding, "truncation": truncation}
-    return json.dumps(read_object(path) | changes, ensure_ascii=False).encode()
+    return json.dumps(fields | changes, ensure_ascii=False).encode()
 
 
 def _without_paths(file: Path) -> dict[str, Any]:

@@ -57,6 +57,10 @@ class Graph:
         """Cuts the last axis into equal parts."""
         return self._node("Split", [value], parts, {"axis": -1})
 
+    def largest(self, value: str, count: int) -> str:
+        """Keeps so many of the largest values along the last axis."""
+        return self._node("TopK", [value, [count]], 2, {})[0]
+
     def files(self) -> dict[str, Content]:
         """Returns model.onnx. Weights that are too large for protobuf go into a second file, which it names."""
         weight_bytes = sum(_size_bytes(tensor) for tensor, _ in self._weights)

@@ -27,7 +27,7 @@ INDEX_FILE = "model.safetensors.index.json"
 ADAPTER_FILE = "adapter_model.safetensors"
 # These two are safetensors files under another suffix, since some programs load every *.safetensors as weights.
 HEAD_FILE = "tiletune_head.tensors"  # of an encoder
-CALIBRATION_FILE = "tiletune_calibration.tensors"  # of a label model
+CALIBRATION_FILE = "tiletune_calibration.tensors"  # of a model that was scored
 OWN_FILES = (HEAD_FILE, CALIBRATION_FILE)
 PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
 

@@ -12,6 +12,7 @@ from tiletune.engine.errors import SettingError
 from tiletune.engine.export.folder import write_model
 from tiletune.engine.export.options import ExportRecord
 from tiletune.engine.export.tuned import TunedModel
+from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.lora import Lora
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.text.task import Columns, read_task
@@ -54,9 +55,9 @@ def test_the_card_says_how_the_score_was_taken_and_calls_no_head_the_base(tmp_pa
     checkpoint = CARD.checkpoint.model_copy(update={"step": step, "valid_score": 0.75})
     card = CARD.model_copy(update={"results": results, "checkpoint": checkpoint})
     record = ExportRecord(job_id="", step=step, format="transformers", dtype="float32")
-    text = card.markdown(TunedModel(config_folder, task), record, is_calibrated=True)
+    text = card.markdown(TunedModel(config_folder, task), record, Calibration.plain())
     assert 'pipeline_tag: "text-classification"' in text
     assert "(measured on 40 rows, each by a model that was trained without it) | 75.0%" in text
-    assert ("Accuracy of the head on the frozen encoder" in text) == (step > 1)
+    assert ("Accuracy of the frozen encoder" in text) == (step > 1)
     assert all(words in text for words in ("    {subject}: {body}\n", "one window, of 64 tokens", "not calibrated"))
     assert not any(words in text for words in ("of the base model", "held-out", "chat template", "CausalLM"))
