@@ -1,22 +1,16 @@
 """Tuned encoders in transformers' pipeline and in peft, against the engine's logits."""
 
 import csv
-import json
-import pathlib
-import re
-import textwrap
 
 import numpy as np
-import peft
 import pytest
-import safetensors.torch
-import torch
 import transformers
 
 from tests import classifiers, tiny
 from tests.classifiers import LABELS, TEXTS
 from tests.exporting import export
 from tests.live import Service
+from tests.peers.cards import run_the_card
 from tiletune.engine.export.adapter import AdapterStack
 from tiletune.engine.models.lora import Lora
 from tiletune.engine.models.weights import Weights
@@ -36,15 +30,6 @@ def pipeline_logits(folder, texts=TEXTS):
     answers = classify(texts, batch_size=len(texts), top_k=None, function_to_apply="none")
     scores = [{entry["label"]: entry["score"] for entry in answer} for answer in answers]
     return np.array([[row[label] for label in read_task(folder).labels] for row in scores])
-
-
-def run_the_card(folder, **names):
-    """Runs the first code for another program under the card's "Loading", and returns the names that it sets."""
-    card = (folder / "README.md").read_text("utf-8")
-    code = re.search(r"## Loading.*?\n\n(?!    model = tiletune)((?:    [^\n]*\n)+)", card, re.DOTALL)[1]
-    names |= {module.__name__: module for module in (json, pathlib, peft, safetensors, torch, transformers)}
-    exec(textwrap.dedent(code), names := names | {"folder": str(folder)})
-    return names
 
 
 @families
