@@ -10,6 +10,8 @@ import numpy as np
 from tiletune.app.planning.formulas import could_run
 from tiletune.app.planning.survey import AnyColumns, Survey
 from tiletune.engine.data.asking import AskedRow
+from tiletune.engine.data.detection.labelled_files import with_named_format
+from tiletune.engine.data.detection.readers import CellKeeper
 from tiletune.engine.data.formats.grid import MAX_COLUMNS
 from tiletune.engine.data.formats.values import comparable, encodable
 from tiletune.engine.data.items import Document, Findings, Item
@@ -60,10 +62,10 @@ def tokenizer_for(options: DataOptions, task: Task, own: Tokenizer, base_folder:
 
 def survey(source: Source, rows: Iterable[AskedRow], findings: Findings, training: TrainingFile | None) -> Survey:
     """Counts a file's rows, and lists its columns. `findings` are those that reading the rows fills."""
-    trained = cache(lambda: _training_prompts(training))  # only a file with answers needs them
+    first: AskedRow | None = None
+    trained = cache(lambda: _training_prompts(training, first))  # only a file with answers needs them
     columns: dict[str, str] = {}  # each with its heading
     total = asked = with_answers = shared = guarded = 0
-    first: AskedRow | None = None
     for row in rows:
         first = first or row
         total += 1
@@ -106,10 +108,16 @@ def survey(source: Source, rows: Iterable[AskedRow], findings: Findings, trainin
     )
 
 
-def _training_prompts(training: TrainingFile | None) -> _Prompts | None:
+def _training_prompts(training: TrainingFile | None, like: AskedRow | None) -> _Prompts | None:
     """Reads the prompts of a training file again, since its dataset may be gone. Returns None if that fails."""
+    if not training:
+        return None
+    source, options = training
     try:
-        return _Prompts(map(_prompt_of, read_items(*training, Findings()))) if training else None
+        options = with_named_format(source, options) if options.labelling else options
+        if like and like.options.known.cells:
+            options = options.knowing(cells=CellKeeper())
+        return _Prompts(map(_prompt_of, read_items(source, options, Findings())))
     except (DataError, FileNotFoundError):  # an earlier release read it otherwise, or it has just been deleted
         return None
 

@@ -11,10 +11,10 @@ from tiletune.engine.errors import DataError, SettingError
 from tiletune.engine.tasks.registry import form_named
 from tiletune.engine.text.task import Columns
 
-_OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header", "max_examples"}
+_OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header", "label_separator", "decimal_mark", "max_examples"}
 # Each of these says where a row's question is, or where its answer is.
 _QUESTION_FIELDS = {"text_column", "prompt_column", "prompt_template"}
-_ANSWER_FIELDS = {"label_column", "completion_column"}
+_ANSWER_FIELDS = {"label_column", "completion_column", "answer_columns"}
 
 
 def given_options(asked: DataOptions | None) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def options_of(training: DataOptions | None, given: dict[str, Any]) -> DataOptio
 
 def no_answers(filename: str, evaluation: Mapping[str, Any], *, as_flag: bool) -> DataError:
     """Builds the error for a file that cannot be scored, with the cure as a command or a program would have it."""
-    option = "label_column" if form_named(evaluation["task"]).has_labels else "completion_column"
+    option = "label_column" if form_named(evaluation["task"]).has_label_column else "completion_column"
     option, filler = (f"--{option.replace('_', '-')}", "tiletune predict") if as_flag else (option, "predict_file")
     columns = f" Its columns are {', '.join(map(repr, evaluation['columns'][:30]))}." if evaluation["columns"] else ""
     cure = f"Name the column that holds them with {option}, or fill them in with `{filler}`."
@@ -72,6 +72,8 @@ def _paired(fields: dict[str, Any]) -> dict[str, Any]:
     label, completion = fields["label_column"], fields["completion_column"]
     if (text and prompt) or (label and completion):
         return fields
+    if fields["answer_columns"]:
+        return fields | {"text_column": text or prompt, "prompt_column": None}
     if completion and (text or prompt or fields["prompt_template"]):
         return fields | {"text_column": None, "prompt_column": text or prompt}
     labelled = {"text_column": text or prompt, "label_column": label or completion}

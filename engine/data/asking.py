@@ -1,6 +1,7 @@
 """Reads a file's rows as questions for a model, to score its answers or to fill them in."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,9 +19,10 @@ from tiletune.engine.data.rows.fields import reading_of
 from tiletune.engine.data.rows.labels import Spellings, is_placeholder
 from tiletune.engine.data.rows.names import among, folded
 from tiletune.engine.data.rows.records import with_messages_named
+from tiletune.engine.data.rows.spans import unanswered
 from tiletune.engine.data.tokens.question import Asked, Passage, Question
 from tiletune.engine.errors import DataError
-from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.registry import form_named, type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task, text_of
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -85,6 +87,14 @@ def _only_label(source: Source, options: DataOptions, task: Task) -> str | None:
 
 def _task_and_options(source: Source, options: DataOptions) -> tuple[Task, DataOptions]:
     found = survey(source, options, None, held_out=True)
+    if form_named(found.task).needs_encoder:
+        try:
+            found = survey(source, options, "label", held_out=True)
+        except DataError:
+            cause = f"this poses the task {found.task!r}, which a model cannot answer until it is trained for it."
+            raise Where(source.name).error(
+                f"{cause} Train on such a file, and name the tuned model.", "model"
+            ) from None
     if found.task:
         return Task(name=found.task, labels=found.labels, json_schema=found.json_schema), found.options
     profile = profile_of(source, found.options, is_head_enough=True)
@@ -105,17 +115,19 @@ class _RowReader:
             return self._document(entry)
         typed = {**entry.cells, **entry.as_typed}
         cells = {encodable(name): _shown(typed.get(name)) for name in entry.columns}
-        record = dict(entry.cells if entry.in_table else with_messages_named(entry.cells, self._plain))
+        own = typed if self._form.is_verbatim else entry.cells
+        record = dict(own if entry.in_table else with_messages_named(own, self._plain))
         fields = None if entry.fault else self._fields(entry, record)
         if not fields:
             self._findings.skipped.add(entry.where, entry.fault or "it has no prompt")
             return cells, None
         for name in fields:
             if isinstance(cell := record.get(name), Unreadable):
-                if name not in (fields.label, fields.completion):
+                if name not in fields.answers:
                     self._findings.skipped.add(entry.where, str(cell))
                     return cells, None
                 record[name] = None
+                fields = replace(fields, cells=fields.cells and unanswered(fields.cells))  # a blank may be an answer
         return cells, fields.item(record, entry.where, self._findings, needs_answer=False)
 
     def _document(self, document: Document) -> tuple[dict[str, str], Item | None]:

@@ -1,8 +1,9 @@
 """Makes a begun job's dataset again if it was lost, by the rules of the release that first made it.
 
 All that only earlier releases' datasets need is here. Up to version 3, the tables of a zip are not held to the same
-columns and labels. Under versions 1 and 2, examples are the same only if their tokens are, and a conversation is always
-one example. Version 1 also knows no tasks and no markers, and trims by tokens.
+columns and labels, no labelling tool's export is known, and a label keeps the spaces around it. Under versions 1 and 2,
+examples are the same only if their tokens are, and a conversation is always one example.
+Version 1 also knows no tasks and no markers, and trims by tokens.
 """
 
 import hashlib
@@ -37,6 +38,8 @@ def prepare_again(inputs: Inputs, tokenizer: Tokenizer, task: Task, cache: Path)
 
 
 def _plan(task: Task, inputs: Inputs, tokenizer: Tokenizer) -> Plan:
+    if tokenizer.rules.version < 4:
+        inputs = inputs._replace(options=inputs.options.knowing(is_earlier=True, names_classes=False))
     if tokenizer.rules.version == 1:
         found = Survey(None, inputs.options)
         read = partial(examples_of, inputs.training, inputs.options, found, held_out=True)

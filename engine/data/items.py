@@ -148,6 +148,8 @@ class Findings:
     prompt_column: str | None = None
     completion_column: str | None = None
     label_column: str | None = None
+    label_separator: str | None = None
+    answer_columns: tuple[str, ...] | None = None
     header: bool | None = None
     prompt_template: str | None = None
     context_columns: tuple[str, ...] | None = None

@@ -1,13 +1,38 @@
 """Defines a job's `data` field, which says how its files are read, split and ordered."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from tiletune.engine.data.prompt_template import template_names
 from tiletune.engine.record import Record
 
-Format = Literal["text", "jsonl", "json", "csv", "tsv", "xlsx", "parquet", "docx", "pdf", "html", "zip"]
+Format = Literal[
+    "text", "jsonl", "json", "csv", "tsv", "xlsx", "parquet", "docx", "pdf", "html", "zip", "fasttext", "conll", "rasa"
+]
+
+
+class CellReader(Protocol):
+    """Reads a row whose answer is more than the text of one cell. It is made for one task and one file."""
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Tells whether the text's cell must come as it was typed, with its own line ends."""
+
+    def text(self, cell: object) -> str:
+        """Returns what the model reads of the text's cell."""
+
+    def answer(self, cells: Mapping[str, object], text_cell: object) -> str:
+        """Returns the answer as text/answers.py spells it, or "" for none. Raises UntrainableError for a faulty one."""
+
+
+class Known(NamedTuple):
+    """Holds what decides how a file is read, and follows from its task or its model and not from an option."""
+
+    cells: CellReader | None = None
+    names_classes: bool = True  # whether a Parquet file's numbered classes get the names in its metadata
+    is_earlier: bool = False  # whether the file is read as it was under token rules 1 to 3
 
 
 class FileOptions(Record):
@@ -29,8 +54,19 @@ class FileOptions(Record):
         default=None,
         min_length=1,
         max_length=200,
-        description="The column to predict from the text. It implies the task `label`.",
+        description="The column to predict from the text, for `label`, `tags`, `number` and `spans`. Any column may be "
+        "a path into a record, as `data.text`.",
     )
+    label_separator: str | None = Field(
+        default=None, min_length=1, max_length=10, description="What parts the tags in one cell. It implies `tags`."
+    )
+    answer_columns: tuple[Annotated[str, Field(min_length=1, max_length=200)], ...] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=1000,
+        description="Several columns as the answer: one 0-or-1 column for each tag, or the fields to extract.",
+    )
+    decimal_mark: Literal[".", ","] | None = Field(default=None, description="Says how `number` reads 1,250 or 1.250.")
 
 
 class FileReading(Record):
@@ -47,6 +83,8 @@ class FileReading(Record):
     prompt_column: str | None
     completion_column: str | None
     label_column: str | None
+    label_separator: str | None = None
+    answer_columns: tuple[str, ...] | None = None
 
 
 class DataOptions(FileOptions):
@@ -96,10 +134,27 @@ class DataOptions(FileOptions):
     )
     shuffle: bool = True
 
+    _known: Known = PrivateAttr(Known())
+
+    @property
+    def known(self) -> Known:
+        return self._known
+
+    def knowing(self, **known: Any) -> Self:
+        """Returns the options with some fields of `known` changed. Copies keep those, and JSON does not."""
+        options = self.model_copy()
+        options._known = self._known._replace(**known)
+        return options
+
+    @property
+    def labelling(self) -> list[str]:
+        """Returns the columns that are to be predicted from a text."""
+        return [*filter(None, [self.label_column]), *(self.answer_columns or ())]
+
     @property
     def columns(self) -> list[str]:
         """Returns the names of all columns that the options ask for."""
-        named = (self.text_column, self.prompt_column, self.completion_column, self.label_column)
+        named = (self.text_column, self.prompt_column, self.completion_column, *self.labelling)
         return [*filter(None, named), *(template_names(self.prompt_template) if self.prompt_template else ())]
 
     @model_validator(mode="before")
@@ -124,6 +179,10 @@ class DataOptions(FileOptions):
             raise ValueError("label_column goes with text_column, so leave out prompt_column and completion_column")
         if self.label_column and self.label_column == self.text_column:
             raise ValueError("set two different columns as text_column and label_column")
+        if self.answer_columns and (self.label_column or self.prompt_column or self.completion_column):
+            raise ValueError("answer_columns goes with text_column, so leave out the other columns")
+        if self.answer_columns and len({self.text_column, *self.answer_columns}) <= len(self.answer_columns):
+            raise ValueError("name each column once in text_column and answer_columns")
         if self.prompt_template:
             return self
         pair = self.prompt_column, self.completion_column

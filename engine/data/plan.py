@@ -1,7 +1,7 @@
 """Decides, before any token is made, what is read from a job's files and how it is put to the model."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from tiletune.engine.data.detection.survey import Survey, survey
 from tiletune.engine.data.items import Findings, Item, Read, Where
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.reading import Source, read_items
-from tiletune.engine.data.rows.labels import Spellings
+from tiletune.engine.data.rows.labels import Spellings, are_numbered
 from tiletune.engine.data.tokens import layout
 from tiletune.engine.data.tokens.parent import Parent, parent_rows
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
@@ -84,7 +84,7 @@ def plan_for(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
 def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     """Finds the task and the rows, for a tokenizer whose chat template is settled."""
     known = inputs.parent.labels if inputs.parent else ()
-    found = inputs.survey or survey(inputs.training, inputs.options, inputs.task, has_labels=bool(known))
+    found = survey_of(inputs)
     kept = known if form_named(found.task).has_labels else ()
     spellings = Spellings(kept)
     own = [spellings.find(label) or label for label in found.labels]
@@ -94,6 +94,8 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     use = tokenizer.encoder_use(inputs.context_length, inputs.sequence_length, embeds=plan.form.has_passages)
     if plan.form.needs_encoder and not use:
         cure = "Leave model out, or name an encoder, such as sentence-transformers/all-MiniLM-L6-v2."
+        if not inputs.task:
+            cure += " To keep this model, set task to 'label' for each whole cell as one label, or else to 'reply'."
         raise DataError(
             f"The task {plan.form.name!r} needs an encoder, and this model is causal. {cure}", param="model"
         )
@@ -108,6 +110,20 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
             raise DataError(message, param=f"data.{option}")
         plan = plan._replace(tokenizing=form.tokenizing, trimmer=form.trimmer, encoder=use)
     return plan
+
+
+def survey_of(inputs: Inputs) -> Survey:
+    """Surveys the training file. A tuned model keeps its numbered labels, and a task of which labels are a case."""
+    if inputs.survey:
+        return inputs.survey
+    parent, options = inputs.parent, inputs.options
+    if parent and are_numbered(parent.task.labels):
+        options = options.knowing(names_classes=False)
+    found = survey(inputs.training, options, inputs.task, has_labels=bool(parent and parent.labels))
+    if parent and parent.task.name in ("tags", "number") and found.task == "label" and not inputs.task:
+        with suppress(DataError):
+            return survey(inputs.training, options, parent.task.name)
+    return found
 
 
 def causal_option(options: DataOptions) -> str | None:

@@ -8,10 +8,9 @@ from typing import Literal
 
 from tiletune.engine import durable
 from tiletune.engine.data.building import build
-from tiletune.engine.data.detection.survey import survey
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions, FileOptions
-from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left, plan_for
+from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left, plan_for, survey_of
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.tokens.dataset import Dataset, open_if_whole
 from tiletune.engine.data.validation_file import blaming_the_validation_file, validation_options
@@ -20,7 +19,7 @@ from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
 
-_READING_VERSION = 6  # part of the cache's key: raise it when the same files would give another dataset
+_READING_VERSION = 7  # part of the cache's key: raise it when the same files would give another dataset
 
 
 def prepare(
@@ -74,8 +73,7 @@ def check_readable(inputs: Inputs) -> None:
     """
     findings = Findings()
     with blaming("training_file"):
-        has_labels = bool(inputs.parent and inputs.parent.labels)
-        found = inputs.survey or survey(inputs.training, inputs.options, inputs.task, has_labels=has_labels)
+        found = survey_of(inputs)
         if next(examples_of(inputs.training, found.options, found, findings), None) is None:
             raise nothing_left(inputs.training, findings)
     if inputs.validation:

@@ -5,19 +5,24 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from tiletune.engine.data.formats import archive, decoding
+from tiletune.engine.data.formats.conll import read_conll
 from tiletune.engine.data.formats.decoding import HEAD_BYTES, Opener, open_text
 from tiletune.engine.data.formats.delimited import delimited_rows, follows_quoting, is_spaced
+from tiletune.engine.data.formats.fasttext import read_fasttext
 from tiletune.engine.data.formats.plain_text import read_text
+from tiletune.engine.data.formats.rasa import read_rasa
 from tiletune.engine.data.items import Document, Entry, Findings, Found, Header, Item, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.rows.json_records import read_json
 from tiletune.engine.data.rows.members import Reader, Wanted, blaming_the_zip
 from tiletune.engine.data.rows.messages import holds_messages
+from tiletune.engine.data.rows.names import FOLDER
 from tiletune.engine.data.rows.records import read_records
 from tiletune.engine.data.rows.set_aside import SetAside, warn_of_marks
 from tiletune.engine.data.rows.tables import read_table
@@ -76,7 +81,7 @@ class _Reader(Reader):
     """Hands each file to the reader of its format."""
 
     def file(self, opener: Opener, where: Where) -> Iterator[Item | Entry]:
-        for found in self._found(opener, where):
+        for found in self._found(opener, where) if self.folder is None else self._in_folder(opener, where):
             if isinstance(found, Header):
                 if self.wanted == "items":
                     found.check()
@@ -88,6 +93,17 @@ class _Reader(Reader):
                 self.findings.skipped.add(found.where, found.fault)
             elif item := found.build():
                 yield item
+
+    def _in_folder(self, opener: Opener, where: Where) -> Iterator[Found | Item]:
+        """Yields each document of a zip's member as a record, with its folder's name."""
+        for found in replace(self, wanted="entries")._found(opener, where):
+            if not isinstance(found, Document):
+                yield found
+            elif (text := found.whole_text()) is None:
+                raise found.where.too_long()
+            else:
+                record = {"text": text, FOLDER: self.folder}
+                yield from read_records([(found.where, record)], self.options, self.findings)
 
     def _found(self, opener: Opener, where: Where) -> Iterator[Found | Item]:
         with opener() as file:
@@ -109,7 +125,8 @@ class _Reader(Reader):
 
             with self._seekable(opener, read_through=True) as file:
                 self.findings.detect(format="parquet")
-                records = read_parquet(file, self.allowance, where, holds_messages)
+                names_classes = self.options.known.names_classes
+                records = read_parquet(file, self.allowance, where, holds_messages, names_classes=names_classes)
                 yield from read_records(records, self.options, self.findings)
         else:
             decoding.refuse_binary(head, where)
@@ -174,6 +191,11 @@ class _Reader(Reader):
                 yield from read_web_page(text, where, findings)
             elif kind in ("json", "jsonl"):
                 yield from read_json(text, options, where, findings)
+            elif kind in ("fasttext", "conll", "rasa"):
+                findings.detect(format=kind)
+                read = read_fasttext if kind == "fasttext" else read_rasa
+                records = read_conll(text, head, where) if kind == "conll" else read(text, where)
+                yield from read_records(records, options, findings)
             else:
                 findings.detect(format="tsv" if delimiter == "\t" else "csv", delimiter=delimiter)
                 quoted = delimiter != "\t" or follows_quoting(opener, encoding, where)

@@ -54,6 +54,8 @@ class DataSummary(Record):
     prompt_column: str | None
     completion_column: str | None
     label_column: str | None = None
+    label_separator: str | None = Field(default=None, description="What parts the tags in one cell.")
+    answer_columns: tuple[str, ...] | None = Field(default=None, description="These make the answer together.")
     header: bool | None = Field(default=None, description="Whether the table has a header. Null if it is no table.")
     prompt_template: str | None = Field(default=None, description="Builds the prompt from columns; given or found.")
     context_columns: tuple[str, ...] | None = Field(default=None, description="These add to nearly all prompts.")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tiletune.engine.data.detection.matching import matched
+from tiletune.engine.data.detection.matching import matched, with_format, with_reader
 from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions, FileOptions
@@ -15,7 +15,7 @@ from tiletune.engine.errors import DataError
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.task import Columns, Task
 
-_OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header"}
+_OF_ONE_FILE = {"format", "encoding", "delimiter", "sheet", "header", "label_separator", "decimal_mark"}
 _FILE_OPTION = re.compile(rf"\bdata\.(?=(?:{'|'.join(FileOptions.model_fields)})\b)")
 
 
@@ -68,20 +68,36 @@ def _with_columns(
     """Returns the options with the columns that are given, and the others matched to the training file's."""
     question, answer = given.text_column or given.prompt_column, given.label_column or given.completion_column
     needed = Columns(context_columns=found.findings.context_columns or ())
-    if not (options.columns or question or answer or needed.context_columns):
-        return options
     name = found.task or ("text" if given.text_column and not answer else "reply")
     task = Task(name=name, labels=found.labels, columns=needed)
+    form = type_of(task)
+    options = with_format(source, options, task, form)
+    if given.answer_columns and not (form.has_label_column or form.has_objects):
+        message = f"The task {name!r} has its answer in one column. Leave data.answer_columns out."
+        raise DataError(message, param="data.answer_columns")
+    if given.answer_columns:
+        several = {"text_column": options.text_column or options.prompt_column, "answer_columns": given.answer_columns}
+        options = options.model_copy(
+            update=several | dict.fromkeys(("prompt_column", "completion_column", "label_column"))
+        )
     options = _named(options, task, question, answer)
-    if question and (answer or not type_of(task).has_prompts):
-        return options
-    return _named(matched(source, options, task, type_of(task), findings), task, question, answer)
+    is_settled = question and (answer or given.answer_columns or not form.has_prompts)
+    if not is_settled and (options.columns or needed.context_columns):
+        options = matched(source, options, task, form, findings)
+        if not question and not answer:
+            return options
+        options = _named(options, task, question, answer)
+    return with_reader(source, options, task, form, findings)
 
 
 def _named(options: DataOptions, task: Task, question: str | None, answer: str | None) -> DataOptions:
     """Returns the options with these columns in their roles. A template of one column takes the question's."""
     form = type_of(task)
-    is_pair = (form.has_prompts and not form.has_labels) or bool(options.completion_column)
+    if answer and options.answer_columns:
+        question = question or options.text_column
+        options = options.model_copy(update={"answer_columns": None, "text_column": None})
+    is_labelled = form.has_label_column or options.answer_columns
+    is_pair = (form.has_prompts and not is_labelled) or bool(options.completion_column)
     columns: dict[str, str | None] = {}
     if question and options.prompt_template and len(template_names(options.prompt_template)) == 1:
         columns["prompt_template"] = rename_columns(options.prompt_template, question)

@@ -3,6 +3,7 @@
 It has no head. Its first step changes nothing, so the base is the model that the later steps have to beat.
 """
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
+from tiletune.engine.data.detection.answers import with_one_answer
+from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.formats.values import comparable
-from tiletune.engine.data.items import Where
+from tiletune.engine.data.items import Conversation, Findings, Item, Where
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.data.tokens.dataset import Dataset, Examples, Labelled, Split
 from tiletune.engine.data.tokens.question import Question
@@ -161,6 +164,18 @@ class SearchTask(EncoderTask):
     scorer, score_name = _SearchScorer, "recall_at_1"
     has_passages = True
     tokenizing = _PairTokenizing
+
+    def examples(self, items: Iterator[Item], found: Survey, findings: Findings) -> Iterator[Item]:
+        """A row that lists several passages gives a pair for each."""
+        for where, (*query, answer) in with_one_answer(items, findings):
+            for passage in json.loads(answer.content):
+                yield Conversation(where, [*query, Message("assistant", passage)])
+
+    def expected(self, task: Task, answer: str, where: Where, findings: Findings) -> str | None:
+        first, *others = json.loads(answer)
+        if others:
+            findings.note(Where(where.file), "a query that lists several passages is scored by the first.")
+        return str(first)
 
     def completed(self, task: Task, answers: Iterator[str], file: Where) -> Task:
         first = comparable(next(answers))

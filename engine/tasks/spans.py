@@ -15,7 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.items import Findings, Where
+from tiletune.engine.data.detection.answers import respelled, warn_of_unknown
+from tiletune.engine.data.detection.survey import Survey
+from tiletune.engine.data.items import Findings, Item, Where
+from tiletune.engine.data.rows.labels import speller
 from tiletune.engine.data.summary import DataSummary, Segment
 from tiletune.engine.data.tokens.dataset import Dataset, Examples, Labelled, Split
 from tiletune.engine.data.tokens.question import Question
@@ -60,6 +63,13 @@ def redaction_note(task: Task | None, calibration: Calibration | None) -> str:
     missed, spans = map(int, calibration.fitted)
     share = f"{missed:,} of {counted(spans, 'span')} ({missed / spans:.1%}, measured)"
     return f"On held-out rows, the redaction missed {share}. Check it before you share the text."
+
+
+def _spelled(answer: str, kinds: tuple[str, ...]) -> str:
+    """Returns an answer with each kind spelled as it is among `kinds`."""
+    spell = speller(kinds)
+    spans = {(each["start"], each["end"], spell(each["label"])): each for each in json.loads(answer)}
+    return json.dumps([spans[key] | {"label": key[2]} for key in sorted(spans)], ensure_ascii=False)
 
 
 def _words(tokenizer: Tokenizer, text: str) -> TextWords:
@@ -235,6 +245,14 @@ class SpansTask(EncoderTask):
     scorer, score_name = _SpanScorer, "span_f1"
     is_calibrated = is_verbatim = True
     tokenizing, softening = _SpanTokenizing, 0.5
+
+    def examples(self, items: Iterator[Item], found: Survey, findings: Findings) -> Iterator[Item]:
+        return respelled(items, findings, lambda answer: _spelled(answer, found.labels))
+
+    def expected(self, task: Task, answer: str, where: Where, findings: Findings) -> str | None:
+        answer = _spelled(answer, task.labels)
+        warn_of_unknown(self.names_in(answer), task.labels, "kinds of span", where, findings)
+        return answer
 
     def names_in(self, answer: str) -> Iterable[str]:
         return (span.label for span in spans_in(answer))

@@ -14,7 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.engine.backends.protocol import Backend
-from tiletune.engine.data.items import Where
+from tiletune.engine.data.detection.answers import respelled, warn_of_unknown
+from tiletune.engine.data.detection.survey import Survey
+from tiletune.engine.data.items import Findings, Item, Where
+from tiletune.engine.data.rows.labels import speller
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.data.tokens.dataset import Dataset, Examples
 from tiletune.engine.data.tokens.word_dropout import TextDropout
@@ -72,6 +75,10 @@ def _decided(raw: Prediction, expected: str | None, calibration: Calibration | N
     return raw.model_copy(update=changes)
 
 
+def _spelled(answer: str, tags: tuple[str, ...]) -> str:
+    return tags_answer(map(speller(tags), tags_in(answer)))
+
+
 def _marks(answer: str, tags: Sequence[str]) -> NDArray[np.bool_]:
     own = set(tags_in(answer))
     return np.array([tag in own for tag in tags])
@@ -106,6 +113,14 @@ class TagsTask(EncoderTask):
     scorer, score_name = _TagScorer, "micro_f1"
     is_calibrated, folds_below = True, 250
     dropout, softening = TextDropout, 1.0
+
+    def examples(self, items: Iterator[Item], found: Survey, findings: Findings) -> Iterator[Item]:
+        return respelled(items, findings, lambda answer: _spelled(answer, found.labels))
+
+    def expected(self, task: Task, answer: str, where: Where, findings: Findings) -> str | None:
+        answer = _spelled(answer, task.labels)
+        warn_of_unknown(tags_in(answer), task.labels, "tags", where, findings)
+        return answer
 
     def names_in(self, answer: str) -> Iterable[str]:
         return tags_in(answer)

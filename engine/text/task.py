@@ -26,6 +26,8 @@ class Columns(Record):
     context_columns: tuple[str, ...] = ()  # which add to the prompt, so that a file must have them
     label_column: str | None = None
     completion_column: str | None = None
+    label_separator: str | None = Field(default=None, exclude_if=lambda separator: separator is None)
+    answer_columns: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)  # each a tag, kind or key
 
 
 class EncoderUse(Record):

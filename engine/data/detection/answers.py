@@ -1,6 +1,6 @@
 """Gives each example of the tasks `label` and `json` one answer of the task's form, and skips those that have none."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tiletune.engine.data.detection.json_shape import Schema, read_reply, written
@@ -33,6 +33,19 @@ def with_one_answer(items: Iterable[Item], findings: Findings, labels: Sequence[
             cure = "To train every reply, set task to 'reply'."
             findings.warn(item.where, f"of a conversation's replies, only the last is trained. {cure}")
         yield Conversation(item.where, [*untrained(earlier), answer])
+
+
+def respelled(items: Iterable[Item], findings: Findings, spell: Callable[[str], str]) -> Iterator[Conversation]:
+    """Yields the conversations that have one answer, as `spell` writes it."""
+    for where, (*earlier, answer) in with_one_answer(items, findings):
+        yield Conversation(where, [*earlier, replace(answer, content=spell(answer.content))])
+
+
+def warn_of_unknown(found: Iterable[str], known: Sequence[str], what: str, where: Where, findings: Findings) -> None:
+    """Warns of an evaluation's tags or kinds of span that the model does not have."""
+    if not set(found) <= set(known):
+        cure = "Spell them as the training file does, or train on rows that have them."
+        findings.warn(where, f"{what} that the model does not have count as missed. {cure}")
 
 
 def untrained(messages: Iterable[Message]) -> list[Message]:

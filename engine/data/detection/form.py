@@ -28,6 +28,11 @@ class Form:
         """Gives what a file's reader yields the form that is trained, and skips what cannot have it."""
         return items
 
+    @property
+    def has_label_column(self) -> bool:
+        """Tells whether `text_column` and `label_column` name its columns, and not those of a prompt and its reply."""
+        return self.has_labels or (self.needs_encoder and not self.has_passages)
+
     def names_in(self, answer: str) -> Iterable[str]:
         """Returns the tags or the kinds of span that an answer has."""
         return ()

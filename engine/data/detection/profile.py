@@ -22,6 +22,7 @@ from tiletune.engine.errors import DataError
 _COLUMNS_COUNTED = 200  # later ones are known by their names and sizes, but not by their values
 ENOUGH_ROWS = 2 * MAX_LABELS + 1  # to show that a column has too many values
 _CHARS_OF_A_PHRASE = 20
+_CELLS_SAMPLED, _LONGEST_SAMPLED = 40, 100_000
 _DIGIT_OR_DOT = re.compile(r"[\d.:]")
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -36,11 +37,14 @@ class Column:
     values: Counter[str] | None = field(default_factory=Counter)  # None once they cannot be labels
     odd: int = 0  # the cells that cannot be labels, and are not among the values
     dates_and_ids: int = 0
+    sample: list[object] = field(default_factory=list)  # the first cells, as they are
 
     def add(self, value: object) -> None:
         if isinstance(value, bytes) or is_blank(value):
             return
         self.filled += 1
+        if len(self.sample) < _CELLS_SAMPLED and value != "[]" and len(str(value)) <= _LONGEST_SAMPLED:
+            self.sample.append(value)
         is_object = isinstance(value, dict) or (isinstance(value, str) and value.lstrip().startswith("{"))
         self.objects += is_object
         if isinstance(value, str) and not is_object and _LETTER.search(value):
@@ -120,7 +124,7 @@ class Profile:
         """Returns the columns that may hold labels, though their names do not say so."""
         free = [name for name in self.free(taken) if folded(name) not in names.NEVER_LABELS]
         full = [name for name in free if 2 * self.columns[name].filled >= self.rows]
-        return [name for name in full if self.columns[name].has_few_values(rows_each) and not self._describes(name)]
+        return [name for name in full if self.columns[name].has_few_values(rows_each) and not self.describes(name)]
 
     def possible_answers(self, text: str) -> list[str]:
         """Returns the columns beside a document that vary from row to row, and that nothing shows to be no answer.
@@ -129,10 +133,10 @@ class Profile:
         """
         known = (*names.NEVER_ANSWERS, *names.BESIDE_DOCUMENTS)
         free = [name for name in self.free([text]) if not names.is_personal(name)]
-        varied = [name for name in free if self.columns[name].may_be_answers and not self._describes(name)]
+        varied = [name for name in free if self.columns[name].may_be_answers and not self.describes(name)]
         return [name for name in varied if folded(name) not in known] or among(varied, sorted(names.EVERYDAY_MARKS))
 
-    def _describes(self, name: str) -> bool:
+    def describes(self, name: str) -> bool:
         """Tells whether a column says which split or crawl a row is from, or measures its text."""
         column = self.columns[name]
         if names.is_split(name):
@@ -179,7 +183,7 @@ def profile_of(source: Source, options: DataOptions, *, is_head_enough: bool = F
 def is_conversation(entry: Entry, options: DataOptions) -> bool:
     """Tells whether a row's names, as the options read them, make it a prompt with its reply, or messages."""
     fields = reading_of(entry.columns if entry.in_table else with_messages_named(entry.cells, options), options)
-    return fields is not None and not fields.text and not fields.label
+    return fields is not None and not fields.text and not fields.is_labelled
 
 
 def _is_settled(profile: Profile) -> bool:

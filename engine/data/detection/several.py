@@ -82,6 +82,12 @@ def for_all_tables(found: DataOptions, given: DataOptions, tables: Sequence[Prof
     return found.model_copy(update={"text_column": text, "prompt_template": None})
 
 
+def with_all_columns(options: DataOptions, tables: Sequence[Profile]) -> DataOptions:
+    """Returns options that name several columns as the answer. Refuses a table that lacks one of their columns."""
+    _check_all_have(options.columns, tables, "answer_columns")
+    return options
+
+
 def _shared_text(answer: str, tables: Sequence[Profile]) -> str | None:
     """Returns the column of texts that all tables have, or None if each has its own usual name for it."""
     owns = [table.text_column([table.find(answer)]) for table in tables]

@@ -5,32 +5,46 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from tiletune.engine.data.detection import several
+from tiletune.engine.data.detection import candidates, several
 from tiletune.engine.data.detection.joining import columns_of_text
 from tiletune.engine.data.detection.json_shape import Schema, Shape, read_reply
+from tiletune.engine.data.detection.labelled_files import label_folders, with_named_format
+from tiletune.engine.data.detection.offers import Replies
 from tiletune.engine.data.detection.profile import Profile, profile_of
 from tiletune.engine.data.detection.prompts import Prompts, context_columns
+from tiletune.engine.data.detection.readers import Answers
 from tiletune.engine.data.detection.texts import Texts
-from tiletune.engine.data.formats.decoding import HEAD_BYTES
-from tiletune.engine.data.formats.plain_text import labels_in_lines
+from tiletune.engine.data.detection.values import meaning_of
+from tiletune.engine.data.formats.conll import MARKED_TAG, OUTSIDE
 from tiletune.engine.data.items import Conversation, Findings, Item, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prompt_template import joining, template_names
 from tiletune.engine.data.reading import Source, read_items
 from tiletune.engine.data.rows import labels as label_sets
-from tiletune.engine.data.rows.examples import LONG_LABEL, SEVERAL_LABELS, Fields
+from tiletune.engine.data.rows import names
+from tiletune.engine.data.rows.examples import Fields
 from tiletune.engine.data.rows.fields import reading_of, two_named, unclear
-from tiletune.engine.data.rows.labels import MAX_LABEL_CHARS, MAX_LABELS, NO_LABELS, are_strays
+from tiletune.engine.data.rows.labels import (
+    LONG_LABEL,
+    MAX_LABEL_CHARS,
+    MAX_LABELS,
+    NO_LABELS,
+    SEVERAL_LABELS,
+    are_strays,
+)
 from tiletune.engine.data.rows.names import PLAIN_PROMPTS, among, folded, is_numbered, label_names, listed, twins
 from tiletune.engine.errors import DataError
+from tiletune.engine.text.answers import spans_in, tags_in
 from tiletune.engine.text.task import TaskName
 
 _LEAST_OBJECTS = 0.9  # the share of the replies that makes the task `json`
 _ROWS_TO_GIVE_UP = 1000  # after which a file that has few objects is read no further
 _SPELLINGS_COUNTED = 3 * MAX_LABELS
+_MANY_TAGS = 20  # fewer may well each be in one row
 _GUESSES_TRIED = _HEADERS_TRIED = 3  # each costs a pass over the file
 # A column whose name says nothing holds labels if each value fills so many rows. It takes more to overrule a reading.
 _ROWS_EACH, _ROWS_EACH_BESIDE_DOCUMENTS = 2, 5
+_LABELLED: tuple[TaskName, ...] = ("label", "tags", "number", "spans")  # whose answer is in `label_column`
 _FOR_TEXT_ALONE = "To train on the text alone, set task to 'text', or set data.text_column and no other column."
 
 
@@ -64,22 +78,52 @@ def survey(
     model that `has_labels` already, a file may bring just one. A zip to train on `matches_tables`, so that all must
     have the columns that are chosen. Without that, the longest table chooses, and one that lacks them is skipped.
     """
-    if options.label_column and asked not in (None, "label"):
-        message = f"data.label_column implies the task 'label', not {asked!r}. Leave one of them out."
-        raise DataError(message, param="task")
-    asked = "label" if options.label_column else asked
-    if asked == "text" or (options.text_column and not asked):
+    asked = _implied(options, asked)
+    if asked == "text" or (options.text_column and not asked and not options.labelling):
         return Survey("text", options)
+    if asked in (None, *_LABELLED):
+        options = with_named_format(source, options)
     findings = Findings()
     tables = several.tables_of(source, options, findings) if matches_tables and not held_out else []
     if len(tables) > 1:
         found = _of_several(source, options, asked, has_labels, tables)
     else:
         profile = profile_of(source, options, held_out=held_out)
+        if more := _more_columns(source, options, asked, profile):
+            options = options.model_copy(update=more)
+            profile = profile_of(source, options, held_out=held_out)
         found = _Surveyor(source, options, asked, held_out, has_labels, profile).survey()
     if tables and (found.task or any(table.has_conversations for table in tables)):
         several.check_none_is_lost(findings)
     return found
+
+
+def _implied(options: DataOptions, asked: TaskName | None) -> TaskName | None:
+    """Returns the task that is asked for, or that an option implies. Refuses an option that it would leave unused."""
+    serves: dict[str, tuple[TaskName, ...]] = {
+        "label_separator": ("tags",),
+        "decimal_mark": ("number",),
+        "label_column": (*_LABELLED, "search"),
+        "answer_columns": ("tags", "spans", "json", "label"),
+    }
+    for option, tasks in serves.items():
+        if getattr(options, option) and asked not in (None, *tasks):
+            message = f"data.{option} implies the task {' or '.join(map(repr, tasks))}, not {asked!r}."
+            raise DataError(f"{message} Leave one of them out.", param="task")
+        if getattr(options, option) and len(tasks) == 1:
+            asked = tasks[0]
+    return asked
+
+
+def _more_columns(source: Source, options: DataOptions, asked: TaskName | None, profile: Profile) -> dict[str, str]:
+    """Returns the columns that a file has only once they are named: a zip's folders, or a text within an object."""
+    if options.known.is_earlier or not (options.labelling or asked in _LABELLED) or profile.has_conversations:
+        return {}
+    if not profile.columns:
+        is_by_folder = asked in ("label", "tags") and not options.columns and label_folders(source)
+        return {"label_column": names.FOLDER} if is_by_folder else {}
+    usual = [path for path in candidates.nested_texts(profile) if names.is_text(path)]
+    return {"text_column": usual[0]} if len(usual) == 1 and not (options.text_column or options.prompt_template) else {}
 
 
 def _of_several(
@@ -126,7 +170,10 @@ class _Surveyor:
         profile: Profile,
         tables: Sequence[Profile] = (),
     ) -> None:
-        self._source, self._options, self._asked, self._held_out = source, options, asked, held_out
+        self._source, self._options, self._held_out = source, options, held_out
+        self._asked = asked or ("label" if options.label_column else None)
+        self._is_open = not asked  # whether the answers' own look decides the task
+        self._is_earlier = options.known.is_earlier
         self._file, self._findings = Where(source.name), Findings()
         self._has_labels = has_labels
         self._profile, self._tables = profile, tables
@@ -146,22 +193,35 @@ class _Surveyor:
     def _find(self) -> Survey:
         options, asked, profile = self._options, self._asked, self._profile
         self._check_template()
+        if options.answer_columns:
+            return self._of_columns([self._column(name, "answer_columns") for name in options.answer_columns])
+        if pair := self._query_with_passage():
+            return self._of_cells("search", pair)
         if profile.has_conversations or options.completion_column:
-            return self._of_labels(options) if asked == "label" else self._of_replies(options)
+            if asked in _LABELLED:
+                return self._of_labels(options) if asked == "label" else self._of_cells(asked, options)
+            return self._of_replies(options)
         if options.label_column:
-            return self._of_labels(self._named(options.label_column))
+            label = self._column(options.label_column, "label_column")
+            return self._of_answers(self._with_label(label) or options.model_copy(update={"label_column": label}))
+        self._check_text_is_not_nested()
+        if found := self._by_look():
+            return found
         as_text = reading_of(profile.columns, options)
-        if asked != "label" and (asked or not as_text) and (pair := self._text_with_objects()):
+        if asked not in _LABELLED and (asked or not as_text) and (pair := self._text_with_objects()):
             return self._of_replies(pair)
         guesses = list(islice(self._guesses(reads_as_text=as_text is not None), _GUESSES_TRIED))
         if asked in ("reply", "json"):
             return self._of_replies(self._as_pair(guesses[0]) if guesses else options)
         if found := self._first_closed_set(guesses, may_be_blank=as_text is not None and not asked):
             return found
+        if found := self._of_the_only_other_column():
+            return found
         if asked:
             raise self._no_label_column()
-        if not profile.columns and not options.format:
-            self._check_lines()
+        if not profile.columns and (folders := label_folders(self._source)):
+            cure = "To learn each document's folder as its label, set task to 'label'."
+            self._findings.note(self._file, f"the names of the folders, {listed(folders[:5])}, are not learnt. {cure}")
         if as_text and as_text.text and (lost := profile.possible_answers(as_text.text)):
             cause = f"{listed(lost)} may hold the answer to {as_text.text!r}, and would not be learnt."
             cure = "To learn one, set data.label_column, or data.prompt_column and data.completion_column."
@@ -171,7 +231,11 @@ class _Surveyor:
     def _for_all_tables(self, options: DataOptions) -> DataOptions:
         """Returns the options by which all tables are read alike. Raises an error if one of them cannot be."""
         try:
+            if self._tables and options.answer_columns:
+                return several.with_all_columns(options, self._tables)
             if self._tables and (options.label_column or options.completion_column):
+                if options.known.cells:  # whose columns are settled
+                    return several.for_all_tables(options, options, self._tables)
                 return several.for_all_tables(options, self._options, self._tables)
             several.check_replies(self._tables)
         except DataError:
@@ -193,22 +257,189 @@ class _Surveyor:
                 cause = f"data.prompt_template names {name!r}, but there is no such column."
                 raise self._unclear(cause, "prompt_template", "Name one of them in data.prompt_template.")
 
-    def _check_lines(self) -> None:
-        """Refuses a text file of labelled lines, which as one document would teach no labels."""
-        with self._source.path.open("rb") as file:
-            head = file.read(HEAD_BYTES).decode(errors="replace")
-        if found := labels_in_lines(head):
-            cause = f"{found[0]}, and as one document the file would teach no labels."
-            raise self._file.error(
-                f"{cause} To learn them, {found[1]}. To train it as it is, set task to 'text'.", "task"
+    def _column(self, name: str, option: str) -> str:
+        """Returns the file's spelling of a column that the user named."""
+        if self._profile.columns and not self._profile.find(name):
+            cause = (
+                f"data.{option} {'is' if option == 'label_column' else 'has'} {name!r}, but there is no such column."
             )
+            raise self._unclear(cause, option, "Name one of them.")
+        return self._profile.find(name) or name
 
-    def _named(self, label: str) -> DataOptions:
-        """Returns the options with the text's column, for the label column that the user named."""
-        if self._profile.columns and not self._profile.find(label):
-            cause = f"data.label_column is {label!r}, but there is no such column."
-            raise self._unclear(cause, "label_column", "Name one of them.")
-        return self._with_label(self._profile.find(label) or label) or self._options
+    def _check_text_is_not_nested(self) -> None:
+        """Asks for the path to the text, if records have labels beside objects with strings in them."""
+        profile = self._profile
+        if self._options.columns or not label_names(profile.columns) or reading_of(profile.columns, self._options):
+            return
+        if paths := candidates.nested_texts(profile):
+            cure = f"Set data.text_column to its path, such as {paths[0]!r}, and data.label_column to the answer's."
+            cause = "the text seems to lie within an object."
+            raise unclear(cause, [*profile.columns, *paths], profile.where, "text_column", cure)
+
+    def _answers(self, options: DataOptions) -> Answers:
+        return Answers(self._source, options, self._findings, self._held_out)
+
+    def _query_with_passage(self) -> DataOptions | None:
+        """Returns the options for `search`, if it is asked for, or if the columns can mean nothing else."""
+        options, profile, is_asked = self._options, self._profile, self._asked == "search"
+        is_free = not (self._asked or options.columns or profile.has_conversations or label_names(profile.columns))
+        if not is_asked and not is_free:
+            return None
+        query, passage = candidates.pair_columns(profile, is_asked=is_asked)
+        query = None if options.prompt_template else options.prompt_column or options.text_column or query
+        passage = options.completion_column or options.label_column or passage
+        if (query or options.prompt_template) and passage and query != passage:
+            columns = {"text_column": None, "label_column": None, "prompt_column": query, "completion_column": passage}
+            return options.model_copy(update=columns)
+        if is_asked and not profile.has_conversations:
+            cause = "it is not clear which columns hold the queries and their passages."
+            if not profile.columns:
+                raise self._no_label_column()
+            raise self._unclear(cause, "prompt_column", "Set data.prompt_column and data.completion_column.")
+        return options if is_asked else None
+
+    def _by_look(self) -> Survey | None:
+        """Finds an answer that no usual name need point to: spans, a column for each tag, or a number if asked."""
+        profile, asked = self._profile, self._asked
+        named = [name for name in label_names(profile.columns) if profile.columns[name].sample]
+        if asked in (None, "spans") and (marked := candidates.span_columns(profile)):
+            labels = [name for name in named if not candidates.holds_sets(profile.columns[name]) and name not in marked]
+            if asked or not labels:
+                return self._of_spans(self._only(marked, "spans"))
+            cure = "To learn those instead, set task to 'spans'."
+            self._findings.note(self._file, f"{marked[0]!r} has spans, which are not learnt beside labels. {cure}")
+        elif asked == "spans":
+            cure = "Set data.label_column to a column of offsets or of tags, or data.answer_columns to those of values."
+            raise (
+                self._unclear("no column holds spans.", "label_column", cure)
+                if profile.columns
+                else self._no_label_column()
+            )
+        elif asked == "number" and (numbers := candidates.number_columns(profile)):
+            guess = self._with_label(self._only(numbers, "number"))
+            return self._of_cells("number", guess) if guess else None
+        elif asked in (None, "tags") and (flags := candidates.flag_columns(profile)):
+            others = profile.columns_with_few_values([*flags, profile.text_column(flags)], _ROWS_EACH_BESIDE_DOCUMENTS)
+            plural = list(filter(names.is_plural, profile.columns))
+            if not plural and (set(named) <= set(flags) if asked else not named and not others):
+                cure = "To learn only some, set data.answer_columns, or data.label_column for one."
+                self._findings.note(self._file, f"each of {listed(flags)} says whether a row has that label. {cure}")
+                return self._of_columns(flags)
+            if not plural and not named:
+                cause = f"the answer may be in {listed(others)}, or be a tag for each of {listed(flags)}."
+                raise self._unclear(cause, "label_column", "Set data.label_column, or data.answer_columns for tags.")
+        return None
+
+    def _only(self, columns: Sequence[str], what: str) -> str:
+        if len(columns) > 1:
+            raise self._unclear(
+                f"any of {listed(columns)} may hold the {what}.", "label_column", "Set data.label_column."
+            )
+        return columns[0]
+
+    def _of_the_only_other_column(self) -> Survey | None:
+        """Takes the one column beside a text for its answer, if it holds tags or numbers."""
+        profile, asked = self._profile, self._asked
+        text = profile.find(self._options.text_column) or profile.text_column(())
+        others = profile.possible_answers(text) if text and asked in (None, "tags") else []
+        if len(others) != 1 or not (guess := self._with_label(others[0])):
+            return None
+        column = profile.columns[others[0]]
+        is_tags = asked or candidates.holds_tags(column)
+        if not is_tags and meaning_of(candidates.cells_of(column), others[0], self._file).task == "label":
+            return None
+        found = self._of_answers(guess)
+        self._findings.note(self._file, f"{others[0]!r} is taken for the answer. {_FOR_TEXT_ALONE}")
+        return found
+
+    def _of_answers(self, options: DataOptions) -> Survey:
+        """Reads `label_column` for the task that is asked, or else for the one that its cells pose."""
+        name, asked = options.label_column or "", self._asked
+        column = self._profile.columns.get(name)
+        if asked == "spans" or (self._is_open and column and candidates.holds_spans(self._profile, name)):
+            return self._of_spans(name)
+        if asked in ("tags", "number"):
+            return self._of_cells(asked, options)
+        is_plain = self._is_earlier or not column or not candidates.holds_sets(column)
+        return self._of_labels(options) if is_plain else self._of_sets(options)
+
+    def _of_spans(self, column: str) -> Survey:
+        options = self._options
+        text = options.text_column or (
+            None if options.prompt_template else candidates.marked_text(self._profile, column)
+        )
+        return self._of_cells("spans", options.model_copy(update={"text_column": text, "label_column": column}))
+
+    def _of_sets(self, options: DataOptions) -> Survey:
+        """Reads lists, maps or flags: as labels if each row has just one, and otherwise as tags."""
+        if self._is_open:
+            as_tags = Answers(self._source, options, Findings(), self._held_out).options_for("tags")
+            rows = (
+                item.messages[-1].content for item in self._items(as_tags, Findings()) if isinstance(item, Conversation)
+            )
+            if any(len(tags_in(answer)) != 1 for answer in rows):
+                return self._of_cells("tags", options)
+        return self._of_labels(self._answers(options).options_for("label"))
+
+    def _of_columns(self, columns: Sequence[str]) -> Survey:
+        """Reads several columns as one answer: tags, spans if their values occur in the text, or else an object."""
+        options, profile, asked = self._options, self._profile, self._asked
+        are_flags = bool(profile.columns) and candidates.are_flags(profile, columns)
+        if not options.text_column and not options.prompt_template:
+            guess = self._with_label(columns[0]) if are_flags else None
+            template = guess and guess.prompt_template
+            text = None if template else profile.text_column(columns)
+            options = options.model_copy(update={"text_column": text, "prompt_template": template})
+        options = options.model_copy(update={"answer_columns": tuple(columns)})
+        are_repeats = len(columns) > 1 and all(
+            names.letters_of(name)[:1] in (["tag"], ["tags"], ["label"], ["labels"]) for name in columns
+        )
+        if asked == "label" or (not asked and (are_flags or are_repeats)):
+            return self._of_sets(options)
+        if not asked and not options.prompt_template and self._answers(options).occur_in_the_text():
+            asked = "spans"
+            cure = "To have them written as an object, set task to 'json'."
+            self._findings.note(self._file, f"the answers occur in the text, so they are learnt as spans. {cure}")
+        if asked in ("tags", "spans"):
+            return self._of_cells(asked, options)
+        return self._of_replies(self._answers(options).options_for("json"))
+
+    def _of_cells(self, task: TaskName, options: DataOptions) -> Survey:
+        """Reads the answers of a task for encoders, and raises an error unless most rows have one."""
+        options = self._for_all_tables(self._answers(options).options_for(task))
+        counts: Counter[str] = Counter()
+        findings, prompts, texts = Findings(), Prompts(), Texts()
+        for item in self._items(options, findings):
+            if isinstance(item, Conversation):
+                texts.add(item)
+                if not prompts.are_sound:
+                    prompts.add(item)
+                if task in ("tags", "spans"):
+                    answer = item.messages[-1].content
+                    counts.update(tags_in(answer) if task == "tags" else (span.label for span in spans_in(answer)))
+        counts, answer = label_sets.merged(counts), listed(options.labelling or [options.completion_column or "reply"])
+        reason = None
+        if not texts.rows or (task in ("tags", "spans") and not counts):
+            reason = next(
+                (f"a row is skipped if {why}" for why, _ in findings.skipped.reasons.most_common(1)), "it is blank"
+            )
+        elif len(counts) > MAX_LABELS:
+            reason = f"it has over {MAX_LABELS:,} different labels"
+        elif self._is_open and len(counts) > _MANY_TAGS and 2 * len(counts) > counts.total():
+            reason = f"most of its {len(counts):,} labels are in just one row"
+        if reason:
+            cure = "Mend it, or name another column." + ("" if self._asked else f" {_FOR_TEXT_ALONE}")
+            option = (
+                "answer_columns"
+                if options.answer_columns
+                else "completion_column"
+                if task == "search"
+                else "label_column"
+            )
+            raise self._unclear(f"the task {task!r} can learn nothing from {answer}, since {reason}.", option, cure)
+        if task != "spans":  # where a bare number or date may well be the text
+            self._check(prompts, options, may_repeat=False)
+        return Survey(task, options, labels=label_sets.commonest_first(counts), texts=texts)
 
     def _with_label(self, label: str) -> DataOptions | None:
         """Returns the options that predict a column, or None if no other column holds a text."""
@@ -230,6 +461,10 @@ class _Surveyor:
         profile = self._profile
         taken = list(map(profile.find, self._options.columns))
         labels = [name for name in label_names(profile.columns) if name not in taken]
+        if not self._is_earlier:
+            plural = [name for name in profile.free(taken) if names.is_plural(name) and profile.columns[name].filled]
+            labels = list(dict.fromkeys([*plural, *labels] if self._asked == "tags" else [*labels, *plural]))
+            self._check_tags_have_no_rival(labels, taken)
         if not labels:
             if not taken and (reads_as_text or len(profile.columns_with_few_values((), _ROWS_EACH)) > 1):
                 taken = [profile.text_column(())]  # a text that repeats is still the text
@@ -244,17 +479,28 @@ class _Surveyor:
             raise two_named(labels[0], list(profile.columns), profile.where, "label_column", "Set data.label_column.")
         yield from filter(None, map(self._with_label, labels))
 
+    def _check_tags_have_no_rival(self, labels: Sequence[str], taken: Sequence[str | None]) -> None:
+        """Refuses to guess if only `tags` is named as labels, since exports have that beside the column that counts."""
+        profile = self._profile
+        if self._asked or len(labels) != 1 or names.words_of(labels[0])[-1] != "tags":
+            return
+        others = [*taken, *labels, profile.text_column(labels)]
+        if rivals := profile.columns_with_few_values(others, _ROWS_EACH_BESIDE_DOCUMENTS):
+            cause = f"any of {listed([*labels, *rivals])} may hold the labels."
+            raise self._unclear(cause, "label_column", "Set data.label_column.")
+
     def _first_closed_set(self, guesses: list[DataOptions], *, may_be_blank: bool) -> Survey | None:
         """Tries each guess, and raises the first one's error if none holds. A blank column loses nothing."""
         errors = []
         for options in guesses:
             try:
-                found = self._of_labels(options)
+                found = self._of_answers(options)
             except DataError as error:
                 is_blank = not self._profile.columns[options.label_column or ""].filled and NO_LABELS in error.message
                 errors += [] if is_blank and may_be_blank else [error]
                 continue
-            if not label_names([options.label_column or ""]):
+            name = options.label_column or ""
+            if found.task == "label" and not label_names([name]) and not names.is_plural(name):
                 how = f"{options.label_column!r} has few different values, so it is taken for the label."
                 self._findings.note(self._file, f"{how} If it is not, set data.text_column or data.label_column.")
             return found
@@ -272,7 +518,7 @@ class _Surveyor:
             if not isinstance(item, Conversation):
                 documents += 1
                 continue
-            label = item.messages[-1].content
+            label = item.messages[-1].content if self._is_earlier else item.messages[-1].content.strip()
             counts[label] += 1
             files_by_label[label].add(item.where.file)
             texts.add(item)
@@ -280,13 +526,26 @@ class _Surveyor:
                 prompts.add(item)
             if len(counts) > _SPELLINGS_COUNTED or len(label) > MAX_LABEL_CHARS:
                 break
-        counts, skipped = label_sets.merged(counts), findings.skipped.reasons
+        column, skipped = options.label_column, findings.skipped.reasons
+        if column and not options.known.cells and not self._is_earlier:
+            if skipped[SEVERAL_LABELS]:
+                return self._of_sets(options)
+            if self._is_open and not self._has_labels:
+                task, offer = meaning_of(counts, column, self._file)
+                if task != "label":
+                    return self._of_cells(task, options)
+                if offer:
+                    self._findings.note(self._file, offer)
+        if OUTSIDE in counts and any(map(MARKED_TAG.fullmatch, counts)):
+            cure = "To learn spans, give each sentence one row with its tokens and their tags, or use a CoNLL file."
+            self._findings.warn(self._file, f"the labels look like tags of tokens, and each is learnt alone. {cure}")
+        counts = label_sets.merged(counts)
         spellings = several.respelled(files_by_label, counts, self._tables) if self._tables else {}
         for spelling, label in spellings.items():
             counts[label] += counts.pop(spelling)
         reason = None if self._has_labels and len(counts) == 1 else label_sets.why_not_closed(counts)
         if skipped[SEVERAL_LABELS]:
-            reason = "a row has several labels in a list or an object, and a model gives only one"
+            reason = "a row has several labels in a list or an object, which takes the task 'tags'"
         elif (long := skipped[LONG_LABEL]) and (reason or not are_strays(long, long + counts.total())):
             reason = f"{long:,} of them are over {MAX_LABEL_CHARS} characters long"
         elif not reason and not self._asked and documents > counts.total():
@@ -317,7 +576,9 @@ class _Surveyor:
         is_named = bool(among(fields.question, PLAIN_PROMPTS))
         if not (fault := prompts.fault(may_repeat=may_repeat and is_meant, may_be_ids=is_meant or is_named)):
             return
-        option, answer = ("text_column", "label_column") if fields.label else ("prompt_column", "completion_column")
+        option, answer = (
+            ("text_column", "label_column") if fields.is_labelled else ("prompt_column", "completion_column")
+        )
         column, reply = fields.text or fields.prompt, fields.label or fields.completion
         cure = f"If the text is in another column, name that in data.{option}, and the answer's in data.{answer}."
         if self._profile.has_conversations and may_repeat:
@@ -329,9 +590,10 @@ class _Surveyor:
     def _of_replies(self, options: DataOptions) -> Survey:
         """Learns the replies' shape if they are objects, and otherwise leaves them as free replies."""
         options = self._for_all_tables(options)
-        shape, prompts, rows, objects = Shape(), Prompts(), 0, 0
+        shape, prompts, replies, rows, objects = Shape(), Prompts(), Replies(), 0, 0
         for item in self._items(options, Findings()):
             rows += 1
+            replies.add(item)
             if isinstance(item, Conversation) and not prompts.are_sound:
                 prompts.add(item)
             if self._asked == "reply":
@@ -346,7 +608,7 @@ class _Surveyor:
         self._check(prompts, options, may_repeat=True)
         if self._asked == "reply":
             return Survey("reply", options)
-        if objects and (self._asked or objects >= _LEAST_OBJECTS * rows):
+        if objects and (self._asked or options.answer_columns or objects >= _LEAST_OBJECTS * rows):
             schema = shape.schema()
             return Survey("json", options, json_schema=schema, reorders_keys=shape.orders_disagree)
         if self._asked:
@@ -356,11 +618,19 @@ class _Surveyor:
             cause = f"only {objects:,} of the {rows:,} examples have one JSON object as their reply"
             cure = "To keep the model to their shape, mend the others, or set task to 'json', which skips them."
             self._findings.warn(self._file, f"{cause}, so all are trained as free replies. {cure}")
+        elif offer := replies.offer(reading_of(self._profile.columns, options)):
+            self._findings.note(self._file, offer)
         return Survey(None, options)
 
     def _text_with_objects(self) -> DataOptions | None:
         """Returns the options that reply to a text with the objects in another column, if there is just one such."""
         columns = self._profile.columns_of_objects()
+        if (
+            not self._asked
+            and any(map(names.is_plural, columns))
+            and candidates.holds_tags(self._profile.columns[columns[0]])
+        ):
+            return None
         guess = self._with_label(columns[0]) if len(columns) == 1 else None
         return guess and self._as_pair(guess)
 
@@ -375,6 +645,6 @@ class _Surveyor:
         if not self._profile.columns:
             next(self._items(self._options, Findings()), None)  # raises any fault that hid the columns
             cure = "Give it a table with a column of texts and a column of labels, or leave task out."
-            return self._file.error(f"the task 'label' needs labelled rows, and this has none. {cure}", "task")
+            return self._file.error(f"the task {self._asked!r} needs labelled rows, and this has none. {cure}", "task")
         cause, cure = "it is not clear which column holds the labels.", "Set data.label_column, or leave task out."
         return self._unclear(cause, "label_column", cure)

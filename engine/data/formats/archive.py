@@ -70,6 +70,14 @@ def members(archive: zipfile.ZipFile) -> list[tuple[str, zipfile.ZipInfo]]:
     return sorted(files, key=lambda file: (file[0], file[1].CRC))
 
 
+def folders(files: list[tuple[str, zipfile.ZipInfo]]) -> dict[str, str]:
+    """Returns the name of each file's folder, if the files lie in several. One that holds other folders has none."""
+    parents = {name: name.rpartition("/")[0] for name, member in files if not reason_to_skip(name, member)}
+    outer = {parent.rpartition("/")[0] for parent in parents.values()} | {""}
+    found = {name: parent.rpartition("/")[2] for name, parent in parents.items() if parent not in outer}
+    return found if len(set(found.values())) > 1 else {}
+
+
 def reason_to_skip(name: str, member: zipfile.ZipInfo) -> str | None:
     """Returns why a member is not to be read, or None if it is to be read."""
     parts = [part for part in name.split("/") if part not in (".", "..")] or [""]

@@ -1,6 +1,7 @@
 """Reads a Parquet file a few rows at a time, and hands each row on as a record."""
 
 import datetime
+import json
 import math
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -19,11 +20,11 @@ _IsChat = Callable[[object], bool]  # tells whether a list is one of messages
 
 
 def read_parquet(
-    file: IO[bytes], allowance: Allowance, where: Where, is_chat: _IsChat
+    file: IO[bytes], allowance: Allowance, where: Where, is_chat: _IsChat, *, names_classes: bool = True
 ) -> Iterator[tuple[Where, object]]:
     """Yields each row with its place, and holds the rows to the limits."""
     blank_rows = 0
-    for number, row in enumerate(_rows(file, where, is_chat), 1):
+    for number, row in enumerate(_rows(file, where, is_chat, names_classes), 1):
         at = where.at("row", number)
         chars, stored_bytes = _size(row)
         if chars > MAX_RECORD_CHARS:
@@ -35,14 +36,16 @@ def read_parquet(
         yield at, row
 
 
-def _rows(file: IO[bytes], where: Where, is_chat: _IsChat) -> Iterator[dict[str, object]]:
+def _rows(file: IO[bytes], where: Where, is_chat: _IsChat, names_classes: bool) -> Iterator[dict[str, object]]:
     """Yields the rows as plain values, without the column in which pandas keeps an unnamed index."""
     try:
         batches = arro3.io.read_parquet(file, batch_size=_BATCH_ROWS)
         columns = {name: at for at, name in enumerate(batches.schema.names) if not name.startswith("__index_level_")}
+        classes = _features_with_classes(batches.schema.metadata) if names_classes else {}
         for batch in batches:
             for values in zip(*(_values(batch.column(at), is_chat) for at in columns.values()), strict=True):
-                yield dict(zip(columns, values, strict=True))
+                row = dict(zip(columns, values, strict=True))
+                yield row | {name: _named(row[name], feature) for name, feature in classes.items() if name in row}
     except BaseException as error:
         # arro3 reports a damaged footer as a Rust panic, which is no Exception and whose class cannot be imported.
         if isinstance(error, Exception):
@@ -52,6 +55,32 @@ def _rows(file: IO[bytes], where: Where, is_chat: _IsChat) -> Iterator[dict[str,
         raise where.error(
             "the Parquet file is damaged or cut short. Export it again, or export it as JSONL."
         ) from error
+
+
+def _features_with_classes(metadata: dict[bytes, bytes]) -> dict[str, Any]:
+    """Returns what the datasets library recorded of each column that has a ClassLabel in it."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        return {name: feature for name, feature in features.items() if "ClassLabel" in str(feature)}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _named(value: object, feature: Any) -> object:
+    """Returns a value with each class's name in place of its number. A negative number stands for no class."""
+    if isinstance(feature, list) and feature:
+        feature = feature[0]
+    if not isinstance(feature, dict):
+        return value
+    if "_type" in feature and "feature" in feature:
+        return _named(value, feature["feature"])
+    if isinstance(value, list):
+        return [_named(each, feature) for each in value]
+    if isinstance(value, dict):
+        return {key: _named(each, feature.get(key)) for key, each in value.items()}
+    if isinstance(names := feature.get("names"), list) and isinstance(value, int) and value < len(names):
+        return names[value] if value >= 0 else None
+    return value
 
 
 def _values(column: Array, is_chat: _IsChat) -> list[object]:

@@ -46,19 +46,12 @@ def list_item(text: str, depth: int, number: int | None) -> str:
     return f"{'  ' * depth}{'-' if number is None else f'{number}.'} {text}"
 
 
-def labels_in_lines(head: str) -> tuple[str, str] | None:
-    """Tells whether the start of a text is labelled lines rather than a document. Returns their layout, and a cure."""
-    lines = [line for line in head.splitlines()[:-1] if line.strip()]  # the last may be cut off
-    if len(lines) < _LINES_TO_JUDGE:
-        return None
-    if all("__label__" in line for line in lines):
-        return "each line has a __label__", "save the texts and their labels as two columns of a CSV file"
-    rows = [line.split("\t") for line in lines]
-    if len({len(row) for row in rows}) == 1 < len(rows[0]):
-        sizes = [len(set(column)) for column in zip(*rows, strict=True)]
-        if any(1 < size <= len(rows) / 3 for size in sizes):
-            return "tabs part each line into columns, of which one has few values", "set data.format to 'tsv'"
-    return None
+def has_labelled_columns(head: str) -> bool:
+    """Tells whether tabs part each line at the start of a text into columns, of which one has few values."""
+    rows = [line.split("\t") for line in head.splitlines()[:-1] if line.strip()]  # the last may be cut off
+    if len(rows) < _LINES_TO_JUDGE or not len({len(row) for row in rows}) == 1 < len(rows[0]):
+        return False
+    return any(1 < len(set(column)) <= len(rows) / 3 for column in zip(*rows, strict=True))
 
 
 def read_text(text: IO[str], where: Where) -> Iterator[Document]:

@@ -7,18 +7,15 @@ from itertools import takewhile
 from tiletune.engine.data.formats import values
 from tiletune.engine.data.formats.values import UntrainableError, as_text, is_blank, parsed, truth
 from tiletune.engine.data.items import Conversation, Document, Findings, Item, Where
+from tiletune.engine.data.options import CellReader
 from tiletune.engine.data.prompt_template import fill_template
 from tiletune.engine.data.rows import messages as chats
 from tiletune.engine.data.rows import names
-from tiletune.engine.data.rows.labels import ERROR_VALUES, MAX_LABEL_CHARS
+from tiletune.engine.data.rows.labels import ERROR_VALUES, LONG_LABEL, MAX_LABEL_CHARS, SEVERAL_LABELS
 from tiletune.engine.data.rows.messages import as_messages, as_reply, holds_messages
 from tiletune.engine.data.rows.names import folded
 from tiletune.engine.data.rows.unused import warn_of_label
 from tiletune.engine.text.chat import Message
-
-# Why a row's label cannot be trained.
-SEVERAL_LABELS = "it has several labels in a list or an object, and a model gives only one"
-LONG_LABEL = f"its label is over {MAX_LABEL_CHARS} characters long"
 
 MARKED = " marks it not to be trained"  # after a column's name, why a row is skipped
 
@@ -42,10 +39,14 @@ class Fields:
     media: tuple[str, ...] = ()
     template: str | None = None
     placeholders: tuple[tuple[str, str], ...] = ()  # each name in the template, with its column
+    answer_columns: tuple[str, ...] = ()  # these take the place of the label
+    cells: CellReader | None = None  # which reads the text and the answer, unless each is its cell's text
+    verdict: str | None = None  # where Prodigy says "reject" or "ignore"
+    relevance: str | None = None  # where 0 says that a passage is not its query's
 
     def __iter__(self) -> Iterator[str]:
         single: tuple[str | None, ...] = (self.text, self.messages, self.prompt, self.completion, self.label)
-        single += (self.system, self.history, self.reasoning)
+        single += (self.system, self.history, self.reasoning, self.relevance, *self.answer_columns)
         in_template = (column for _, column in self.placeholders)
         return iter(dict.fromkeys(filter(None, (*single, *self.context, *self.marks, *self.media, *in_template))))
 
@@ -53,6 +54,15 @@ class Fields:
     def question(self) -> list[str]:
         """Returns the columns that say what a row asks."""
         return [*filter(None, (self.text, self.messages, self.prompt)), *(column for _, column in self.placeholders)]
+
+    @property
+    def answers(self) -> list[str]:
+        """Returns the columns that hold a row's answer, unless that is among its messages."""
+        return [*filter(None, (self.label, self.completion)), *self.answer_columns]
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.label or self.answer_columns)
 
     @property
     def additions(self) -> list[str]:
@@ -89,14 +99,60 @@ class _Row:
         mark = self._mark() if self._fields.marks else None
         if mark and self._needs_answer:
             raise UntrainableError(f"{mark!r}{MARKED}")
+        rejection = self._rejection() if self._fields.verdict or self._fields.relevance else None
+        if rejection and self._needs_answer:
+            raise UntrainableError(rejection)
         item = self._unmarked_item()
-        if mark and folded(mark) in names.VERDICTS and isinstance(item, Conversation):  # a wrong reply scores nothing
+        is_wrong = rejection or (mark and folded(mark) in names.VERDICTS)
+        if is_wrong and isinstance(item, Conversation):  # a wrong reply scores nothing
             return Conversation(item.where, [*item.messages[:-1], _NO_ANSWER])
         return item
+
+    def _rejection(self) -> str | None:
+        """Says why the row's answer is known not to be the right one, if it is."""
+        fields, file = self._fields, Where(self._where.file)
+        if (verdict := self._value(fields.verdict)) in ("reject", "ignore"):
+            reason = f"its {fields.verdict!r} is {verdict!r}"
+        elif truth(self._value(fields.relevance)) is False:
+            reason = f"its {fields.relevance!r} says that the passage is not relevant"
+        else:
+            return None
+        self._findings.note(file, f"a row is not {'trained' if self._needs_answer else 'scored'} if {reason}.")
+        return reason
+
+    def _by_cells(self, reader: CellReader) -> Conversation:
+        fields = self._fields
+        cell = self._value(name := fields.text or fields.prompt)
+        if fields.template or (fields.prompt and not reader.is_verbatim):
+            prompt = self._prompt()
+        elif (text := reader.text(cell)).strip():
+            prompt = [Message("user", text)]
+        else:
+            raise UntrainableError(f"{name!r} is blank")
+        cells = {name: self._value(name) for name in fields.answers}
+        return Conversation(self._where, [*prompt, self._answer(reader, cells, cell)])
+
+    def _answer(self, reader: CellReader, cells: Mapping[str, object], text_cell: object) -> Message:
+        try:
+            answer = reader.answer(cells, text_cell)
+        except UntrainableError as reason:
+            lost = "skipped" if self._needs_answer else "not scored"
+            self._findings.warn(self._where, f"a row is {lost} if {reason}. Mend it.")
+            if self._needs_answer:
+                raise
+            return _NO_ANSWER
+        if not answer and self._needs_answer:
+            self._findings.warn(
+                self._where, f"rows whose {names.listed(list(cells))} is blank are skipped. Fill it in."
+            )
+            raise UntrainableError(f"{names.listed(list(cells))} is blank")
+        return Message("assistant", answer)
 
     def _unmarked_item(self) -> Item:
         fields = self._fields
         self._check_media()
+        if fields.cells and fields.answers and fields.question and not fields.messages:
+            return self._by_cells(fields.cells)
         if fields.label:
             prompt = self._prompt() if fields.template else [Message("user", self._filled(fields.text))]
             return Conversation(self._where, [*prompt, Message("assistant", self._label(fields.label))])
@@ -119,6 +175,8 @@ class _Row:
             messages.pop()
         if not messages:
             raise UntrainableError("it has no assistant reply to train on")
+        if fields.cells and len(messages) > 1 and messages[-1] is not _NO_ANSWER:
+            messages[-1] = self._answer(fields.cells, {"reply": messages[-1].content}, messages[-2].content)
         if (reasoning := as_text(self._value(fields.reasoning))).strip() and not messages[-1].reasoning:
             messages[-1] = replace(messages[-1], reasoning=reasoning)
         system = [message for message in self._system() if message.content != messages[0].content or not opening]

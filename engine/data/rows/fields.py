@@ -10,20 +10,23 @@ from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.prompt_template import template_names
 from tiletune.engine.data.rows import names as usual
 from tiletune.engine.data.rows import unused
+from tiletune.engine.data.rows.cell_readers import ObjectReader, PassageReader
 from tiletune.engine.data.rows.examples import Fields
 from tiletune.engine.data.rows.names import among, first, folded, listed
+from tiletune.engine.data.rows.paths import steps_of
 from tiletune.engine.errors import DataError
 
 _USUAL = frozenset((*usual.TEXT, *usual.PROMPT, *usual.COMPLETION, *usual.MESSAGES))
 _USUAL |= {"input_text", "output_text", "text_input"}
+_PRODIGYS_OWN = ("answer", "tokens", "options", "config", "_timestamp", "_is_binary")
 
 
 def header_strength(names: Iterable[str], options: DataOptions) -> int:
     """Counts the known names: those that the options ask for or, if they ask for none, the usual ones."""
     asked = options.columns
-    if options.prompt_template and not (options.completion_column or options.label_column):
+    if options.prompt_template and not (options.completion_column or options.labelling):
         asked += usual.COMPLETION
-    elif asked == [options.label_column]:
+    elif asked and asked == options.labelling:
         asked += (*usual.TEXT, *usual.PROMPT)
     found = set(map(folded, names))
     if known := set(map(folded, asked)):
@@ -47,7 +50,7 @@ def choose_fields(
     """
     filled = [name for name in names if name not in nulls]
     fields = (nulls and _own_shape(tuple(names), tuple(filled), options)) or _roles(names, options, where)
-    used = set(fields)
+    used = {*fields, *(steps_of(name)[0] for name in fields)}
     for name in fields:
         if usual.twins(name, names) and not among(options.columns, [folded(name)]):
             raise two_named(name, names, where, "label_column" if name == fields.label else "text_column")
@@ -55,14 +58,18 @@ def choose_fields(
     left = [name for name in filled if name and name not in used]
     inputs = among(left, ["source"]) if folded(fields.completion or "") == "target" else []  # as in a translation
     if fields.text:
-        cure = unused.KEEP_IN_PROMPT if fields.label else unused.KEEP_IN_DOCUMENT
-    unused.report_unused(left, cure, Where(where.file), findings, never_metadata=inputs)
+        cure = unused.KEEP_IN_PROMPT if fields.is_labelled else unused.KEEP_IN_DOCUMENT
+    if fields.cells and (fields.cells.is_verbatim or fields.prompt):
+        cure = unused.KEEP_AS_ANSWER
+    own = _PRODIGYS_OWN if fields.verdict and "_task_hash" in names else ()
+    unused.report_unused(left, cure, Where(where.file), findings, metadata_too=own, never_metadata=inputs)
     findings.detect(
         columns=tuple(map(encodable, names)),
         text_column=fields.text,
         prompt_column=fields.prompt,
         completion_column=fields.completion,
         label_column=fields.label,
+        answer_columns=fields.answer_columns or None,
     )
     return fields
 
@@ -102,8 +109,15 @@ def _roles(names: Sequence[str], options: DataOptions, where: Where) -> Fields:
     used = set(fields)
     rest = [name for name in names if name not in used]
     marks = among(rest, usual.MARKS)
-    if fields.text or fields.label:
-        return replace(fields, marks=tuple(among(rest, usual.SURE_MARKS)))
+    cells = options.known.cells or (ObjectReader() if fields.answer_columns else None)
+    if fields.text or fields.label or cells:
+        return replace(
+            fields,
+            marks=tuple(among(rest, usual.SURE_MARKS)),
+            cells=cells,
+            verdict=first(rest, ["answer"]) if fields.is_labelled and not options.known.is_earlier else None,
+            relevance=first(rest, usual.RELEVANCE) if isinstance(cells, PassageReader) else None,
+        )
     if among(names, usual.CHOSEN):
         marks = [name for name in marks if folded(name) != "rejected"]
     return replace(
@@ -127,28 +141,31 @@ def _asked(names: Sequence[str], options: DataOptions, where: Where) -> Fields |
             cause = (
                 f"data.{option} {verb} {asked!r}, but {'several columns have' if found else 'no column has'} that name."
             )
-            cure = f"Name one of them in data.{option}." if options.prompt_template or options.label_column else None
+            cure = f"Name one of them in data.{option}." if options.prompt_template or options.labelling else None
             raise unclear(cause, names, where, option, cure)
         return found[0]
 
     label = find(options.label_column, "label_column") if options.label_column else None
+    several = tuple(find(name, "answer_columns") for name in options.answer_columns or ())
+    answers = [*filter(None, [label]), *several]
     if options.text_column:
-        if (text := find(options.text_column, "text_column")) == label:
+        if (text := find(options.text_column, "text_column")) in answers:
             raise unclear(f"{text!r} cannot be both the text and the label.", names, where, "label_column", "Name two.")
-        return Fields(text=text, label=label)
-    if label and not options.prompt_template:
-        return Fields(text=_text_beside(label, names, where), label=label)
+        return Fields(text=text, label=label, answer_columns=several)
+    if answers and not options.prompt_template:
+        return Fields(text=_text_beside(answers, names, where), label=label, answer_columns=several)
     if options.prompt_column and options.completion_column:
         prompt = find(options.prompt_column, "prompt_column")
         return Fields(prompt=prompt, completion=find(options.completion_column, "completion_column"))
     if not options.prompt_template:
         return None
     columns = {name: find(name, "prompt_template") for name in template_names(options.prompt_template)}
-    if label in columns.values():
-        cause = f"data.prompt_template names {label!r}, which would show the model the answer."
+    if shown := [name for name in answers if name in columns.values()]:
+        cause = f"data.prompt_template names {shown[0]!r}, which would show the model the answer."
         raise unclear(cause, names, where, "prompt_template", "Leave it out of the template.")
-    if label:
-        return Fields(label=label, template=options.prompt_template, placeholders=tuple(columns.items()))
+    if answers:
+        placeholders = tuple(columns.items())
+        return Fields(label=label, answer_columns=several, template=options.prompt_template, placeholders=placeholders)
     if options.completion_column:
         replies = [find(options.completion_column, "completion_column")]
     else:
@@ -159,9 +176,9 @@ def _asked(names: Sequence[str], options: DataOptions, where: Where) -> Fields |
     return Fields(completion=replies[0], template=options.prompt_template, placeholders=tuple(columns.items()))
 
 
-def _text_beside(label: str, names: Sequence[str], where: Where) -> str:
+def _text_beside(answers: Collection[str], names: Sequence[str], where: Where) -> str:
     """Returns the column from which a label is to be predicted."""
-    rest = [name for name in names if name and name != label and not usual.is_metadata(name)]
+    rest = [name for name in names if name and name not in answers and not usual.is_metadata(name)]
     if text := first(rest, (*usual.TEXT, *usual.PROMPT)) or (rest[0] if len(rest) == 1 else None):
         return text
     cure = "Set data.text_column, or data.prompt_template for several columns."

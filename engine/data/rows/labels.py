@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from tiletune.engine.data.formats.values import comparable, truth
 from tiletune.engine.data.rows.names import listed
@@ -13,6 +14,9 @@ MAX_LABEL_CHARS = 200
 # What a program writes in a cell whose value it could not work out.
 ERROR_VALUES = frozenset(("NaN", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"))
 NO_LABELS = "no row has both a text and a label"
+# Why a row's label cannot be trained.
+SEVERAL_LABELS = "it has several labels in a list or an object, and a model gives only one"
+LONG_LABEL = f"its label is over {MAX_LABEL_CHARS} characters long"
 
 _ROWS_TO_JUDGE = 10  # fewer rows may well each have a label of their own
 _MOST_DISTINCT = 0.8  # labels for each row
@@ -61,6 +65,18 @@ class Spellings:
             return text
         label = self._by_form.get(label_form(text)) or self._by_letters.get(comparable(text))
         return label or self._by_truth.get(truth(text))
+
+
+@lru_cache(maxsize=4)
+def speller(labels: tuple[str, ...]) -> Callable[[str], str]:
+    """Returns what spells a label as it is among these. Any other label stays as it is."""
+    find = Spellings(labels).find
+    return lambda label: find(label) or label
+
+
+def are_numbered(labels: Sequence[str]) -> bool:
+    """Tells whether a model knows its labels only by their numbers."""
+    return bool(labels) and all(label.lstrip("-").isdigit() for label in labels)
 
 
 def commonest_first(counts: Mapping[str, int]) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from tiletune.engine.data.formats import archive
 from tiletune.engine.data.formats.decoding import Opener
 from tiletune.engine.data.items import Document, Entry, Findings, Item, Where, blaming_the_file
 from tiletune.engine.data.options import DataOptions
+from tiletune.engine.data.rows.names import FOLDER
 from tiletune.engine.data.rows.set_aside import IN_TEST_FILE, TABLES, SetAside, held_out_members
 from tiletune.engine.errors import DataError
 
@@ -36,6 +37,7 @@ class Reader(ABC):
     wanted: Wanted
     aside: SetAside | None
     in_zip: bool = False
+    folder: str | None = None  # the label of a member's documents, if they are labelled by their folders
 
     @abstractmethod
     def file(self, opener: Opener, where: Where) -> Iterator[Item | Entry]:
@@ -52,6 +54,7 @@ class Reader(ABC):
         read: dict[str, Where] = {}  # the members that gave something, by their names
         members = archive.members(zipped)
         tests = held_out_members([name for name, member in members if not archive.reason_to_skip(name, member)])
+        folders = archive.folders(members) if self.options.label_column == FOLDER else None
         for name, member in members:
             at = Where(f"{where.file}/{name}")
             if reason := archive.reason_to_skip(name, member):
@@ -66,7 +69,8 @@ class Reader(ABC):
                 findings.skipped.add(at, cause.removesuffix("."))
                 findings.warn(at, f"the whole file is skipped: {cause}")
             else:
-                for item in reader.file(partial(zipped.open, member), at):
+                own = reader if folders is None else replace(reader, folder=folders.get(name, ""))
+                for item in own.file(partial(zipped.open, member), at):
                     read[name] = at
                     has_conversations = has_conversations or not isinstance(item, Document)
                     yield item
@@ -74,7 +78,7 @@ class Reader(ABC):
                     findings.warn(at, "no row of this file is used. Check that it is whole, and its columns filled.")
         if first_error and not read:
             raise first_error
-        if self.wanted == "items" and has_conversations and not self.options.label_column:  # which skips documents
+        if self.wanted == "items" and has_conversations and not self.options.labelling:  # which skips documents
             _warn_of_strays(read, findings)
 
     def _places_in(self, zipped: ZipFile, member: ZipInfo, where: Where) -> Iterator[Where]:

@@ -28,6 +28,18 @@ LABELS = (
     *("label", "labels", "category", "categories", "class", "classification", "intent", "sentiment", "queue"),
     *("department", "team", "topic", "emotion", "tag", "tags"),
 )
+# These name a column that has any number of labels in a row. `accept` is Prodigy's.
+TAGS = ("labels", "tags", "categories", "cats", "classes", "intents", "topics", "emotions", "genres", "accept")
+SPANS = ("spans", "entities", "ents", "ner_tags", "ner", "slots", "labels", "label", "annotations", "tags")
+TOKENS = ("tokens", "words", "token", "word")
+QUERIES = ("query", "anchor", "question", "queries", "search_query", "query_text", "q")
+PASSAGES = (
+    *("positive", "pos", "positives", "positive_passage", "positive_passages", "positive_ctxs", "positive_document"),
+    *("passage", "passages", "passage_text", "relevant_passage", "document", "doc"),
+)
+PASSAGE_KEYS = (*PASSAGES, *TEXT, "contents", "context", "contexts", "paragraph", "chunk")
+RELEVANCE = ("label", "relevant", "is_relevant", "relevance", "score")  # 0 says that a passage is not its query's
+FOLDER = "folder"  # the column that a zip's documents have, if it is asked for
 HELD_OUT = ("test", "testing", "validation", "valid", "val", "dev", "eval", "evaluation", "holdout", "heldout")
 MEDIA = tuple(
     kind + ending
@@ -39,7 +51,7 @@ SURE_MARKS = {
     **dict.fromkeys(
         ("sample_weight", "loss_scale", "loss_weight", "loss_mask", "train", "trainable", "kto_tag"), False
     ),
-    **dict.fromkeys(("skip", "ignore", "exclude", "do_not_train"), True),
+    **dict.fromkeys(("skip", "ignore", "exclude", "do_not_train", "not_annotated"), True),
 }
 MARKS = {  # on a row, the others may as well be facts about it
     **SURE_MARKS,
@@ -48,7 +60,7 @@ MARKS = {  # on a row, the others may as well be facts about it
 }
 # These may have been meant otherwise, since no training tool made them up.
 EVERYDAY_MARKS = frozenset(name for name in MARKS if "_" not in name) - {"label"}
-VERDICTS = ("label", "kto_tag", "rejected")  # these marks say that the reply is wrong
+VERDICTS = ("label", "kto_tag", "rejected", "not_annotated")  # these marks say that the reply is wrong
 # These may repeat from row to row as labels do, but say what a text is part of, or have a role of their own.
 NEVER_ANSWERS = frozenset(
     ("title", "heading", "chapter", "section", "book", "name", "speaker", "sender", "user", "role", "from", "split")
@@ -204,6 +216,11 @@ def label_names(names: Iterable[str]) -> list[str]:
         if words[-1] in LABELS and len(words) <= 2 and not is_prediction(name):
             ranks[name] = (ending == "id", len(words), LABELS.index(words[-1]), not ending)
     return sorted(ranks, key=ranks.__getitem__)
+
+
+def is_plural(name: str) -> bool:
+    """Tells whether a name stands for any number of labels, as `tags` and `Product Categories` do."""
+    return len(words := words_of(name)) <= 2 and words[-1] in TAGS and not is_prediction(name)
 
 
 def is_prediction(name: str) -> bool:

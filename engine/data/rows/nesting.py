@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
-from tiletune.engine.data.formats import telegram
+from tiletune.engine.data.formats import label_studio, telegram
 from tiletune.engine.data.formats.values import as_text, is_blank, is_null, truth
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.options import DataOptions
@@ -11,8 +11,10 @@ from tiletune.engine.data.prompt_template import template_names
 from tiletune.engine.data.rows import names
 from tiletune.engine.data.rows.cells import is_prose
 from tiletune.engine.data.rows.fields import header_strength, reading_of
+from tiletune.engine.data.rows.marked import has_offsets
 from tiletune.engine.data.rows.messages import has_role, holds_messages, is_exchange
 from tiletune.engine.data.rows.names import among, folded, listed
+from tiletune.engine.data.rows.paths import steps_of
 from tiletune.engine.data.rows.unused import report_unused
 
 WRAPPERS = ("data", "records", "rows", "items", "examples", "results", "dataset", "train")
@@ -25,7 +27,10 @@ def key_of_records(outer: Mapping[str, object], options: DataOptions, *, is_whol
     firsts = {key: value[0] for key, value in outer.items() if isinstance(value, list) and value}
     lists = {key: inner for key, inner in firsts.items() if isinstance(inner, dict)}
     if not lists:
-        return None
+        rows = [key for key, inner in firsts.items() if isinstance(inner, list) and len(inner) > 1]
+        if not is_whole_file or reading_of(outer, options) or any(map(_has_prose, outer.values())):
+            return None
+        return rows[0] if len(rows) == 1 else names.first(rows, ["train"])
     if "messages" in lists and telegram.is_chat(outer, lists["messages"]):
         return "messages"
     own = reading_of(outer, options)
@@ -34,12 +39,23 @@ def key_of_records(outer: Mapping[str, object], options: DataOptions, *, is_whol
     if own and (not own.text or options.text_column or folded(own.text) == "text"):
         return None
     lists = {key: inner for key, inner in lists.items() if not holds_messages(inner)}
+    if not options.known.is_earlier and _is_annotated(outer, lists, options):
+        return None
     found = [key for key, inner in lists.items() if _outranks(outer, key, inner, options)]
     if not found and not own and not header_strength(outer, options):
         is_wrapper = is_whole_file or not any(map(_has_prose, (v for key, v in outer.items() if key not in lists)))
         # Its records are then refused by their own keys, or hold lists in their turn.
         found = [key for key in lists if is_wrapper or folded(key) in WRAPPERS or _leads_to_names(lists[key], options)]
     return found[0] if len(found) == 1 else names.first(found, ["train"])
+
+
+def _is_annotated(outer: Mapping[str, object], lists: Mapping[str, object], options: DataOptions) -> bool:
+    """Tells whether an object's lists, whose first members are given, say something of its own text."""
+    asked = {folded(steps_of(name)[0]) for name in options.labelling}
+    is_answer = (among(lists, asked) and options.text_column) or any(has_offsets([each]) for each in lists.values())
+    has_text = among(outer, names.TOKENS) or any(_has_prose(v) for key, v in outer.items() if key not in lists)
+    is_pair = among(outer, names.QUERIES) and among(lists, names.PASSAGES) and not among(outer, names.COMPLETION)
+    return bool((is_answer and has_text) or is_pair or label_studio.is_task(outer))
 
 
 def _has_prose(value: object) -> bool:

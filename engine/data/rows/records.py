@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 
+from tiletune.engine.data.formats import label_studio
 from tiletune.engine.data.formats.values import is_blank, is_null, unix_lines
 from tiletune.engine.data.items import Document, Entry, Findings, Found, Item, Where
 from tiletune.engine.data.options import DataOptions
@@ -11,8 +12,9 @@ from tiletune.engine.data.prompt_template import template_names
 from tiletune.engine.data.rows.examples import Fields
 from tiletune.engine.data.rows.fields import choose_fields, reading_of
 from tiletune.engine.data.rows.messages import holds_messages
-from tiletune.engine.data.rows.names import among, folded
+from tiletune.engine.data.rows.names import among, folded, numbered
 from tiletune.engine.data.rows.nesting import inner_records, key_of_records
+from tiletune.engine.data.rows.paths import steps_of, with_paths
 
 _Keys = tuple[str, ...]
 _SHAPES_KEPT = 1000
@@ -35,6 +37,20 @@ def with_messages_named(record: Mapping[str, object], options: DataOptions) -> M
     return renamed if reading_of(renamed, options) else record
 
 
+def _with_keys(values: list[object]) -> dict[str, object]:
+    """Names a list's values: as messages, as spaCy's text with its annotations, or as a table's columns."""
+    if (
+        len(values) == 2
+        and isinstance(values[0], str)
+        and isinstance(values[1], dict)
+        and not holds_messages(values[1])
+    ):
+        return {"text": values[0], **values[1]}
+    if not values or any(isinstance(value, dict) for value in values) or all(isinstance(x, list) for x in values):
+        return {"messages": values}
+    return {numbered(column): value for column, value in enumerate(values)}
+
+
 class _Reader:
     """Reads one file's records, and remembers the roles that it chose for each set of keys."""
 
@@ -42,18 +58,15 @@ class _Reader:
         self._options, self._findings = options, findings
         template = options.prompt_template
         self._in_template = {name: folded(name) for name in template_names(template)} if template else {}
+        self._labelling, self._is_earlier = options.labelling, options.known.is_earlier
+        self._paths = [name for name in options.columns if len(steps_of(name)) > 1]
         self._chosen: dict[tuple[_Keys, _Keys], Fields] = {}  # by a record's keys, and those of them that are null
         self._full_keys: _Keys = ()  # of an earlier record, which a later one may have only some of
         self._key_of_list: str | None = None  # under which an earlier record had its own records
 
     def entries(self, records: Iterable[tuple[Where, object]]) -> Iterator[Found]:
         options, findings = self._options, self._findings
-        for at, record in self._looking_ahead(iter(records)):
-            if isinstance(record, list):
-                if record and not any(isinstance(value, list | dict) for value in record):
-                    cure = 'Write each as an object, as pandas does with orient="records".'
-                    raise at.error(f"the record is a list of values that have no names. {cure}")
-                record = {"messages": record}
+        for at, record in self._looking_ahead((at, self._named(record)) for at, record in records):
             if isinstance(record, str) and record.strip():
                 yield Document(at, [unix_lines(record)])
             elif not isinstance(record, dict):
@@ -69,15 +82,25 @@ class _Reader:
             else:
                 yield self._entry(record, at, None)
 
+    def _named(self, record: object) -> object:
+        """Gives a record a key for each value that it may be read by."""
+        if isinstance(record, list):
+            record = _with_keys(record)
+        if not isinstance(record, dict) or self._is_earlier:
+            return record
+        whole = with_paths(record, self._paths) if self._paths else record
+        if "data" in record and label_studio.is_task(record):
+            return label_studio.flattened(record) | {path: whole[path] for path in self._paths if path in whole}
+        return whole
+
     def _entry(self, record: Mapping[str, object], where: Where, fault: str | None) -> Entry:
         return Entry(where, tuple(record), record, partial(self._item, record, where), fault)
 
     def _item(self, record: Mapping[str, object], where: Where) -> Item | None:
-        label = self._options.label_column
-        if label and label not in record and not among(record, [folded(label)]):
-            record = {**record, label: None}
+        if lacking := [name for name in self._labelling if name not in record and not among(record, [folded(name)])]:
+            record = {**record, **dict.fromkeys(lacking)}
             if not reading_of(record, self._options):
-                self._findings.skipped.add(where, f"it has no {label!r}")
+                self._findings.skipped.add(where, f"it has no {lacking[0]!r}")
                 return None
         if self._in_template and among(record, self._in_template.values()):  # a missing part is blank
             record = {**{name: None for name, key in self._in_template.items() if not among(record, [key])}, **record}

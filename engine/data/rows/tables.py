@@ -45,11 +45,13 @@ def read_table(
     fields = cache(partial(choose_fields, distinct, options, top, findings))
     yield Header(fields)
 
-    def build(cells: Mapping[str, str], at: Where) -> Item | None:
+    def build(cells: Mapping[str, str], as_typed: Mapping[str, str], at: Where) -> Item | None:
         if reason := next((cell for cell in map(cells.get, fields()) if isinstance(cell, Unreadable)), None):
             findings.skipped.add(at, str(reason))
             findings.warn(at, f"rows are skipped where {reason}.")
             return None
+        if as_typed and (reader := fields().cells) and reader.is_verbatim:
+            cells = {**cells, **as_typed}
         return fields().item(cells, at, findings)
 
     width, below = len(names), first[place + 1 :]
@@ -76,7 +78,7 @@ def read_table(
         cells = {columns[column]: cell for column, cell in row.cells.items() if column < len(columns)}
         fault = "it repeats the header" if len(names) > 1 and header.repeats_header(row, by_column) else None
         as_typed = {columns[column]: cell for column, cell in row.as_typed.items() if column < len(columns)}
-        builder = partial(build, cells, at)
+        builder = partial(build, cells, as_typed, at)
         yield Entry(at, columns, cells, builder, fault, True, headings, as_typed, header_row, row.hidden)
 
 

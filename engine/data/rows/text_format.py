@@ -26,7 +26,7 @@ def text_format(head: str, suffix: str, options: DataOptions) -> tuple[Format, s
     """Returns a text file's format, and the delimiter to use if it is a table."""
     asked = None if options.format in BINARY_FORMATS else options.format
     kind = asked or _SUFFIXES.get(suffix)
-    if asked in ("text", "json", "jsonl", "html") or (not asked and suffix in (".md", ".markdown")):
+    if asked not in (None, "csv", "tsv") or (not asked and suffix in (".md", ".markdown")):
         return asked or "text", ""
     if kind == "html" or (not asked and _HTML_START.match(head)):
         return "html", ""

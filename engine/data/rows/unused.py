@@ -9,6 +9,7 @@ from tiletune.engine.data.rows.names import folded, is_metadata, listed
 KEEP_IN_DOCUMENT = "To keep such a column, add its text to the document."
 KEEP_IN_MESSAGES = "To keep such a column, add its text to a message."
 KEEP_IN_PROMPT = "To show such a column to the model, name it in data.prompt_template."
+KEEP_AS_ANSWER = "This task reads one text and its answer, so check that those are the right columns."
 
 
 def report_unused(

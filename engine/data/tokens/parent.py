@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tiletune.engine.data.detection.answers import with_one_answer
 from tiletune.engine.data.detection.form import Form
-from tiletune.engine.data.detection.matching import matched
+from tiletune.engine.data.detection.matching import matched, with_format, with_reader
 from tiletune.engine.data.detection.survey import Survey
 from tiletune.engine.data.items import Conversation, Findings, Item, Read, Where
 from tiletune.engine.data.options import DataOptions
@@ -74,8 +74,9 @@ def _as_the_new_file(source: Source, own: DataOptions, new: DataOptions, task: T
 
     Otherwise the form alone would tell the old labels from the new ones.
     """
+    own = with_format(source, own.knowing(is_earlier=new.known.is_earlier), task, form)
     if own.prompt_template != new.prompt_template and own.label_column:
         question = {"prompt_template": new.prompt_template, "text_column": new.text_column}
         with suppress(DataError):
             return matched(source, own.model_copy(update=question), task, form, Findings())
-    return own
+    return with_reader(source, own, task, form, Findings())

@@ -1,0 +1,14 @@
+"""Reads a text file line by line, for the formats whose records are lines."""
+
+from collections.abc import Iterator
+from typing import IO
+
+from tiletune.engine.data.items import MAX_RECORD_CHARS, Where
+
+
+def lines_of(text: IO[str], where: Where) -> Iterator[tuple[Where, str]]:
+    """Yields each line with its place, and without its end."""
+    for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_CHARS + 1), ""), 1):
+        if len(line) > MAX_RECORD_CHARS:
+            raise where.at("line", number).too_long()
+        yield where.at("line", number), line.rstrip("\n")
