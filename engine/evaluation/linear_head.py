@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.objectives.pooled import sigmoid, tag_losses
 
-_PENALTY = 0.05  # on the squared weights, against the summed loss of vectors that are centred and of unit mean length
+PENALTY = 0.05  # on the squared weights, against the summed loss of vectors that are centred and of unit mean length
 _ITERATIONS, _REMEMBERED, _ENOUGH_PROGRESS = 60, 8, 1e-4
 _LOGITS_AT_ONCE = 1 << 21
 _BIAS_INPUT = 0.25  # near the vectors' largest components, so that the bias converges as they do
@@ -35,6 +36,7 @@ def fit_head(
     backend: Backend,
     should_stop: Callable[[], object],
     prior: tuple[Floats, Floats] | None = None,
+    penalty: float = PENALTY,
 ) -> Head:
     """Fits a logistic regression over `count` labels.
 
@@ -50,7 +52,20 @@ def fit_head(
         dlogits *= weights[rows, None]
         return total, dlogits
 
-    return fit_outputs(vectors, count, losses, should_stop, prior)
+    return fit_outputs(vectors, count, losses, should_stop, prior, penalty)
+
+
+def fit_tags(
+    vectors: Floats, marks: NDArray[np.bool_], should_stop: Callable[[], object], penalty: float = PENALTY
+) -> Head:
+    """Fits a logistic regression for each column of `marks`. The penalty pulls each towards its share of the rows."""
+    shares = (marks.sum(axis=0) + 0.5) / (len(marks) + 1)
+    prior = np.zeros((len(shares), vectors.shape[1]), np.float32), np.log(shares / (1 - shares)).astype(np.float32)
+
+    def losses(logits: Floats, rows: slice) -> tuple[float, Floats]:
+        return float(tag_losses(logits, marks[rows]).sum(dtype=np.float64)), sigmoid(logits) - marks[rows]
+
+    return fit_outputs(vectors, len(shares), losses, should_stop, prior, penalty)
 
 
 def fit_outputs(
@@ -59,7 +74,7 @@ def fit_outputs(
     losses: RowLosses,
     should_stop: Callable[[], object],
     prior: tuple[Floats, Floats] | None = None,
-    penalty: float = _PENALTY,
+    penalty: float = PENALTY,
 ) -> Head:
     """Fits `count` outputs to any convex loss.
 
