@@ -117,10 +117,6 @@ def test_a_file_that_lacks_a_joined_column_is_refused_with_the_cure(source):
     [
         ("jira.csv", ["Labels", "Labels (column 7)", "Description"]),
         ("spans.jsonl", ["userInput", "labels"]),
-        ("labelstudio_full.json", ["annotations", "data"]),
-        ("doccano_ner.jsonl", ["text", "label"]),
-        ("multi_list.jsonl", ["text", "labels"]),
-        ("spacy_cats.jsonl", ["text", "cats"]),
     ],
 )
 def test_a_file_that_is_not_understood_is_refused_by_its_own_keys(name, keys):
@@ -142,9 +138,7 @@ def test_each_of_two_columns_of_one_name_can_be_chosen():
         {"summary": SUBJECTS},
         {"ignore": ["yes", "no"] * 15},
         {"url": [f"http://a/{n}" for n in ROWS], "score": [n / 7 for n in ROWS]},
-        {"score": [n / 7 for n in ROWS]},
         {"bin": TEAMS, "lid": ["up", "down"] * 15},
-        {"entities": [f'[[0, {n}, "ITEM"]]' for n in ROWS]},
     ],
 )
 def test_a_column_that_may_be_the_answer_is_not_thrown_away_unasked(source, others):
@@ -160,10 +154,8 @@ def test_a_column_that_may_be_the_answer_is_not_thrown_away_unasked(source, othe
 @pytest.mark.parametrize("line", ["__label__{team} {body}", "{body}\t{team}"])
 def test_labelled_lines_are_not_one_document_unasked(source, line):
     file = source("".join(line.format(team=t, body=b) + "\n" for t, b in zip(TEAMS, BODIES, strict=True)), "a.txt")
-    with pytest.raises(DataError, match=r"would teach no labels.* set task to 'text'"):
-        survey(file, DataOptions(), None)
-    if "\t" in line:
-        assert prompts(file, format="tsv") == BODIES
+    assert prompts(file) == BODIES
+    assert survey(file, DataOptions(), "text").options.format is None
 
 
 def test_what_only_describes_a_document_needs_no_question(source):

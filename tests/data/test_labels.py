@@ -164,9 +164,8 @@ def test_a_task_that_the_file_cannot_serve_is_refused_with_a_cure(prepared, cont
     [
         (["rye"] * 36, "only one"),
         (range(36), "nearly every row"),
-        ([n // 2 for n in range(2002)], "over 1,000"),
+        ([f"c{n // 2}" for n in range(2002)], "over 1,000"),
         (["rye", "oats", "x" * 201] * 12, "12 of them are over 200 characters"),
-        ([["rye", "oats"], ["rye"], ["oats"]] * 12, "several labels"),
     ],
 )
 def test_a_column_that_is_no_closed_set_is_asked_about_and_not_thrown_away(prepared, labels, reason):

@@ -407,7 +407,7 @@ CURES = {
     "Use 0 or 1": ([{"messages": [ASK, YES | {"weight": 2}]}], {}, [{"messages": [ASK, YES | {"weight": 1}]}], {}),
     "not a list. Write": ([{"messages": ASK}], {}, [CHAT], {}),
     "put a conversation under 'messages'": ([{"id": 1, "text": [ASK, YES]}], {}, [{"id": 1} | CHAT], {}),
-    'orient="records"': ([[["Rye?", "Yes."]]], {}, [[PAIR]], {}),
+    "'column 1', 'column 2'": ([[["Rye?", "Yes."]]], {}, [[PAIR]], {}),
     "Give it one for each": ([SPLIT | {"data": [["Rye?"]]}], {}, [SPLIT], {}),
     "same name. Rename one": ([SPLIT | {"columns": ["prompt", "prompt"]}], {}, [SPLIT], {}),
 }

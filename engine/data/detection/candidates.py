@@ -145,9 +145,9 @@ def pair_columns(profile: Profile, *, is_asked: bool) -> tuple[str | None, str |
     return query, passage
 
 
-def nested_texts(profile: Profile) -> list[str]:
+def nested_texts(profile: Profile, answers: Sequence[str] = ()) -> list[str]:
     """Returns the paths to strings within the records' objects, if no column holds a text of its own."""
-    if profile.text_column(names.label_names(profile.columns)):
+    if profile.text_column([*map(profile.find, answers), *names.label_names(profile.columns)]):
         return []
     cells = ((name, cell) for name, column in profile.columns.items() for cell in column.sample[:3])
     return list(dict.fromkeys(path for name, cell in cells for path in paths_to_texts(name, cell)))

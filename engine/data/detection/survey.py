@@ -122,7 +122,7 @@ def _more_columns(source: Source, options: DataOptions, asked: TaskName | None, 
     if not profile.columns:
         is_by_folder = asked in ("label", "tags") and not options.columns and label_folders(source)
         return {"label_column": names.FOLDER} if is_by_folder else {}
-    usual = [path for path in candidates.nested_texts(profile) if names.is_text(path)]
+    usual = [path for path in candidates.nested_texts(profile, options.labelling) if names.is_text(path)]
     return {"text_column": usual[0]} if len(usual) == 1 and not (options.text_column or options.prompt_template) else {}
 
 
@@ -342,7 +342,8 @@ class _Surveyor:
         profile, asked = self._profile, self._asked
         text = profile.find(self._options.text_column) or profile.text_column(())
         others = profile.possible_answers(text) if text and asked in (None, "tags") else []
-        if len(others) != 1 or not (guess := self._with_label(others[0])):
+        is_crawl = not asked and among(profile.columns, ["url"])  # where a number more likely rates the page
+        if is_crawl or len(others) != 1 or not (guess := self._with_label(others[0])):
             return None
         column = profile.columns[others[0]]
         is_tags = asked or candidates.holds_tags(column)

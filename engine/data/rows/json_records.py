@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
 from tiletune.engine.data.formats import json_stream
@@ -32,7 +32,7 @@ def _records(scanner: Scanner, options: DataOptions, findings: Findings) -> Iter
         where = scanner.where
         if scanner.take("["):
             findings.detect(format="json")
-            yield from _grouped(json_stream.elements_in(scanner), where)
+            yield from _grouped(_as_one_if_annotated(json_stream.elements_in(scanner), where), where)
         elif scanner.peek() != "{":
             findings.detect(format="jsonl")
             yield where, scanner.value()
@@ -111,6 +111,17 @@ def _large_object(
     if depth_of(outer) > MAX_DEPTH:
         raise json_stream.too_deep(where)
     return outer
+
+
+def _as_one_if_annotated(elements: Iterator[tuple[Where, object]], where: Where) -> Iterator[tuple[Where, object]]:
+    """Passes an array's elements through, unless it is one of spaCy's pairs of a text and its annotations."""
+    opening = list(islice(elements, 1))
+    if opening and isinstance(opening[0][1], str):
+        opening += islice(elements, 2)
+    values = [value for _, value in opening]
+    if len(values) == 2 and isinstance(values[1], dict) and values[1].keys() & {"entities", "spans", "cats"}:
+        opening = [(where, values)]
+    return chain(opening, elements)
 
 
 def _grouped(elements: Iterator[tuple[Where, object]], where: Where) -> Iterator[tuple[Where, object]]:
