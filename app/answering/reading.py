@@ -13,9 +13,10 @@ from tiletune.engine.data.asking import AskedRow, find_task, read_rows
 from tiletune.engine.data.items import Findings
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source
+from tiletune.engine.errors import DataError
 from tiletune.engine.evaluation.review import promise_of
 from tiletune.engine.models.calibration import Calibration, Threshold
-from tiletune.engine.tasks.registry import check_has_head
+from tiletune.engine.tasks.registry import check_has_head, type_of
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 
@@ -63,7 +64,10 @@ def read_file(
     min_precision: float | None,
     origin: Origin | None = None,
     kept: KeptRows | None = None,
+    *,
+    has_passages: bool = False,
 ) -> Reading:
+    """Reads a file to its end. A search is among its own passages, unless the caller `has_passages`."""
     weights, origin = opened.weights, origin or Origin(DataOptions(), None, lambda: opened.folder)
     check_has_head(weights.config.build(), opened.task)
     calibration = Calibration.read(weights.calibration_file) if weights.calibration_file else None
@@ -74,7 +78,21 @@ def read_file(
         tokenizer = evaluation_file.tokenizer_for(options, task, tokenizer, folder)
     findings = Findings()
     rows = read_rows(source, options, opened.task, tokenizer, weights.config.context_length, findings)
+    if type_of(task).has_passages and not has_passages:
+        rows = _with_a_passage(rows, source)
     found = evaluation_file.survey(source, kept.passing(rows) if kept else rows, findings, origin.file)
     if warning:
         found = found.model_copy(update={"warnings": (*found.warnings, warning)})
     return Reading(task, tokenizer, folder, found, threshold)
+
+
+def _with_a_passage(rows: Iterable[AskedRow], source: Source) -> Iterator[AskedRow]:
+    has_one = False
+    for row in rows:
+        has_one = has_one or bool(row.question.expected)
+        yield row
+    if not has_one:
+        cure = (
+            "Give a file of them, as in `tiletune predict MODEL QUERIES --passages FILE`, or put one beside each query."
+        )
+        raise DataError(f"{source.name} has no passages to search. {cure}", param="file", code="no_passages")

@@ -8,7 +8,15 @@ from tiletune.app.answering.predicting import CONFIDENCE
 from tiletune.app.answering.rows import AnsweredRow, Review
 from tiletune.app.planning.survey import AnyColumns, Survey
 from tiletune.engine.data.options import DataOptions, Format
-from tiletune.engine.evaluation.scores import Confusion, FieldScore, LabelScore, Reliability, Report, TaskFigures
+from tiletune.engine.evaluation.scores import (
+    Confusion,
+    FieldScore,
+    LabelScore,
+    Reliability,
+    Report,
+    TaskFigures,
+    unless_null,
+)
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
@@ -96,6 +104,8 @@ class EvaluationRow(Record):
     right: bool | None
     confidence: float | None = Field(description=CONFIDENCE)
     needs_review: bool | None = Field(description="This is null without a `min_precision`.")
+    interval: tuple[float, float] | None = unless_null("This is a predicted number's 95% interval.")
+    rank: int | None = unless_null("This is the right passage's place in a search, from 1.")
     cells: dict[str, str] = Field(description="These are the row's own values, by their columns.")
 
     @classmethod
@@ -110,5 +120,7 @@ class EvaluationRow(Record):
             right=row.prediction.right,
             confidence=row.prediction.confidence,
             needs_review=review.promised.needs_review(row.prediction.confidence) if review else None,
+            interval=row.prediction.interval,
+            rank=row.prediction.rank,
             cells=row.cells,
         )

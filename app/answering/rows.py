@@ -29,7 +29,7 @@ class AnsweredRow(Record):
 
     number: int  # among the file's rows of data, from 1
     cells: dict[str, str]
-    prompt: str
+    prompt: str  # into which any spans point
     expected: str | None
     prediction: Prediction
     # Releases up to 0.2.0 stored neither of these.
@@ -125,7 +125,7 @@ def answered_row(row: AskedRow, prediction: Prediction, filename: str) -> Answer
     return AnsweredRow(
         number=row.number,
         cells=row.cells,
-        prompt=row.prompt,
+        prompt=row.question.text if isinstance(row.question, Question) and prediction.hidden else row.prompt,
         expected=row.question.expected,
         prediction=prediction,
         location=encodable(", ".join(filter(None, (member, place)))) or f"document {row.number}",

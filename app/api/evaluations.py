@@ -38,6 +38,7 @@ from tiletune.app.store.records import ENDED, EvaluationRecord, EvaluationSettin
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.evaluation.review import check_can_promise
 from tiletune.engine.models.weights import CALIBRATION_FILE
+from tiletune.engine.tasks.spans import redaction_note
 from tiletune.engine.text.task import Task
 from tiletune.engine.training.checkpoints import Checkpoints
 
@@ -159,16 +160,18 @@ async def list_evaluation_rows(
 async def download_evaluation_file(
     evaluation_id: str, query: Annotated[FileQuery, Query()], service: ServiceOf
 ) -> Response:
-    """Download the evaluation's file, with a prediction and its confidence on each row. It must have ended.
+    """Download the evaluation's file, with a prediction on each row. It must have ended.
 
     In its own format, a workbook or a Parquet file comes back as it was, with those columns added. A
     `min_precision` adds `needs_review` too."""
     evaluation, filename = await run_in_threadpool(_with_its_file, service.database, evaluation_id)
     if evaluation.status in ENDED and not evaluation.rows:
         raise conflict("no_rows", "The evaluation ended before it had answered a row. Resume it, or create a new one.")
+    if query.redact:
+        redaction_note(evaluation.task and Task(name=evaluation.task), None)  # which refuses any other task
     own = evaluation.survey and evaluation.survey.format
     chosen = query.format or next((name for name in MEDIA_TYPES if name == own), "csv")
-    return await _download(service, FileRequest(evaluation, filename, chosen))
+    return await _download(service, FileRequest(evaluation, filename, chosen, redact=query.redact))
 
 
 def _with_its_file(database: Database, evaluation_id: str) -> tuple[EvaluationRecord, str]:
@@ -194,7 +197,9 @@ async def _download(service: Service, request: FileRequest) -> Response:
     if (status := request.evaluation.status) not in ENDED:
         message = f"The evaluation is {status}, so the file would lack rows. Wait for it, or cancel it."
         raise conflict("evaluation_not_ended", message, "format")
-    headers = {"content-disposition": _attachment(download_name(request.filename, request.format))}
+    headers = {
+        "content-disposition": _attachment(download_name(request.filename, request.format, redact=request.redact))
+    }
     if _is_quick(request):
         await run_in_threadpool(write_predictions, service.database.data, request, file := io.BytesIO())
         return Response(file.getvalue(), headers=headers, media_type=MEDIA_TYPES[request.format])

@@ -19,6 +19,7 @@ from tiletune.app.store.database import AnyRow, Database, page
 from tiletune.engine import hub
 from tiletune.engine.data.rows.prompting import input_columns
 from tiletune.engine.errors import EngineError
+from tiletune.engine.tasks.registry import form_named
 from tiletune.engine.text.task import Task
 
 router = APIRouter(prefix="/v1/models", tags=["generation"])
@@ -97,7 +98,7 @@ def _base(database: Database, name: str) -> Model:
 
 
 def _tuned(database: Database, job: AnyRow, name: str) -> Model:
-    asking = {}
+    asking: dict[str, Any] = {}
     with suppress(EngineError, OSError):
         asking = _asking_of_job(database, job.id)
     return Model(
@@ -107,7 +108,7 @@ def _tuned(database: Database, job: AnyRow, name: str) -> Model:
         kind="fine_tuned" if name == job.model_name else "checkpoint",
         parent=job.parent,
         job_id=job.id,
-        template=None if job.data_kind == "text" else job.template,
+        template=None if job.data_kind == "text" or form_named(asking.get("task")).needs_encoder else job.template,
         **asking,
     )
 

@@ -2,18 +2,12 @@
 
 from tiletune.app.cli.client import Json
 from tiletune.app.cli.display import duration, print_table, printable
+from tiletune.engine.text.answer_words import answer_in_words, label_noun
 from tiletune.engine.text.counts import counted
+from tiletune.engine.text.figures import figure, score_title
 
 _LINES = 8  # in each table
 CELL_CHARS = 70
-SHARES = {
-    "accuracy": "Accuracy",
-    "macro_f1": "Macro F1",
-    "exact_match": "Exact match",
-    "field_accuracy": "Field accuracy",
-    "valid_json": "Valid JSON",
-    "stopped": "Replies that end",
-}
 
 
 def print_report(evaluation: Json, mistakes: list[Json]) -> None:
@@ -21,13 +15,14 @@ def print_report(evaluation: Json, mistakes: list[Json]) -> None:
     print_review(evaluation)
     pairs = evaluation["confusions"] or []
     weakest = _weakest(evaluation["labels"] or [])
-    print_section("Weakest labels", ["Label", "Rows", "Precision", "Recall"], weakest)
+    task = evaluation["task"]
+    print_section(f"Weakest {label_noun(task)}s", [*label_heads(task), "Precision", "Recall"], weakest)
     fields = sorted(evaluation["fields"] or [], key=lambda field: field["accuracy"])
     lines = [[shortened(field["field"]), f"{field['rows']:,}", f"{field['accuracy']:.1%}"] for field in fields]
     print_section("Fields, weakest first", ["Field", "Rows", "Right"], lines, most=3 * _LINES)
     lines = [[shortened(pair["expected"]), shortened(pair["predicted"]), f"{pair['rows']:,}"] for pair in pairs]
     print_section("Most confused labels", ["Expected", "Predicted", "Rows"], lines)
-    _print_mistakes(mistakes)
+    _print_mistakes(task, mistakes)
     print_warnings(evaluation)
 
 
@@ -35,14 +30,34 @@ def print_scores(evaluation: Json) -> None:
     rows, seconds = evaluation["scored_rows"], duration(evaluation["seconds"])
     print(printable(f"{evaluation['model']}: scores measured on {counted(rows, 'row')}, in {seconds}"))
     for place, (name, value) in enumerate(evaluation["scores"].items()):
-        title = SHARES.get(name, name.replace("_", " ").capitalize())
-        line = f"{title}: {value:.1%}" if name in SHARES else f"{title}: {value:,.3f}"
+        line = f"{score_title(name)}: {figure(name, value)}"
         if place == 0 and evaluation["interval"]:
-            low, high = evaluation["interval"]
-            line += f" (95% interval: {low:.1%} to {high:.1%})"
+            low, high = (figure(name, bound) for bound in evaluation["interval"])
+            line += f" (95% interval: {low} to {high})"
         print(line)
     if evaluation["majority_score"] is not None:
         print(f"Always giving the commonest label: {evaluation['majority_score']:.1%}")
+    print_task_figures(evaluation)
+
+
+def print_task_figures(report: Json) -> None:
+    """Prints what only one task measures, of an evaluation or of a job's held-out rows."""
+    if (by_the_mean := report.get("mean_mae")) is not None:
+        own = figure("mae", report["scores"]["mae"])
+        print(f"It is off by {own} on average, and always giving the mean is off by {figure('mae', by_the_mean)}.")
+    if (within := report.get("within_interval")) is not None:
+        print(f"Its 95% intervals held the right number in {within:.1%} of these rows.")
+    if (missed := report.get("redaction_missed")) is not None:
+        print(f"A redaction misses {missed:.1%} of these rows' spans, in whole or in part.")
+
+
+def label_heads(task: str) -> list[str]:
+    """Returns the headings of a label's name and of its count."""
+    return [label_noun(task).capitalize(), "Spans" if task == "spans" else "Rows"]
+
+
+def shown_answer(task: str, answer: str | None) -> str:
+    return shortened(answer_in_words(task, answer or ""), 3 * CELL_CHARS)
 
 
 def print_review(evaluation: Json) -> None:
@@ -86,14 +101,17 @@ def print_section(title: str, header: list[str], lines: list[list[str]], most: i
         print_table(None, header, lines[:most])
 
 
-def _print_mistakes(mistakes: list[Json]) -> None:
+def _print_mistakes(task: str, mistakes: list[Json]) -> None:
     if mistakes:
         print("\nFirst mistakes")
     for row in mistakes:
-        confidence = "" if row["confidence"] is None else f" (confidence {row['confidence']:.0%})"
+        remark = "" if row["confidence"] is None else f" (confidence {row['confidence']:.0%})"
+        if row.get("interval"):
+            remark = " (95% interval: {} to {})".format(*row["interval"])
+        rank = f" (ranked {row['rank']:,})" if row.get("rank") else ""
         print(f"At {printable(row['location'])}: {shortened(row['prompt'], 3 * CELL_CHARS)}")
-        print(f"  expected:  {shortened(row['expected'] or '', 3 * CELL_CHARS)}")
-        print(f"  predicted: {shortened(row['predicted'], 3 * CELL_CHARS)}{confidence}")
+        print(f"  expected:  {shown_answer(task, row['expected'])}{rank}")
+        print(f"  predicted: {shown_answer(task, row['predicted'])}{remark}")
 
 
 def shortened(text: str, chars: int = CELL_CHARS) -> str:

@@ -1,6 +1,7 @@
 """`tiletune eval` scores a model on a file, and `tiletune predict` writes the file again with the model's answers."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,10 @@ DataSettings = Annotated[
     list[str] | None,
     Option("--set", metavar="data.FIELD=VALUE", help="Any option for reading the file, such as data.sheet=March."),
 ]
+Passages = Annotated[
+    Path | None, Option(metavar="FILE", exists=True, help="Search these passages for each row. Any encoder can.")
+]
+PassageColumn = Annotated[str | None, Option(help="The column of --passages. By default, it is found in that file.")]
 
 
 def evaluate(
@@ -36,6 +41,8 @@ def evaluate(
     settings: DataSettings = None,
     min_precision: MinPrecision = None,
     mistakes: Annotated[int, Option(min=1, max=1000, help="How many mistakes to show.")] = 5,
+    passages: Passages = None,
+    passage_column: PassageColumn = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
@@ -49,7 +56,8 @@ def evaluate(
         prompt_column=prompt_column,
         completion_column=completion_column,
     )
-    with service_for([model], url, data_dir, to_evaluate=True) as api:
+    is_local = bool(passages or passage_column)
+    with nullcontext() if is_local else service_for([model], url, data_dir, to_evaluate=True) as api:
         if api:
             evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=False)
             if not evaluation["scores"]:
@@ -57,7 +65,8 @@ def evaluate(
                 raise no_answers(file, evaluation)
             wrong = api.get(f"{evaluation_run.path_of(evaluation)}/rows", right=False, limit=mistakes)["data"]
         else:
-            evaluation = in_process.evaluate(model, file, fields)
+            with in_process.loaded(model, url, data_dir, is_folder=not is_local) as own:
+                evaluation = in_process.evaluate(own, file, fields, passages, passage_column)
             if not evaluation["scores"]:
                 raise no_answers(file, evaluation)
             wrong = evaluation["mistakes"][:mistakes]
@@ -78,14 +87,20 @@ def predict(
     prompt_column: Column = None,
     settings: DataSettings = None,
     min_precision: MinPrecision = None,
+    redact: Annotated[bool, Option("--redact", help="Write a new file, with each span's kind in its place.")] = False,
+    passages: Passages = None,
+    passage_column: PassageColumn = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a file again, with the model's prediction and its confidence on each row."""
+    """Write a file again, with the model's prediction on each row."""
     fields = fields_of(settings, min_precision, text_column=text_column, prompt_column=prompt_column)
-    file_format = check_output(output, file)
-    with service_for([model], url, data_dir, to_evaluate=True) as api:
+    file_format = check_output(output, file, redact=redact)
+    # The service has no place for a file of passages, and a text that is to be redacted is best not uploaded.
+    local = {"redact": redact, "passages": passages, "passage_column": passage_column}
+    is_local = any(local.values())
+    with nullcontext() if is_local else service_for([model], url, data_dir, to_evaluate=True) as api:
         if api:
             evaluation = evaluation_run.evaluate(api, model_name(api, model), file, fields, to_predict=True)
             try:
@@ -95,7 +110,8 @@ def predict(
                 raise
             evaluation_run.discard(api, evaluation)
         else:
-            evaluation = in_process.predict(model, file, output, fields)
+            with in_process.loaded(model, url, data_dir, is_folder=not is_local) as own:
+                evaluation = in_process.predict(own, file, output, fields | local)
     guarded = evaluation["guarded_cells"] if file_format in ("csv", "tsv") else 0
     if as_json:
         print(json.dumps(evaluation | {"output": str(output), "guarded_cells": guarded}))

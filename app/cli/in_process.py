@@ -1,13 +1,18 @@
-"""Runs a command on a saved folder in the command's own process, and gives what the service would reply."""
+"""Runs a command in its own process, and gives what the service would reply."""
 
 import secrets
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
-from tiletune.app.cli.client import Json
+from tiletune.app.cli.client import Json, connect
 from tiletune.app.cli.display import tell
+from tiletune.app.cli.jobs import save_model
+from tiletune.app.cli.model_names import is_saved, job_of
 from tiletune.app.cli.service import read_settings
 
 if TYPE_CHECKING:  # the command line starts without numpy
@@ -15,20 +20,42 @@ if TYPE_CHECKING:  # the command line starts without numpy
     from tiletune.app.library.model import Model
 
 
-def evaluate(folder: str, file: Path, fields: Json) -> Json:
+def evaluate(model: "Model", file: Path, fields: Json, passages: Path | None, passage_column: str | None) -> Json:
     from tiletune.app.library.evaluating import sitting
+    from tiletune.app.library.passages import passages_of
 
-    with sitting(_load(folder).asker(), file, fields.get("min_precision"), fields["data"]) as own:
+    asker = model.asker()
+    texts = passages_of(passages, passage_column, asker.opened.task)
+    with sitting(asker, file, fields.get("min_precision"), fields["data"], texts) as own:
         return _reply(own.result(own.rows()))
 
 
-def predict(folder: str, file: Path, output: Path, fields: Json) -> Json:
+def predict(model: "Model", file: Path, output: Path, fields: Json) -> Json:
     try:
-        evaluation = _load(folder).predict_file(file, output, **fields)
+        evaluation = model.predict_file(file, output, **fields)
     except KeyboardInterrupt:
         tell("Run the same command again to go on.")
         raise
     return {name: value for name, value in _reply(evaluation).items() if name != "mistakes"}
+
+
+@contextmanager
+def loaded(model: str, url: str | None, data_dir: Path | None, *, is_folder: bool) -> Iterator["Model"]:
+    """Loads a model by any form of name. The one that a service at `url` holds is downloaded for as long as needed."""
+    if is_folder or is_saved(model):
+        yield _load(model)
+        return
+    if not url:
+        yield _load(model, data_dir, is_folder=False)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        with connect(url, data_dir) as api:
+            described = api.get(f"/models/{quote(model)}")
+            name = described["alias_of"] or described["id"]
+            if described["job_id"]:
+                job_id, checkpoint = job_of(api, model, "chosen")
+                name = str(save_model(api, job_id, Path(scratch), "transformers", checkpoint))
+        yield _load(name, data_dir, is_folder=bool(described["job_id"]))
 
 
 def compare(old: str, new: str, file: Path, fields: Json, most_rows: int) -> Json:
@@ -61,11 +88,11 @@ def completion(folder: str, body: Json) -> Iterator[Json]:
             pieces = []
 
 
-def _load(folder: str) -> "Model":
+def _load(name: str, data_dir: Path | None = None, *, is_folder: bool = True) -> "Model":
     from tiletune.app.library.model import Model
     from tiletune.app.library.names import open_model
 
-    return Model(open_model(Path(folder), None), read_settings().machine)
+    return Model(open_model(Path(name) if is_folder else name, data_dir), read_settings().machine)
 
 
 def _reply(evaluation: "Evaluation") -> Json:

@@ -4,6 +4,7 @@ import json
 import sys
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,11 +12,14 @@ from typer import Argument, BadParameter, Exit, Option
 
 from tiletune.app.cli.client import Api, AsJson, Json, Url, connect, is_sweep, job_path, sweep_path
 from tiletune.app.cli.display import duration, follow, print_table, printable
+from tiletune.app.cli.evaluation_report import print_task_figures
 from tiletune.app.cli.model_names import is_saved, job_of
 from tiletune.app.cli.service import DataDir
 from tiletune.app.cli.sweep_display import follow_sweep, report_sweep
 from tiletune.app.figures import own_figures, score_in_words
+from tiletune.engine.errors import EngineError
 from tiletune.engine.export.options import ExportDtype, ExportFormat, check_empty
+from tiletune.engine.text.figures import figure, score_words
 
 if TYPE_CHECKING:  # the command line starts without numpy
     from tiletune.engine.training.events import Results
@@ -55,7 +59,8 @@ def watch(job_id: JobOrSweep, url: Url = None, data_dir: DataDir = None, as_json
         if is_sweep(job_id):
             report_sweep(follow_sweep(api, api.get(sweep_path(job_id))), as_json)
         else:
-            report(follow(api, api.get(job_path(job_id))), as_json)
+            job = follow(api, api.get(job_path(job_id)))
+            report(job, scores_of(api, job), as_json)
 
 
 def pause(job_id: JobId, url: Url = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
@@ -121,7 +126,15 @@ def save_model(api: Api, job_id: str, output: Path | None, kind: str, checkpoint
     return folder
 
 
-def report(job: Json, as_json: bool, folder: Path | None = None, checkpoint: str = "chosen") -> None:
+def scores_of(api: Api, job: Json) -> Json:
+    """Returns the scores of a job's model on its held-out rows, or nothing if it has none."""
+    with suppress(EngineError):
+        if job["status"] == "succeeded" and job["results"]["score_name"]:
+            return api.get(f"{job_path(job['id'])}/scores")
+    return {}
+
+
+def report(job: Json, scores: Json, as_json: bool, folder: Path | None = None, checkpoint: str = "chosen") -> None:
     """Prints how a job ended, and exits with 1 unless it succeeded."""
     results = job["results"]
     if as_json:
@@ -136,7 +149,7 @@ def report(job: Json, as_json: bool, folder: Path | None = None, checkpoint: str
         steps = job["progress"]["step"]
         work = f"{steps:,} step{'s' * (steps != 1)} in {duration(results['seconds'])}"
         print(f"{job['fine_tuned_model']}: {work}, {joules:,.0f} J {basis}")
-        _print_model(job)
+        _print_model(job, scores)
         if folder:
             print(f"Saved {'the model' if checkpoint == 'chosen' else f'the checkpoint {checkpoint}'} in {folder}")
     if job["status"] != "succeeded":
@@ -149,7 +162,7 @@ def _results_of(job: Json) -> "Results":
     return Results.model_validate(job["results"], extra="ignore")
 
 
-def _print_model(job: Json) -> None:
+def _print_model(job: Json, scores: Json) -> None:
     """Prints which step is a job's model, and its figures beside those that it started with."""
     results, last_step = _results_of(job), job["progress"]["step"]
     if results.chosen_step != last_step:
@@ -157,14 +170,19 @@ def _print_model(job: Json) -> None:
             f"The model is step {results.chosen_step:,}, since step {last_step:,} did worse. "
             f"To save the last step: tiletune download {job['id']} --checkpoint final --output FOLDER"
         )
-    if results.score_name:
+    if name := results.score_name:
         print(f"The trained model: {score_in_words(results)}")
+        before = figure(name, results.initial_score or 0)
         if not results.initial_step:
-            print(f"The base model: {results.initial_score:.1%}")
+            print(f"The base model: {before}")
+        elif name == "recall_at_1":  # a search has no head, and its first step changes nothing
+            is_kept = results.chosen_step == results.initial_step
+            print(f"The base model: {before}{'. Training did not beat it, so the model is unchanged.' * is_kept}")
         elif results.chosen_step != results.initial_step:
-            print(f"Before fine-tuning, with the head alone trained: {results.initial_score:.1%}")
+            print(f"Before fine-tuning, with the head alone trained: {before}")
         if results.majority_score is not None:
             print(f"Always giving the commonest label: {results.majority_score:.1%}")
+        print_task_figures(scores)
     elif results.chosen_valid_loss is not None:
         print(f"Validation loss: {results.initial_valid_loss:.3f} before, {results.chosen_valid_loss:.3f} after")
     if results.threshold:
@@ -184,8 +202,11 @@ def _act(verb: str, job_id: str, url: str | None, data_dir: Path | None, as_json
 
 def _row(job: Json) -> list[str]:
     """Returns a job's cells in the table of `tiletune list`."""
-    progress = job["progress"]
+    progress, name = job["progress"], job["results"]["score_name"]
     loss, score, _ = own_figures(_results_of(job), job["status"])
     steps = f"{progress['step']:,}/{progress['total_steps']:,}" if progress["total_steps"] else ""
-    figures = "" if loss is None else f"{loss:.3f}", "" if score is None else f"{score:.1%}"
+    figures = (
+        "" if loss is None else f"{loss:.3f}",
+        "" if score is None else f"{score_words(name)} {figure(name, score)}",
+    )
     return [job["id"], job["status"], job["model"], steps, *figures]

@@ -8,6 +8,7 @@ from typer import Exit
 
 from tiletune.app.cli.client import Api, Json, sweep_path
 from tiletune.app.cli.display import RECONNECT_SECONDS, console, duration, print_table, printable, progress_bar
+from tiletune.engine.text.figures import figure
 
 _POLL_SECONDS = 0.5
 
@@ -73,8 +74,8 @@ def _print_ranking(sweep: Json) -> None:
 def _cells(row: Json, *, is_scored: bool) -> list[str]:
     cells = [str(row["rank"] or ""), *map(_text, row["combination"].values())]
     if row["score_interval"]:
-        low, high = row["score_interval"]
-        cells.append(f"{row['score']:.1%} ({low:.1%} to {high:.1%})")
+        score, low, high = (figure(row["score_name"], each) for each in (row["score"], *row["score_interval"]))
+        cells.append(f"{score} ({low} to {high})")
     elif is_scored:
         cells.append("")
     loss = "" if row["valid_loss"] is None else f"{row['valid_loss']:.4f}"

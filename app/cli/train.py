@@ -9,7 +9,7 @@ from typer import BadParameter, Option
 from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
 from tiletune.app.cli.display import follow, printable, watchable
 from tiletune.app.cli.job_body import Data, MinPrecision, Model, Settings, nested, setting, upload
-from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, report, save_model
+from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, report, save_model, scores_of
 from tiletune.app.cli.model_names import model_name
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.errors import EngineError
@@ -119,9 +119,10 @@ def train(
         with watchable(api, "job", job["id"]):
             job = follow(api, job)
         folder = save_model(api, job["id"], output, kind, checkpoint, dtype) if job["status"] == "succeeded" else None
-    report(job, as_json, folder, checkpoint)
+        scores = scores_of(api, job)
+    report(job, scores, as_json, folder, checkpoint)
     if folder and not as_json and job["results"]["score_name"] and kind == "transformers":
-        _print_next_commands(folder, url, data_dir)
+        _print_next_commands(folder, job["results"]["score_name"], url, data_dir)
 
 
 def _check_format(api: Api, kind: ExportFormat, body: Json) -> None:
@@ -135,10 +136,11 @@ def _check_format(api: Api, kind: ExportFormat, body: Json) -> None:
         raise
 
 
-def _print_next_commands(folder: Path, url: str | None, data_dir: Path | None) -> None:
+def _print_next_commands(folder: Path, score_name: str, url: str | None, data_dir: Path | None) -> None:
     """Prints the commands that put a saved model to work."""
     model = quote_argument(str(folder) if folder.is_absolute() else f"./{folder}")  # so that it is no name or option
     service = ["--url", url] if url else ["--data-dir", str(data_dir)] if data_dir else []
     flags = "".join(f" {quote_argument(word)}" for word in service)
     print(printable(f"To score it on rows that it has not seen: tiletune eval {model} FILE{flags}"))
-    print(printable(f"To fill in new rows: tiletune predict {model} FILE --output OUT.csv{flags}"))
+    goal, files = ("search", "QUERIES --passages FILE") if score_name == "recall_at_1" else ("fill in new rows", "FILE")
+    print(printable(f"To {goal}: tiletune predict {model} {files} --output OUT.csv{flags}"))

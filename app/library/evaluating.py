@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from tiletune.app.answering.opened import Opened
+from tiletune.app.answering.encoding import search_task
+from tiletune.app.answering.opened import Loaded, Opened
 from tiletune.app.answering.reading import KeptRows, Reading, read_file
 from tiletune.app.answering.result import EvaluationResult, EvaluationRow, result_fields
 from tiletune.app.answering.rows import AnsweredRow, Scored, answers, predictor_for, score
 from tiletune.app.library import progress
 from tiletune.app.library.names import StrPath
+from tiletune.app.library.passages import passages_of
 from tiletune.app.library.row_file import RowFile
 from tiletune.app.library.rows import Rows, source_of
 from tiletune.app.library.turns import turn
@@ -39,9 +41,11 @@ from tiletune.engine.export.saved import read_record
 from tiletune.engine.models.model import Model
 from tiletune.engine.record import Record
 from tiletune.engine.tasks.registry import type_of
+from tiletune.engine.tasks.spans import redaction_note
 from tiletune.engine.text.task import Precision, Task
 
 MOST_MISTAKES = 1000
+_OTHER_COLUMNS = "The model reads only a row's text. Its other cells lose only what repeats something hidden there."
 
 
 class Evaluation(EvaluationResult):
@@ -72,17 +76,28 @@ class _Request(Record):
 class Sitting:
     """Takes a model through one file, which is read to its end before any row is answered."""
 
-    def __init__(self, asker: Asker, source: Source, min_precision: float | None, data: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        asker: Asker,
+        source: Source,
+        min_precision: float | None,
+        data: Mapping[str, Any],
+        passages: list[str] | None,
+    ) -> None:
         fields = {name: value for name, value in data.items() if name != "data"} | dict(data.get("data") or {})
         request, opened = parsed(_Request, {"data": fields, "min_precision": min_precision}), asker.opened
+        if passages is not None:
+            opened = opened._replace(task=search_task(Loaded(asker.model, opened.tokenizer, opened.task)))
         trained = evaluation_plan.with_columns(DataOptions(), opened.task.columns) if opened.task else None
         self.options = evaluation_plan.options_of(trained, evaluation_plan.given_options(request.data))
         if not opened.task and read_record(opened.folder):  # release 0.1.0 trained only these two, and recorded neither
             name = "reply" if type_of(find_task(source, self.options)).has_prompts else "text"
             opened = opened._replace(task=Task.model_validate({"name": name}))
         self._asker, self._trained_task, self.source, self._kept = asker, opened.task, source, KeptRows()
-        self.reading: Reading = read_file(opened, source, self.options, request.min_precision, kept=self._kept)
-        self._seconds, self._guarded = 0.0, 0
+        self.reading: Reading = read_file(
+            opened, source, self.options, request.min_precision, kept=self._kept, has_passages=passages is not None
+        )
+        self.passages, self._seconds, self._guarded = passages, 0.0, 0
         self._mistakes: list[AnsweredRow] = []
 
     def answers(self, done: int = 0) -> Iterator[list[AnsweredRow]]:
@@ -95,7 +110,7 @@ class Sitting:
             )
 
         with turn():
-            predictor = predictor_for(reading.task, (model, backend, reading.tokenizer), rows)
+            predictor = predictor_for(reading.task, (model, backend, reading.tokenizer), rows, passages=self.passages)
         groups = answers(predictor, islice(rows(), done, None), self.source.name)
         with progress.bar("row", reading.survey.rows, done) as bar:
             while True:
@@ -134,13 +149,17 @@ class Sitting:
 
 
 @contextmanager
-def sitting(asker: Asker, file: Rows, min_precision: float | None, data: Mapping[str, Any]) -> Iterator[Sitting]:
+def sitting(
+    asker: Asker, file: Rows, min_precision: float | None, data: Mapping[str, Any], passages: list[str] | None = None
+) -> Iterator[Sitting]:
     with tempfile.TemporaryDirectory() as scratch:
-        yield Sitting(asker, source_of(file, Path(scratch))[0], min_precision, data)
+        yield Sitting(asker, source_of(file, Path(scratch))[0], min_precision, data, passages)
 
 
-def evaluate(asker: Asker, file: Rows, min_precision: float | None, data: Mapping[str, Any]) -> Evaluation:
-    with sitting(asker, file, min_precision, data) as own:
+def evaluate(
+    asker: Asker, file: Rows, min_precision: float | None, data: Mapping[str, Any], passages: list[str] | None
+) -> Evaluation:
+    with sitting(asker, file, min_precision, data, passages) as own:
         result = own.result(own.rows())
     if not result.scores:
         raise evaluation_plan.no_answers(own.source.name, dict(result), as_flag=False)
@@ -148,25 +167,38 @@ def evaluate(asker: Asker, file: Rows, min_precision: float | None, data: Mappin
 
 
 def predict_file(
-    asker: Asker, file: StrPath, output: Path, min_precision: float | None, data: Mapping[str, Any]
+    asker: Asker,
+    file: StrPath,
+    output: Path,
+    min_precision: float | None,
+    data: Mapping[str, Any],
+    passages: Rows | None,
+    passage_column: str | None,
+    *,
+    redact: bool,
 ) -> Evaluation:
+    note = redaction_note(asker.opened.task if passages is None else None, asker.model.calibration) if redact else None
     if not isinstance(file, str | os.PathLike):
         raise DataError("predict_file takes a file's path. For rows that are in memory, use predict.")
     if not (file := Path(file).expanduser()).is_file():
         raise DataError(f"There is no file {file}.", code="file_not_found")
-    file_format = check_output(output, file)
-    with sitting(asker, file, min_precision, data) as own, durable.storage_errors(output.absolute().parent):
+    others = [Path(passages).expanduser()] if isinstance(passages, str | os.PathLike) else []
+    file_format = check_output(output, file, *others, redact=redact)
+    texts = passages_of(passages, passage_column, asker.opened.task)
+    with sitting(asker, file, min_precision, data, texts) as own, durable.storage_errors(output.absolute().parent):
         task = own.reading.task
         if not type_of(task).has_prompts:
             raise nothing_to_predict()
         with RowFile(output, _key(asker, own)) as rows:
             for group in own.answers(rows.count):
                 rows.append(group)
-            table = Table(own.source, own.reading.survey, task.name, own.reading.threshold, rows.read)
+            survey, threshold, parts = own.reading.survey, own.reading.threshold, own.options.answer_columns or ()
+            table = Table(own.source, survey, task.name, threshold, rows.read, answer_columns=parts, redact=redact)
             with durable.new_file(output.absolute()) as scratch, scratch.open("wb") as written:
-                write_table(table, file_format, written)
+                guarded = write_table(table, file_format, written)
             result = own.result(rows.read())
-    return result if file_format in ("csv", "tsv") else result.model_copy(update={"guarded_cells": 0})
+    warnings = (*result.warnings, note, _OTHER_COLUMNS) if note else result.warnings
+    return result.model_copy(update={"guarded_cells": guarded, "warnings": warnings})
 
 
 def _key(asker: Asker, own: Sitting) -> str:
@@ -176,4 +208,6 @@ def _key(asker: Asker, own: Sitting) -> str:
     folder = asker.opened.weights.checkpoint or asker.opened.weights.folder
     stamps = sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in folder.glob("*tensors"))
     digest.update(json.dumps([asker.name, stamps, own.options.model_dump(), own.reading.survey.rows]).encode())
+    for passage in own.passages or ():
+        digest.update(json.dumps(passage).encode())
     return digest.hexdigest()

@@ -17,6 +17,7 @@ from tiletune.app.answering.orders import AnyOrder, EmbeddingOrder, PredictionOr
 from tiletune.app.answering.predicting import Predicted, Predictions
 from tiletune.app.answering.served_model import ServedModel
 from tiletune.app.library.names import Found, StrPath, open_model
+from tiletune.app.library.passages import passages_of
 from tiletune.app.library.rows import Rows, values_of
 from tiletune.app.library.turns import turn
 from tiletune.app.limits import LIMITS
@@ -100,13 +101,14 @@ class Model:
         *,
         min_precision: float | None = None,
         redact: bool = False,
-        passages: Iterable[str] | None = None,
+        passages: Rows | None = None,
+        passage_column: str | None = None,
     ) -> list[Predicted]:
         """Answers each text or row, as POST /v1/predictions does. One that cannot be read gets its own `error`."""
         fields = {
             "min_precision": min_precision,
             "redact": redact,
-            "passages": None if passages is None else values_of(passages),
+            "passages": passages_of(passages, passage_column, self._task),
         }
         values, wanted = values_of(inputs), dict(parsed(_Wanted, fields))
         size = len(values) + 1 if passages is not None else LIMITS.prediction_inputs  # so that they are read once
@@ -140,19 +142,36 @@ class Model:
         with closing(self.steps(replace(order, choices=1))) as steps:
             return "".join(piece.text for step in steps if isinstance(step, Progress) for piece in step.pieces)
 
-    def evaluate(self, file: Rows, *, min_precision: float | None = None, **data: Any) -> "Evaluation":
+    def evaluate(
+        self,
+        file: Rows,
+        *,
+        min_precision: float | None = None,
+        passages: Rows | None = None,
+        passage_column: str | None = None,
+        **data: Any,
+    ) -> "Evaluation":
         """Scores the model on rows that have the right answers. It takes an evaluation's `data` as keywords."""
         from tiletune.app.library.evaluating import evaluate
 
-        return evaluate(self.asker(), file, min_precision, data)
+        return evaluate(self.asker(), file, min_precision, data, passages_of(passages, passage_column, self._task))
 
     def predict_file(
-        self, file: StrPath, output: StrPath, *, min_precision: float | None = None, **data: Any
+        self,
+        file: StrPath,
+        output: StrPath,
+        *,
+        min_precision: float | None = None,
+        redact: bool = False,
+        passages: Rows | None = None,
+        passage_column: str | None = None,
+        **data: Any,
     ) -> "Evaluation":
         """Writes a file again, with an answer on each row. After an interruption, the same call goes on."""
         from tiletune.app.library.evaluating import predict_file
 
-        return predict_file(self.asker(), file, Path(output).expanduser(), min_precision, data)
+        path = Path(output).expanduser()
+        return predict_file(self.asker(), file, path, min_precision, data, passages, passage_column, redact=redact)
 
     def save(self, output: StrPath, *, format: ExportFormat = "transformers", dtype: ExportDtype = "float32") -> Path:
         """Writes a saved folder again, in a format for another program."""

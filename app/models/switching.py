@@ -12,11 +12,13 @@ from tiletune.app.store.records import AliasRecord
 from tiletune.engine import hub
 from tiletune.engine.data.rows.prompting import input_columns
 from tiletune.engine.errors import EngineError
+from tiletune.engine.text.answer_words import label_noun
 from tiletune.engine.text.counts import counted
 from tiletune.engine.text.task import Task, read_task
 
 _ID_PREFIXES = ("ftjob-", "ftsweep-", "file-", "eval-")
 _LABELS_LISTED = 10
+_OTHER_VECTORS = "This model's vectors do not match those of the one before. Embed again any that you have stored."
 
 
 class Switch(NamedTuple):
@@ -61,7 +63,8 @@ def switch_warnings(old: Task | None, new: Task | None) -> list[str]:
     """Lists what a program that asked the old model must know of the new one. A base model has no task."""
     if (old and old.name) != (new and new.name):
         was, now = (f"has the task {task.name!r}" if task else "is a base model" for task in (old, new))
-        return [f"This model {now}, and the one before {was}. Check that your program can read its answers."]
+        vectors = [_OTHER_VECTORS] if any(task and task.name == "search" for task in (old, new)) else []
+        return [f"This model {now}, and the one before {was}. Check that your program can read its answers.", *vectors]
     if not old or not new:
         return []
     warnings = []
@@ -70,9 +73,10 @@ def switch_warnings(old: Task | None, new: Task | None) -> list[str]:
         warnings.append(f"This model takes {takes}, and the one before took {took}. Check what your program sends.")
     known = set(new.labels)
     if lost := [label for label in old.labels if label not in known]:
-        warnings.append(
-            f"This model lacks {counted(len(lost), 'label')} of the one before, and never gives: {_listed(lost)}."
-        )
+        count = counted(len(lost), label_noun(new.name))
+        warnings.append(f"This model lacks {count} of the one before, and never gives: {_listed(lost)}.")
+    if new.name == "search":
+        warnings.append(_OTHER_VECTORS)
     return warnings
 
 
@@ -116,7 +120,7 @@ def _kept(database: Database, name: str) -> _Target | None:
 
 def _warnings(database: Database, previous: str | None, target: _Target) -> list[str]:
     """Compares the two models of a switch that has been made, which no fault of the old model may now fail."""
-    if not previous:
+    if not previous or previous == target.model:
         return []
     try:
         return switch_warnings(_target(database, previous).task, target.task)

@@ -14,7 +14,7 @@ from openpyxl.xml.constants import MAX_COLUMN, MAX_ROW, SHEET_MAIN_NS
 from tiletune.app.prediction_files.formats import unfit
 from tiletune.app.prediction_files.sheet_xml import Write, cell_xml, copy_workbook
 from tiletune.app.prediction_files.table import Table
-from tiletune.app.prediction_files.values import Moment, exact_number, text_of
+from tiletune.app.prediction_files.values import LARGEST_SHEET_INTEGER, Moment, exact_number, text_of
 from tiletune.engine.data.formats.workbook_parts import worksheets
 
 _TITLE = "Predictions"
@@ -25,7 +25,6 @@ _LAYOUTS = {
     datetime.timedelta: "[h]:mm:ss",
 }
 _COLUMN_CHARS = 20  # a date that does not fit is shown as ####
-_LARGEST_INTEGER = 10**15 - 1  # of which a spreadsheet shows every digit
 _FIRST_YEAR = 1900
 
 
@@ -64,6 +63,6 @@ def _stored(value: object, styles: Mapping[type, int]) -> tuple[str | float, int
     if isinstance(value, Moment) and not is_too_early and not getattr(value, "tzinfo", None):
         return to_excel(value), styles[type(value)]  # type: ignore[no-untyped-call]
     number = exact_number(value)
-    if number is None or (isinstance(number, int) and abs(number) > _LARGEST_INTEGER):
+    if number is None or (isinstance(number, int) and abs(number) > LARGEST_SHEET_INTEGER):
         return text_of(value), 0
     return number, 0

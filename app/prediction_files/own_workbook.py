@@ -57,7 +57,8 @@ def extend_workbook(table: Table, sheet_name: str, file: IO[bytes]) -> None:
             raise unfit(f"The sheet {sheet_name!r} has no room for the predictions after its last column.")
         dimension = f"A1:{get_column_letter(max(extent.width, columns[-1]))}{extent.row}"
         place = _Place(top_row, columns, extent.top_style if header_row else None, dimension)
-        additions: Iterator[Addition] = chain([(header_row, table.new_names)] if header_row else [], table.answers())
+        cells = ((row, table.cells_of(answer)) for row, answer in table.answers())
+        additions: Iterator[Addition] = chain([(header_row, table.new_names)] if header_row else [], cells)
         rewritten = {
             part: partial(_widen_table, parts.read(part), place, table.new_names) for part in table_parts(parts, sheet)
         }

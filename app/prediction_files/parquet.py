@@ -2,19 +2,27 @@
 
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import IO
+from itertools import accumulate, islice
+from typing import IO, Any
 
 import arro3.io
-from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader, Schema
+from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader, Schema, list_array, struct_array
 
+from tiletune.app.prediction_files.gained import Kind
 from tiletune.app.prediction_files.table import Answer, Table
 from tiletune.app.prediction_files.values import exact_number, text_of
 
 _BATCH_ROWS = 256
 _GROUP_ROWS = 1 << 16  # which the writer holds in memory
 _TEXT, _FLOAT = DataType.string(), DataType.float64()
-_ANSWER_TYPES = (_TEXT, _FLOAT, DataType.bool())
+_SPAN = [Field("start", DataType.int64()), Field("end", DataType.int64()), Field("label", _TEXT), Field("text", _TEXT)]
+_ANSWER_TYPES: dict[Kind, DataType] = {  # any other kind is text
+    "number": _FLOAT,
+    "integer": DataType.int64(),
+    "truth": DataType.bool(),
+    "tags": DataType.list(Field("item", _TEXT)),
+    "spans": DataType.list(Field("item", DataType.struct(_SPAN))),
+}
 _LARGE_INTEGER = "large integer"  # which a float would round
 # A column takes the first of these types that holds every kind of value in it. Any other column is text.
 _TYPES: list[tuple[set[object], DataType]] = [
@@ -33,13 +41,12 @@ def extend_parquet(table: Table, file: IO[bytes]) -> None:
     with table.source.path.open("rb") as source:
         own = arro3.io.read_parquet(source, batch_size=_BATCH_ROWS)
         schema = own.schema
-        types = _ANSWER_TYPES[: len(table.new_names)]
-        for name, kind in zip(table.new_names, types, strict=True):
-            schema = schema.append(Field(name, kind))
-        answers = _for_every_row(table.answers(), blank=(None,) * len(types))
+        for field in _new_fields(table):
+            schema = schema.append(field)
+        answers = _for_every_row(table.answers(), blank=(None,) * len(table.kinds))
 
         def extended(batch: RecordBatch) -> RecordBatch:
-            added = map(Array, zip(*islice(answers, batch.num_rows), strict=True), types)
+            added = map(_new_array, zip(*islice(answers, batch.num_rows), strict=True), table.kinds)
             return RecordBatch([*batch.columns, *added], schema=schema)
 
         _write(schema, map(extended, own), file)
@@ -53,14 +60,34 @@ def write_parquet(table: Table, file: IO[bytes]) -> None:
             if value not in (None, ""):
                 seen.add(_kind_of(value))
     types = [next((kind for held, kind in _TYPES if seen <= held), _TEXT) for seen in kinds]
-    types += _ANSWER_TYPES[: len(table.new_names)]
-    schema = Schema(list(map(Field, (*table.columns, *table.new_names), types)))
+    schema = Schema([*map(Field, table.columns, types), *_new_fields(table)])
 
-    def batches(lines: Iterator[list[object]]) -> Iterator[RecordBatch]:
-        while group := list(islice(lines, _BATCH_ROWS)):
-            yield RecordBatch(list(map(_array, zip(*group, strict=True), types)), schema=schema)
+    def batches(records: Iterator[tuple[dict[str, object], Answer]]) -> Iterator[RecordBatch]:
+        while group := list(islice(records, _BATCH_ROWS)):
+            own = map(_array, ([values.get(name) for values, _ in group] for name in table.columns), types)
+            added = map(_new_array, zip(*(answer for _, answer in group), strict=True), table.kinds)
+            yield RecordBatch([*own, *added], schema=schema)
 
-    _write(schema, batches(table.lines()), file)
+    _write(schema, batches(table.records()), file)
+
+
+def _new_fields(table: Table) -> list[Field]:
+    return [
+        Field(name, _ANSWER_TYPES.get(kind, _TEXT)) for name, kind in zip(table.new_names, table.kinds, strict=True)
+    ]
+
+
+def _new_array(values: Sequence[Any], kind: Kind) -> Array:
+    if kind not in ("tags", "spans"):
+        return Array(values, _ANSWER_TYPES[kind]) if kind in _ANSWER_TYPES else _array(values, _TEXT)
+    items = [item for value in values for item in value or ()]
+    if kind == "tags":
+        members = Array(items, _TEXT)
+    else:
+        members = struct_array([Array([item[key.name] for item in items], key.type) for key in _SPAN], fields=_SPAN)
+    offsets = Array([0, *accumulate(len(value or ()) for value in values)], DataType.int32())
+    is_null = Array([value is None for value in values], DataType.bool())
+    return list_array(offsets, members, type=_ANSWER_TYPES[kind], mask=is_null)
 
 
 def _for_every_row(answers: Iterable[tuple[int, Answer]], blank: Answer) -> Iterator[Answer]:

@@ -16,7 +16,7 @@ from tiletune.engine.data.reading import Source
 
 @dataclass(frozen=True)
 class FileRequest:
-    """Names an evaluation that has ended, and the format of its file. The last three fields are for `csv` only."""
+    """Names an evaluation that has ended, and the format of its file. Only `csv` takes `after` and `right`."""
 
     evaluation: EvaluationRecord
     filename: str  # of its upload
@@ -24,6 +24,7 @@ class FileRequest:
     delimiter: str | None = None  # by default, the file's own
     after: int | None = None
     right: bool | None = None
+    redact: bool = False
 
 
 def write_predictions(data: DataDir, request: FileRequest, file: IO[bytes]) -> None:
@@ -39,4 +40,6 @@ def write_predictions(data: DataDir, request: FileRequest, file: IO[bytes]) -> N
     source, threshold = Source(data.files / evaluation.file_id, request.filename), None
     if evaluation.review:
         threshold = evaluation.review.promised
-    write_table(Table(source, survey, evaluation.task, threshold, rows), request.format, file, request.delimiter)
+    parts = (evaluation.data and evaluation.data.answer_columns) or ()
+    table = Table(source, survey, evaluation.task, threshold, rows, answer_columns=parts, redact=request.redact)
+    write_table(table, request.format, file, request.delimiter)

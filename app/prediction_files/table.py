@@ -1,30 +1,39 @@
 """Lays out an evaluation's rows with their predictions, and with the values that its file has for their cells."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import count, islice
+from functools import cached_property
+from itertools import chain, count, islice
+from typing import Any
 
 from tiletune.app.answering.rows import AnsweredRow
 from tiletune.app.planning.survey import Survey
+from tiletune.app.prediction_files.gained import Kind, own_columns, part_columns
+from tiletune.app.prediction_files.redaction import Redaction
+from tiletune.app.prediction_files.values import LARGEST_SHEET_INTEGER, exact_number, text_of
 from tiletune.engine.data.formats.grid import Unreadable
 from tiletune.engine.data.formats.values import TypedText, UntrainableError, as_text, encodable, unix_lines
 from tiletune.engine.data.items import Document, Entry, Findings
 from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.errors import DataError
 from tiletune.engine.models.calibration import Threshold
+from tiletune.engine.text.answers import tags_in
 from tiletune.engine.text.task import TaskName
 
-_CONFIDENCE_DIGITS = 6
 _WITH_TYPES = ("json", "jsonl", "parquet", "xlsx", "zip")
-_NEW_NAMES = ("prediction", "confidence", "needs_review")
+_PLAIN_TAG = re.compile(r"\w[\w .-]*")  # which holds nothing that could be read as a separator
 
-# The cells that a row gains: its prediction and confidence, which are None if it was skipped, and with a
-# `min_precision` whether it needs review.
-Answer = tuple[str | float | bool | None, ...]
+# The values that a row gains, one of each of the table's `kinds`. A skipped row has None, but for `needs_review`.
+Answer = tuple[Any, ...]
+Cell = str | float | bool | None
 
 
 class Table:
-    """Reads a file's answered `rows`, as often as a writer needs them."""
+    """Reads a file's answered `rows`, as often as a writer needs them.
+
+    With `redact`, no value holds what the model hid in its row, and a row that the model did not read is blank.
+    """
 
     def __init__(
         self,
@@ -33,10 +42,21 @@ class Table:
         task: TaskName | None,
         threshold: Threshold | None,
         rows: Callable[[], Iterator[AnsweredRow]],
+        *,
+        answer_columns: Sequence[str] = (),
+        redact: bool = False,
     ) -> None:
-        self.source, self.survey, self.task, self._threshold, self._rows = source, survey, task, threshold, rows
-        self.columns = survey.columns if survey else ()
-        self.new_names = _new_names(self.columns, _NEW_NAMES if threshold else _NEW_NAMES[:2])
+        self.source, self.survey, self._threshold, self._rows, self._redact = source, survey, threshold, rows, redact
+        self.columns, self._answer_columns = survey.columns if survey else (), answer_columns
+        self._own, self._parts = (
+            own_columns(None if redact else task),
+            part_columns(task, () if redact else answer_columns),
+        )
+        review: dict[str, Kind] = {"needs_review": "truth"} if threshold else {}
+        own = {column.name: column.kind for column in self._own} | review
+        names = _free_names(self.columns, list(own), "")
+        self.new_names = names + _free_names(self.columns + names, [part.name for part in self._parts], "predicted_")
+        self.kinds = (*own.values(), *(part.kind for part in self._parts))
         self.header: list[object] = [*(survey.header if survey and survey.header else self.columns), *self.new_names]
 
     def records(self, *, only_numbers: bool = False) -> Iterator[tuple[dict[str, object], Answer]]:
@@ -49,15 +69,21 @@ class Table:
             entry, passed = next(islice(entries, row.number - passed - 1, None), None), row.number
             values = _values(entry, row.cells).items()
             kept = {name: value for name, value in values if not only_numbers or type(value) in (int, float)}
-            yield {**row.cells, **kept}, self._answer(row)
+            yield self._redacted(row, kept) if self._redact else ({**row.cells, **kept}, self._answer(row))
 
     def lines(self, *, only_numbers: bool = False) -> Iterator[list[object]]:
-        """Yields the values of each row, in the order of the columns and then of the new names."""
+        """Yields the cells of each row, in the order of the columns and then of the new names."""
         for values, answer in self.records(only_numbers=only_numbers):
-            yield [*map(values.get, self.columns), *answer]
+            yield [*map(values.get, self.columns), *self.cells_of(answer)]
+
+    def cells_of(self, answer: Answer) -> list[Cell]:
+        """Returns an answer for a format that has no lists."""
+        return [self._cell(*each) for each in zip(self.kinds, answer, strict=True)]
 
     def fits_its_file(self) -> bool:
-        """Tells whether each answer belongs to one row of the file, and no row holds several records."""
+        """Tells whether each answer belongs to one row of the file, which can then be copied with more columns."""
+        if self._redact:  # a copy of the file would keep what is hidden
+            return False
         previous = 0
         for row in self._rows():
             if row.file_row is None or row.file_row <= previous:
@@ -75,9 +101,39 @@ class Table:
         return first.header_row if isinstance(first, Entry) else None
 
     def _answer(self, row: AnsweredRow) -> Answer:
-        predicted, confidence = row.prediction.predicted, row.prediction.confidence
-        answer = (None, None) if confidence is None else (predicted, round(confidence, _CONFIDENCE_DIGITS))
-        return (*answer, self._threshold.needs_review(confidence)) if self._threshold else answer
+        prediction = row.prediction
+        own, parts = (
+            [column.value(prediction) if prediction.is_answered else None for column in group]
+            for group in (self._own, self._parts)
+        )
+        return *own, *([self._threshold.needs_review(prediction.confidence)] if self._threshold else ()), *parts
+
+    def _redacted(self, row: AnsweredRow, typed: Mapping[str, object]) -> tuple[dict[str, object], Answer]:
+        """Empties the file's own answers too, since they point at what is hidden, and at what was missed."""
+        if row.prediction.hidden is None:
+            return dict.fromkeys(row.cells), self._answer(row)
+        redaction, values = Redaction(row.prompt, row.prediction.hidden), dict[str, object]()
+        for name, shown in row.cells.items():
+            value = typed.get(name, shown)
+            is_only_shown = not isinstance(value, str | list | dict) and redaction.of(shown) != shown
+            values[name] = redaction.of(shown if is_only_shown else value)
+        answers = {self.survey and self.survey.answer_column, *self._answer_columns}
+        values |= dict.fromkeys(name for name in values if name in answers)
+        return values, (redaction.text, *self._answer(row)[1:])
+
+    def _cell(self, kind: Kind, value: Any) -> Cell:
+        if value is None or isinstance(value, bool) or kind in ("number", "integer"):
+            return value  # type: ignore[no-any-return]
+        if kind == "tags" and self._has_plain_tags:
+            return "; ".join(value)
+        number = exact_number(value)
+        return text_of(value) if number is None or abs(number) > LARGEST_SHEET_INTEGER else number
+
+    @cached_property
+    def _has_plain_tags(self) -> bool:
+        """Tells whether the tags can be joined. Otherwise each cell spells a JSON list."""
+        tags = {tag for row in self._rows() for tag in tags_in(row.prediction.predicted or "[]")}
+        return all(map(_PLAIN_TAG.fullmatch, tags))
 
     def _entries(self) -> Iterator[Entry | Document]:
         """Reads the file again if its values have types, since the stored rows hold only text."""
@@ -101,9 +157,9 @@ def _values(entry: Entry | Document | None, stored: Mapping[str, str]) -> dict[s
     return values
 
 
-def _new_names(columns: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns the names of the added columns. They are numbered if the file has such a column already."""
+def _free_names(columns: Iterable[str], names: Sequence[str], prefix: str) -> tuple[str, ...]:
+    """Returns the names of some added columns. If the file has one of them, all get the prefix, and then a number."""
     taken = {name.strip().casefold() for name in columns}
-    suffixes = ("" if number == 1 else f"_{number}" for number in count(1))
-    numbered = (tuple(name + suffix for name in names) for suffix in suffixes)
-    return next(each for each in numbered if taken.isdisjoint(each))
+    forms = chain([("", ""), (prefix, "")], ((prefix, f"_{number}") for number in count(2)))
+    candidates = (tuple(before + name + after for name in names) for before, after in forms)
+    return next(each for each in candidates if taken.isdisjoint(name.strip().casefold() for name in each))

@@ -9,6 +9,7 @@ from tiletune.engine.data.formats.values import Number, as_text, encodable
 
 Moment = datetime.date | datetime.time | datetime.timedelta
 
+LARGEST_SHEET_INTEGER = 10**15 - 1  # of which a spreadsheet shows every digit
 _INT64_LIMIT = 1 << 63
 
 

@@ -13,17 +13,19 @@ from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.values import text_of
 from tiletune.engine.data.detection.json_shape import read_reply
 from tiletune.engine.data.formats.values import Number
-from tiletune.engine.tasks.registry import form_named
 
 # The writers of xlsx and Parquet are imported when a file needs them, as each loads a large library.
 
 
-def write_table(table: Table, file_format: FileFormat, file: IO[bytes], delimiter: str | None = None) -> None:
-    """Writes a file with its answers. In its own format, a workbook or a Parquet file only gains columns."""
+def write_table(table: Table, file_format: FileFormat, file: IO[bytes], delimiter: str | None = None) -> int:
+    """Writes a file with its answers, and counts the cells that it guards against being run as formulas.
+
+    In its own format, a workbook or a Parquet file only gains columns.
+    """
     survey = table.survey
     is_own_format = survey is not None and survey.format == file_format
     if file_format == "jsonl":
-        _write_json_lines(table, file, predicts_objects=form_named(table.task).has_objects)
+        _write_json_lines(table, file)
     elif file_format == "parquet":
         from tiletune.app.prediction_files.parquet import extend_parquet, write_parquet
 
@@ -39,27 +41,29 @@ def write_table(table: Table, file_format: FileFormat, file: IO[bytes], delimite
     else:
         own = survey.delimiter if survey and is_own_format else None
         delimiter = delimiter or own or ("\t" if file_format == "tsv" else ",")
-        _write_delimited(table, file, delimiter, byte_order_mark=not survey or survey.byte_order_mark)
+        return _write_delimited(table, file, delimiter, byte_order_mark=not survey or survey.byte_order_mark)
+    return 0
 
 
-def _write_delimited(table: Table, file: IO[bytes], delimiter: str, *, byte_order_mark: bool) -> None:
+def _write_delimited(table: Table, file: IO[bytes], delimiter: str, *, byte_order_mark: bool) -> int:
     """Writes a CSV or TSV file. Excel misreads UTF-8 without a byte order mark, and scripts trip on one."""
     text = codecs.getwriter("utf-8-sig" if byte_order_mark else "utf-8")(file)
-    lines = chain([table.header], table.lines(only_numbers=True))
-    csv.writer(text, delimiter=delimiter).writerows(map(_guarded, map(text_of, line)) for line in lines)
+    writer, guarded = csv.writer(text, delimiter=delimiter), 0
+    for line in chain([table.header], table.lines(only_numbers=True)):
+        cells = [(could_run(cell), cell) for cell in map(text_of, line)]
+        guarded += sum(is_risky for is_risky, _ in cells)
+        writer.writerow(f"'{cell}" if is_risky else cell for is_risky, cell in cells)
+    return guarded
 
 
-def _write_json_lines(table: Table, file: IO[bytes], *, predicts_objects: bool) -> None:
+def _write_json_lines(table: Table, file: IO[bytes]) -> None:
     """Writes a record for each row. An object that the model did not finish stays text."""
-    for values, (predicted, *rest) in table.records():
-        reply = read_reply(str(predicted)) if predicts_objects and predicted else None
-        added = dict(zip(table.new_names, (reply.value if reply else predicted, *rest), strict=True))
-        record = {name: _as_json_holds(value) for name, value in values.items()} | added
+    for values, answer in table.records():
+        record = {name: _as_json_holds(value) for name, value in values.items()}
+        for name, kind, value in zip(table.new_names, table.kinds, answer, strict=True):
+            reply = read_reply(value) if kind == "object" and value else None
+            record[name] = reply.value if reply else value
         file.write(text_of(record).encode() + b"\n")
-
-
-def _guarded(text: str) -> str:
-    return f"'{text}" if could_run(text) else text
 
 
 def _as_json_holds(value: object) -> object:

@@ -87,6 +87,7 @@ class RowsQuery(Paging):
 
 
 class FileQuery(Record):
-    """This parameter chooses the format in which an evaluation's file comes back."""
+    """These parameters choose the form in which an evaluation's file comes back."""
 
     format: FileFormat | None = Field(default=None, description="By default the file's own, or else `csv`.")
+    redact: bool = Field(default=False, description="For `spans`, true gives a new file with kinds in their place.")

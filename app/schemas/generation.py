@@ -30,13 +30,14 @@ class Model(Record):
     alias_of: str | None = Field(default=None, description="An alias names this model, and has its other fields.")
     description: str | None = Field(default=None, description="This says which tasks a base model suits.")
     encoder: bool = Field(
-        default=False, description="An encoder chooses labels and cannot write. It cannot be asked until it has a task."
+        default=False,
+        description="An encoder cannot write. Any gives embeddings and searches passages. Other answers need a task.",
     )
     downloaded: bool = Field(default=True, description="If false, the first use downloads the model.")
     parent: str | None = Field(default=None, description="This names the model that this one was trained from.")
     job_id: str | None = None
     template: Template | None = Field(
-        default=None, description="A tuned model was trained with this template. It is null for plain text."
+        default=None, description="A tuned model was trained with this template. It is null if its task has none."
     )
     task: TaskName | None = Field(default=None, description="A tuned model gives this kind of answer.")
     prompt_template: str | None = Field(default=None, description="This builds the model's prompt from columns.")

@@ -11,6 +11,7 @@ from tiletune.app.schemas.common import filled
 from tiletune.app.store import sweep_ranking
 from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Status, SweepRecord
 from tiletune.app.store.sweep_ranking import Measure, Ranking
+from tiletune.engine.evaluation.scores import ScoreName
 from tiletune.engine.record import Record
 
 SweepStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
@@ -82,6 +83,7 @@ class RankedJob(Record):
     step: int
     total_steps: int | None
     chosen_step: int | None = Field(description="This step's weights are the job's model, once it has succeeded.")
+    score_name: ScoreName | None
     score: float | None
     score_interval: tuple[float, float] | None = Field(description="This is the 95% interval of `score`.")
     valid_loss: float | None
@@ -102,6 +104,7 @@ class RankedJob(Record):
             job,
             **own_figures(results, job.status)._asdict(),
             chosen_step=results.chosen_step,
+            score_name=results.score_name,
             seconds=results.seconds,
             job=job.id,
             rank=rank,

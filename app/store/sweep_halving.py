@@ -16,6 +16,7 @@ from tiletune.app.store.database import Database
 from tiletune.app.store.history import add_event
 from tiletune.app.store.records import ENDED, EarlyStopping, JobRecord, Rung
 from tiletune.app.store.sweep_ranking import Basis, basis_of, merit_among
+from tiletune.engine.text.figures import figure, score_words
 from tiletune.engine.training.events import MetricsRow
 
 
@@ -129,12 +130,12 @@ def _mark_at(job: JobRecord, index: int) -> Rung | None:
 
 
 def _reason(job: JobRecord, mark: Rung, ahead: int, places: int) -> str:
-    figure = f"validation loss of {mark.loss:.4f}"
-    if mark.score is not None and job.results and job.results.score_name:
-        figure = f"{job.results.score_name.replace('_', ' ')} of {mark.score:.1%} and {figure}"
+    figures = f"validation loss of {mark.loss:.4f}"
+    if mark.score is not None and job.results and (name := job.results.score_name):
+        figures = f"{score_words(name)} of {figure(name, mark.score)} and {figures}"
     others = "another job" if ahead == 1 else f"{ahead} other jobs"
     survivors = "the best goes" if places == 1 else f"the best {places} go"
     return (
-        f"Stopped early at step {mark.step:,} of {job.total_steps:,}: its {figure} trailed {others} of the sweep, "
+        f"Stopped early at step {mark.step:,} of {job.total_steps:,}: its {figures} trailed {others} of the sweep, "
         f"and only {survivors} on."
     )

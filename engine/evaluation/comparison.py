@@ -14,6 +14,7 @@ from tiletune.engine.evaluation.scores import Prediction, Report, Scorer, is_sco
 from tiletune.engine.record import Record
 from tiletune.engine.text.counts import counted
 from tiletune.engine.text.figures import is_a_share
+from tiletune.engine.text.task import TaskName
 
 Change = Literal["fixed", "broken"]
 Verdict = Literal["better", "worse", "unclear"]
@@ -33,7 +34,7 @@ class Answers(NamedTuple):
 
 
 class WorseLabel(Record):
-    """The new model finds fewer of this label's rows than the old one."""
+    """The new model finds fewer of this label's or tag's rows, or of this kind's spans, than the old one."""
 
     label: str
     rows: int
@@ -45,10 +46,13 @@ class Comparison(Record):
     """Says how a new model differs from an old one. All is measured on the rows that both have a score for."""
 
     rows: int
+    task: TaskName
     score_name: str = Field(description="This is the task's main score. Only a `loss` is better when it is lower.")
-    is_share: bool = Field(description="This says whether that score is a share of the rows.")
+    is_share: bool = Field(description="This says whether that score is a share, which is shown in percent.")
     old_score: float
     new_score: float
+    old_scores: dict[str, float] = Field(description="These are all the task's scores, with the main one first.")
+    new_scores: dict[str, float]
     difference: float = Field(description="This is the new score less the old one.")
     interval: tuple[float, float] = Field(description="This is the difference's 95% interval.")
     verdict: Verdict = Field(description="This judges the new model. It is `unclear` if the interval holds 0.")
@@ -94,12 +98,15 @@ def compare(old: Answers, new: Answers) -> Comparison:
             raise NotComparableError(f"{cause} Compare two that share a base.", code="different_tokenizers")
         old.scorer.add(old_expected, before)
         new.scorer.add(new_expected, after)
-        sums.add(old.scorer.terms(old_expected or "", before), new.scorer.terms(new_expected or "", after))
+        # One scorer gives both, so that equal answers have equal terms: a number's are measured from its own origin.
+        sums.add(new.scorer.terms(old_expected or "", before), new.scorer.terms(new_expected or "", after))
         changes[change_of(before, after)] += 1
     old_report, new_report = old.scorer.report(), new.scorer.report()
     if not old_report or not new_report:
         raise no_answers()
-    return _comparison(old_report, new_report, sums.interval(), changes, _warnings(old, new, lone_rows))
+    return _comparison(
+        new.scorer.task.name, old_report, new_report, sums.interval(), changes, _warnings(old, new, lone_rows)
+    )
 
 
 def no_answers() -> NotComparableError:
@@ -108,14 +115,27 @@ def no_answers() -> NotComparableError:
 
 
 def _comparison(
-    old: Report, new: Report, interval: tuple[float, float], changes: Counter[Change | None], warnings: list[str]
+    task: TaskName,
+    old: Report,
+    new: Report,
+    interval: tuple[float, float],
+    changes: Counter[Change | None],
+    warnings: list[str],
 ) -> Comparison:
     name, (low, high) = next(iter(new.scores)), interval
     is_share, is_loss = is_a_share(name), name == "loss"
     verdict: Verdict = "unclear" if low <= 0 <= high else "better" if (low > 0) != is_loss else "worse"
     difference = new.scores[name] - old.scores[name]
+    if verdict != "unclear" and "mae" in new.scores and (new.scores["mae"] > old.scores["mae"]) == (difference > 0):
+        cause = (
+            "The mean error says the opposite, since a correlation is blind to numbers that are all too high or low."
+        )
+        warnings = [*warnings, f"{cause} If the numbers themselves matter, go by the mean error."]
     return Comparison(
         rows=new.rows,
+        task=task,
+        old_scores=old.scores,
+        new_scores=new.scores,
         score_name=name,
         is_share=is_share,
         old_score=old.scores[name],

@@ -22,12 +22,11 @@ from tests.evaluating import as_csv, from_csv
 from tests.files import edited, parquet, saved, workbook, zipped
 from tiletune.app.answering.result import EvaluationRow
 from tiletune.app.answering.rows import answered_row
-from tiletune.app.cli.evaluation_output import check_output
 from tiletune.app.data_dir import DataDir
 from tiletune.app.planning.evaluation_file import survey
 from tiletune.app.planning.formulas import could_run
 from tiletune.app.planning.survey import Survey
-from tiletune.app.prediction_files.formats import download_name
+from tiletune.app.prediction_files.formats import check_output, download_name
 from tiletune.app.prediction_files.request import FileRequest, write_predictions
 from tiletune.app.store import evaluation_rows
 from tiletune.engine.data.asking import read_rows
