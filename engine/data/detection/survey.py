@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tiletune.engine.data.detection import candidates, several
+from tiletune.engine.data.detection.implied import LABELLED, implied_columns, implied_task
 from tiletune.engine.data.detection.joining import columns_of_text
 from tiletune.engine.data.detection.json_shape import Schema, Shape, read_reply
 from tiletune.engine.data.detection.labelled_files import label_folders, with_named_format
@@ -44,7 +45,6 @@ _MANY_TAGS = 20  # fewer may well each be in one row
 _GUESSES_TRIED = _HEADERS_TRIED = 3  # each costs a pass over the file
 # A column whose name says nothing holds labels if each value fills so many rows. It takes more to overrule a reading.
 _ROWS_EACH, _ROWS_EACH_BESIDE_DOCUMENTS = 2, 5
-_LABELLED: tuple[TaskName, ...] = ("label", "tags", "number", "spans")  # whose answer is in `label_column`
 _FOR_TEXT_ALONE = "To train on the text alone, set task to 'text', or set data.text_column and no other column."
 
 
@@ -78,10 +78,10 @@ def survey(
     model that `has_labels` already, a file may bring just one. A zip to train on `matches_tables`, so that all must
     have the columns that are chosen. Without that, the longest table chooses, and one that lacks them is skipped.
     """
-    asked = _implied(options, asked)
+    asked = implied_task(options, asked)
     if asked == "text" or (options.text_column and not asked and not options.labelling):
         return Survey("text", options)
-    if asked in (None, *_LABELLED):
+    if asked in (None, *LABELLED):
         options = with_named_format(source, options)
     findings = Findings()
     tables = several.tables_of(source, options, findings) if matches_tables and not held_out else []
@@ -89,41 +89,13 @@ def survey(
         found = _of_several(source, options, asked, has_labels, tables)
     else:
         profile = profile_of(source, options, held_out=held_out)
-        if more := _more_columns(source, options, asked, profile):
+        if more := implied_columns(source, options, asked, profile):
             options = options.model_copy(update=more)
             profile = profile_of(source, options, held_out=held_out)
         found = _Surveyor(source, options, asked, held_out, has_labels, profile).survey()
     if tables and (found.task or any(table.has_conversations for table in tables)):
         several.check_none_is_lost(findings)
     return found
-
-
-def _implied(options: DataOptions, asked: TaskName | None) -> TaskName | None:
-    """Returns the task that is asked for, or that an option implies. Refuses an option that it would leave unused."""
-    serves: dict[str, tuple[TaskName, ...]] = {
-        "label_separator": ("tags",),
-        "decimal_mark": ("number",),
-        "label_column": (*_LABELLED, "search"),
-        "answer_columns": ("tags", "spans", "json", "label"),
-    }
-    for option, tasks in serves.items():
-        if getattr(options, option) and asked not in (None, *tasks):
-            message = f"data.{option} implies the task {' or '.join(map(repr, tasks))}, not {asked!r}."
-            raise DataError(f"{message} Leave one of them out.", param="task")
-        if getattr(options, option) and len(tasks) == 1:
-            asked = tasks[0]
-    return asked
-
-
-def _more_columns(source: Source, options: DataOptions, asked: TaskName | None, profile: Profile) -> dict[str, str]:
-    """Returns the columns that a file has only once they are named: a zip's folders, or a text within an object."""
-    if options.known.is_earlier or not (options.labelling or asked in _LABELLED) or profile.has_conversations:
-        return {}
-    if not profile.columns:
-        is_by_folder = asked in ("label", "tags") and not options.columns and label_folders(source)
-        return {"label_column": names.FOLDER} if is_by_folder else {}
-    usual = [path for path in candidates.nested_texts(profile, options.labelling) if names.is_text(path)]
-    return {"text_column": usual[0]} if len(usual) == 1 and not (options.text_column or options.prompt_template) else {}
 
 
 def _of_several(
@@ -198,7 +170,7 @@ class _Surveyor:
         if pair := self._query_with_passage():
             return self._of_cells("search", pair)
         if profile.has_conversations or options.completion_column:
-            if asked in _LABELLED:
+            if asked in LABELLED:
                 return self._of_labels(options) if asked == "label" else self._of_cells(asked, options)
             return self._of_replies(options)
         if options.label_column:
@@ -208,7 +180,7 @@ class _Surveyor:
         if found := self._by_look():
             return found
         as_text = reading_of(profile.columns, options)
-        if asked not in _LABELLED and (asked or not as_text) and (pair := self._text_with_objects()):
+        if asked not in LABELLED and (asked or not as_text) and (pair := self._text_with_objects()):
             return self._of_replies(pair)
         guesses = list(islice(self._guesses(reads_as_text=as_text is not None), _GUESSES_TRIED))
         if asked in ("reply", "json"):
