@@ -93,13 +93,13 @@ def list_samples(job_id: str, service: ServiceOf) -> List[Sample]:
 
 @router.get("/scores")
 def get_scores(job_id: str, service: ServiceOf) -> JobScores:
-    """Get the scores of a `label` or `json` job on its held-out rows, by label or field, and its mistakes.
+    """Get a job's scores on its held-out rows, by label or field, and its mistakes.
 
     They are those of its model once it has succeeded, and the latest until then."""
     with service.database.read() as db:
         scored = history.scores_of(db, jobs.get(db, job_id).number)
     if not scored:
-        raise conflict("not_scored", "The job has no score yet. Only the tasks label and json get one, as they train.")
+        raise conflict("not_scored", "The job has no score yet. All tasks but text and reply get one, as they train.")
     report = dict(scored.report)
     report["thresholds"] = scored.report.thresholds and tuple(map(JobThreshold.of, scored.report.thresholds))
     return JobScores(**report, step=scored.step, mistakes=scored.mistakes)

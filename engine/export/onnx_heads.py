@@ -12,9 +12,8 @@ from tiletune.engine.models.calibration import LEAST_FAMILIARITY, Calibration, l
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.objectives.pooled import EPSILON
 from tiletune.engine.tasks.encoder import use_of
+from tiletune.engine.tasks.tags import LEAST_LISTED, LISTED
 from tiletune.engine.text.task import Task, TaskName
-
-_LISTED, _LEAST_LISTED = 1e-3, 3  # the tags that count in a confidence, as in tasks/tags.py
 
 
 def model_files(weights: Weights, task: Task) -> dict[str, Content]:
@@ -38,8 +37,8 @@ def _tag_outputs(graph: Graph, body: BodyGraph, weights: Weights, task: Task) ->
     op, calibration = graph.op, calibration_of(weights)
     vectors = _normalised(graph, body, body.pooled(use_of(task)))
     logits = _head(graph, vectors, weights, task)
-    likeliest = graph.largest(logits, min(_LEAST_LISTED, len(task.labels)))
-    least = op("Min", op("ReduceMin", likeliest, axes=[1]), logit(_LISTED) + (fitted_of(calibration) or 0))
+    likeliest = graph.largest(logits, min(LEAST_LISTED, len(task.labels)))
+    least = op("Min", op("ReduceMin", likeliest, axes=[1]), logit(LISTED) + (fitted_of(calibration) or 0))
     doubts = op("Where", op("Less", logits, least), 0.0, op("Softplus", op("Neg", op("Abs", logits))))
     confidence = op("Exp", op("Neg", op("ReduceSum", doubts, [1], keepdims=0)))
     graph.output("logits", logits, ["batch", len(task.labels)])

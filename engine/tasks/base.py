@@ -26,6 +26,7 @@ from tiletune.engine.text.tokenizer import Tokenizer
 
 MANY_ROWS = 20_000
 SCORED_RATE_FACTOR, FEW_ROWS_RATE_FACTOR = 3, 0.5  # the second is an encoder's
+SPARSE_RATE_FACTOR = 2  # for tags and spans, most of whose targets are zero
 _LONGEST_ANSWER_TOKENS = 1024
 _ENOUGH_STEPS, _MOST_EPOCHS, _MOST_SCORED_EPOCHS = 100, 3, 10
 

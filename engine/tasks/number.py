@@ -133,7 +133,7 @@ class NumberTask(EncoderTask):
     )
     scorer, score_name = _NumberScorer, "pearson"
     folds_below = 250
-    dropout, softening = TextDropout, 1.0
+    dropout, softening = TextDropout, 0.5
 
     def completed(self, task: Task, answers: Iterator[str], file: Where) -> Task:
         values = np.fromiter(map(float, answers), np.float64)

@@ -190,7 +190,7 @@ class SearchTask(EncoderTask):
         return ContrastiveLoss(use_of(task))
 
     def defaults(self, data: DataSummary) -> Defaults:
-        own = encoder_defaults(data, rate_factor=0.5, batch_size=32, enough_rows=2000, epochs=(1, 5))
+        own = encoder_defaults(data, rate_factor=1, batch_size=32, enough_rows=1000, epochs=(1, 5))
         return own._replace(batch_size=32 if data.train.sequences >= 200 else 16)  # which is also its negatives
 
     def training_examples(self, dataset: Dataset, tokenizer: Tokenizer) -> Examples:

@@ -36,7 +36,7 @@ from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.model import Model, PooledModel
 from tiletune.engine.objectives.protocol import Objective
 from tiletune.engine.objectives.token_tags import TokenLoss, token_vectors
-from tiletune.engine.tasks.base import Defaults, Words
+from tiletune.engine.tasks.base import SPARSE_RATE_FACTOR, Defaults, Words
 from tiletune.engine.tasks.encoder import EncoderTask, Frozen, encoder_defaults, use_of
 from tiletune.engine.text.answers import Span, spans_answer, spans_in
 from tiletune.engine.text.chat import Message
@@ -273,7 +273,7 @@ class SpansTask(EncoderTask):
 
     def defaults(self, data: DataSummary) -> Defaults:
         size = 16 if data.train.sequences < 2000 else 32
-        return encoder_defaults(data, rate_factor=1, batch_size=size, enough_rows=6000, epochs=(2, 10))
+        return encoder_defaults(data, rate_factor=SPARSE_RATE_FACTOR, batch_size=size, enough_rows=6000, epochs=(2, 10))
 
     def training_examples(self, dataset: Dataset, tokenizer: Tokenizer) -> Examples:
         return _Examples(dataset.train, dataset.task.labels, tokenizer)

@@ -22,7 +22,7 @@ from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.data.tokens.dataset import Dataset, Examples
 from tiletune.engine.data.tokens.word_dropout import TextDropout
 from tiletune.engine.evaluation.calibrating import calibrated
-from tiletune.engine.evaluation.linear_head import Head, fit_outputs
+from tiletune.engine.evaluation.linear_head import Head, fit_tags
 from tiletune.engine.evaluation.pooled import EncoderPredictor, PooledPredictor
 from tiletune.engine.evaluation.scores import LabelScore, Prediction
 from tiletune.engine.evaluation.set_scores import Members, SetScorer
@@ -31,13 +31,13 @@ from tiletune.engine.models.calibration import Calibration, logit
 from tiletune.engine.models.model import Model
 from tiletune.engine.objectives.pooled import TagLoss, sigmoid, tag_losses
 from tiletune.engine.objectives.protocol import Objective
-from tiletune.engine.tasks.base import Defaults, Words
+from tiletune.engine.tasks.base import SPARSE_RATE_FACTOR, Defaults, Words
 from tiletune.engine.tasks.encoder import EncoderTask, Frozen, WithTargets, encoder_defaults, use_of
 from tiletune.engine.text.answers import tags_answer, tags_in
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 
-_LISTED, _LEAST_LISTED = 1e-3, 3  # a tag under that probability is left out, but for the likeliest
+LISTED, LEAST_LISTED = 1e-3, 3  # a tag under that probability is left out, but for the likeliest
 _SHIFTS = np.linspace(-2.5, 2.5, 51)
 _BLUR = 0.5  # of the logits, in choosing the shift, so that no single row decides it
 _SHIFT_COST = 0.5  # in tags that are missed, for a shift of 1. Few rows should not move it far.
@@ -48,7 +48,7 @@ class _Tagger(PooledPredictor):
     def predict_from(self, vectors: Floats, expected: Sequence[str | None]) -> list[Prediction]:
         logits, tags = self._outputs(vectors), self.task.labels
         probabilities, orders = sigmoid(logits), np.argsort(-logits, axis=1, kind="stable")
-        counts = np.maximum(_LEAST_LISTED, (probabilities >= _LISTED).sum(axis=1))
+        counts = np.maximum(LEAST_LISTED, (probabilities >= LISTED).sum(axis=1))
         losses = tag_losses(logits, np.array([_marks(answer or "[]", tags) for answer in expected]))
         predictions = []
         for at, (answer, distance) in enumerate(zip(expected, self._distances(vectors), strict=True)):
@@ -112,7 +112,7 @@ class TagsTask(EncoderTask):
     words = Words("Tags", "give any of {labels} tags", "It is an encoder, which gives a text any number of its tags.")
     scorer, score_name = _TagScorer, "micro_f1"
     is_calibrated, folds_below = True, 250
-    dropout, softening = TextDropout, 1.0
+    dropout, softening = TextDropout, 0.5
 
     def examples(self, items: Iterator[Item], found: Survey, findings: Findings) -> Iterator[Item]:
         return respelled(items, findings, lambda answer: _spelled(answer, found.labels))
@@ -137,22 +137,14 @@ class TagsTask(EncoderTask):
         return TagLoss(use_of(task))
 
     def defaults(self, data: DataSummary) -> Defaults:
-        own = encoder_defaults(data, rate_factor=1, batch_size=16, enough_rows=10_000, epochs=(2, 8))
+        own = encoder_defaults(data, rate_factor=SPARSE_RATE_FACTOR, batch_size=16, enough_rows=8000, epochs=(2, 8))
         return own._replace(max_steps=1) if data.train.sequences < _ROWS_TO_TUNE else own
 
     def training_examples(self, dataset: Dataset, tokenizer: Tokenizer) -> Examples:
         return WithTargets(dataset.train, lambda answer: _marks(answer, dataset.task.labels))
 
     def first_head(self, frozen: Frozen) -> Head:
-        """Each tag starts from its share of the rows, so that the penalty pulls towards that and not towards a half."""
-        marks, vectors = np.array([example.label for example in frozen.examples]), frozen.vectors()
-        shares = (marks.sum(axis=0) + 0.5) / (len(marks) + 1)
-        prior = np.zeros((len(shares), vectors.shape[1]), np.float32), np.log(shares / (1 - shares)).astype(np.float32)
-
-        def losses(logits: Floats, rows: slice) -> tuple[float, Floats]:
-            return float(tag_losses(logits, marks[rows]).sum(dtype=np.float64)), sigmoid(logits) - marks[rows]
-
-        return fit_outputs(vectors, len(shares), losses, frozen.should_stop, prior)
+        return fit_tags(frozen.vectors(), np.array([example.label for example in frozen.examples]), frozen.should_stop)
 
     def groups(self, examples: Examples) -> NDArray[np.int64]:
         """A text is of the kind of its rarest tag. Those without a tag are one more kind."""

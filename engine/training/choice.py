@@ -88,7 +88,7 @@ def choose_leader(results: Results, last_step: int, leader: Leader) -> Choice:
 def choose_last(results: Results, last_step: int, leader: Leader | None) -> Choice:
     """Makes the last step the model of a run that has ended."""
     if last_step == results.initial_step:
-        reason = "It is a head on the frozen encoder. More epochs (--epochs) or time (--minutes) fine-tune it too."
+        reason = "The encoder is still frozen. More epochs (--epochs) or time (--minutes) fine-tune it."
     elif results.valid_loss is None:
         reason = "There is no held-out data to compare steps on."
     elif not leader:

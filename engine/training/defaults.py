@@ -7,7 +7,7 @@ from typing import Any
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.errors import SettingError
 from tiletune.engine.models.config import Config
-from tiletune.engine.tasks.base import FEW_ROWS_RATE_FACTOR, SCORED_RATE_FACTOR, Defaults
+from tiletune.engine.tasks.base import FEW_ROWS_RATE_FACTOR, SCORED_RATE_FACTOR, SPARSE_RATE_FACTOR, Defaults
 from tiletune.engine.tasks.registry import type_for
 from tiletune.engine.training.schedule import steps_per_epoch
 from tiletune.engine.training.spec import Hyperparameters
@@ -19,7 +19,7 @@ _SCORING_SHARE = 0.08  # of the training's own cost
 
 def check(asked: Mapping[str, Any], config: Config, *, lora: bool) -> None:
     """Refuses hyperparameters that do not suit the model, or each other."""
-    factors = 1, FEW_ROWS_RATE_FACTOR if config.is_encoder else SCORED_RATE_FACTOR
+    factors = (1, FEW_ROWS_RATE_FACTOR, SPARSE_RATE_FACTOR) if config.is_encoder else (1, SCORED_RATE_FACTOR)
     rates = [_default_rate(config, factor, lora=lora) for factor in factors]
     multiplier = asked.get("learning_rate_multiplier")
     if multiplier and "learning_rate" in asked:

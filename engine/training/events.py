@@ -145,7 +145,7 @@ class Mistake(Record):
 
 
 class Scored(Record):
-    """The held-out rows have been scored, which only the tasks `label` and `json` do. The step's row follows.
+    """The held-out rows have been scored, which all tasks but `text` and `reply` do. The step's row follows.
 
     A run that chooses an earlier step than its last as its model sends that step's scores again at its end.
     """

@@ -38,7 +38,7 @@ def stepper_of(folder, case, method, backend, recompute=False):
     encoder_cases.write_model(folder, case)
     weights, lora = Weights(folder), Lora(rank=cases.LORA_RANK, alpha=cases.LORA_ALPHA) if method == "lora" else None
     loss = pooled.PooledLabelLoss(use_of(case))
-    stepper = Stepper(weights, backend, runs.hyperparameters(), lora, 0, loss, recompute=recompute, labels=3)
+    stepper = Stepper(weights, backend, runs.hyperparameters(), lora, 0, loss, recompute=recompute, outputs=3)
     prefix = "base_model.model." if lora else ""
     trained = {
         prefix + name.removeprefix(prefix + weights.config.name_prefix): parameter
