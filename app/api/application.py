@@ -22,6 +22,7 @@ from tiletune.app.api import (
     job_stream,
     jobs,
     models,
+    page_tables,
     predictions,
     reports,
     sweeps,
@@ -33,7 +34,6 @@ from tiletune.app.api.keys import Keys
 from tiletune.app.api.service import Service
 from tiletune.app.errors import ErrorBody
 from tiletune.app.processes.announcement import Announcement
-from tiletune.engine.tasks.registry import TASKS
 
 _STATIC = Path(str(package_files("tiletune.static")))
 # Windows' registry often calls a script text/plain, which a browser refuses to run as a module.
@@ -79,12 +79,7 @@ def create_app(service: Service, keys: Keys, announcement: Announcement) -> Fast
         """Show the API reference."""
         return FileResponse(_STATIC / "reference/index.html")
 
-    @app.get("/tasks.json", include_in_schema=False)  # the page needs it before it has a key
-    @app.get("/v1/tasks.json", include_in_schema=False)
-    def tasks() -> dict[str, dict[str, Any]]:
-        """Give the page and the command line the one table from which they show each task."""
-        return {name: task.facts() for name, task in TASKS.items()}
-
+    app.include_router(page_tables.router)
     for suffix, media_type in _MEDIA_TYPES.items():
         mimetypes.add_type(media_type, suffix)
     app.mount("/static", StaticFiles(directory=_STATIC))

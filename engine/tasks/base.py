@@ -113,5 +113,7 @@ class TaskType(Form):
 
     def facts(self) -> dict[str, Any]:
         """Returns what the page and the command line need to show this task."""
-        traits = ("has_prompts", "has_one_answer", "has_labels", "needs_encoder", "has_passages", "is_calibrated")
-        return self.words._asdict() | {name: getattr(self, name) for name in traits}
+        traits = ("has_prompts", "has_one_answer", "has_labels", "has_label_column", "has_passages")
+        return self.words._asdict() | {
+            name: getattr(self, name) for name in (*traits, "needs_encoder", "is_calibrated")
+        }

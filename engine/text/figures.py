@@ -1,6 +1,7 @@
 """Puts scores into words."""
 
 _NOT_SHARES = ("loss", "perplexity", "calibration_error", "pearson", "mae", "rmse", "mrr")
+_IN_UNITS = ("mae", "rmse")  # those of the file
 _TITLES = {
     "macro_f1": "macro F1",
     "micro_f1": "micro F1",
@@ -14,6 +15,11 @@ _TITLES = {
 }
 
 
+def score_forms() -> dict[str, object]:
+    """Returns what the page needs to name and write scores as this module does."""
+    return {"titles": _TITLES, "not_shares": _NOT_SHARES, "in_units": _IN_UNITS}
+
+
 def is_a_share(score_name: str) -> bool:
     return score_name not in _NOT_SHARES
 
@@ -22,7 +28,7 @@ def figure(score_name: str, value: float) -> str:
     """Returns a share in percent, and any other score with at least three digits that count."""
     if is_a_share(score_name):
         return f"{value:.1%}"
-    return f"{value:.3g}" if score_name in ("mae", "rmse") and 0 < value < 0.1 else f"{value:,.3f}"
+    return f"{value:.3g}" if score_name in _IN_UNITS and 0 < value < 0.1 else f"{value:,.3f}"
 
 
 def score_words(score_name: str) -> str:

@@ -1,9 +1,10 @@
 // The list of jobs, which stands beside every screen where there is room, and is a screen of its own too.
 
-import { bytes, date, jobName, loss, modelName, percent } from "./lib/format.js";
+import { bytes, date, jobName, loss, modelName } from "./lib/format.js";
 import { html } from "./lib/html.js";
 import { earlierStepOf, figuresOf, isOutOfFold } from "./lib/results.js";
 import { href } from "./lib/route.js";
+import { scoreAlone } from "./lib/scores.js";
 import { Heading } from "./parts/blocks.js";
 import { JobSearch } from "./parts/job_search.js";
 import { Status } from "./parts/status.js";
@@ -11,7 +12,7 @@ import { Status } from "./parts/status.js";
 /** Returns the score of a job's model, or else its validation loss. */
 export function headline(job) {
   const { score, valid_loss: validLoss } = figuresOf(job);
-  if (score !== null) return percent(score);
+  if (score !== null) return scoreAlone(job.results.score_name, score);
   return validLoss === null ? "" : `loss ${loss(validLoss)}`;
 }
 

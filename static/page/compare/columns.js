@@ -1,10 +1,11 @@
 // The columns in which runs are compared, here and in a sweep. Each takes a run, whose `job` has the figures.
 
 import { hasDiverged } from "../job/verdict.js";
-import { count, duration, energyBasis, interval, joules, loss, percent } from "../lib/format.js";
+import { count, duration, energyBasis, joules, loss } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { earlierStepOf, figuresOf, isOutOfFold } from "../lib/results.js";
 import { href } from "../lib/route.js";
+import { scoreAlone, scoreInterval } from "../lib/scores.js";
 import { Message } from "../parts/blocks.js";
 import { Swatch } from "../parts/colours.js";
 import { Status } from "../parts/status.js";
@@ -16,7 +17,8 @@ const ownResult =
 
 function figure(title, sortKey, write, note = () => null) {
   const cell = (run) =>
-    html`${write(sortKey(run))} <span class="faint">${sortKey(run) !== null && note(run.job)}</span>`;
+    html`${sortKey(run) === null ? loss(null) : write(sortKey(run), run.job)}
+      <span class="faint">${sortKey(run) !== null && note(run.job)}</span>`;
   return { title, kind: "number", cell, sortKey, lowFirst: true };
 }
 
@@ -46,8 +48,9 @@ export const SCORE = {
   ...figure(
     "Score",
     ownResult("score"),
-    percent,
-    (job) => interval(figuresOf(job).score_interval) + (isOutOfFold(job) ? ", out of fold" : ""),
+    (score, job) => scoreAlone(job.results.score_name, score),
+    (job) =>
+      scoreInterval(job.results.score_name, figuresOf(job).score_interval) + (isOutOfFold(job) ? ", out of fold" : ""),
   ),
   lowFirst: false,
 };

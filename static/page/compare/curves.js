@@ -1,12 +1,13 @@
 // One curve for each of several runs, in one chart.
 
 import { html } from "../lib/html.js";
+import { scoreUnit } from "../lib/scores.js";
 import { Card } from "../parts/blocks.js";
 import { Chart } from "../parts/chart.js";
 import { Select } from "../parts/controls.js";
 
 const CURVES = {
-  valid_score: { title: "Score", unit: "share", style: "dots" },
+  valid_score: { title: "Score", style: "dots" },
   valid_loss: { title: "Validation loss", unit: "loss", style: "dots" },
   train_loss: { title: "Training loss", unit: "loss", style: "line" },
 };
@@ -28,7 +29,8 @@ export function Curves({ runs, nameOf, query, change }) {
   if (!offered.length) return null;
 
   const curve = offered.includes(query.show) ? query.show : offered[0];
-  const { title, unit, style } = CURVES[curve];
+  const scoreNames = runs.map(({ job }) => job.results.score_name).filter(Boolean);
+  const { title, unit = scoreUnit(scoreNames), style } = CURVES[curve];
   const lines = runs
     .filter((run) => has(run, curve))
     .map((run) => ({

@@ -1,12 +1,13 @@
 // How two evaluations of one file differ: the verdict, the labels that got worse, and the rows that changed.
 
 import { EVALUATIONS, getList, pathOf, withQuery } from "../lib/api.js";
-import { count, counted, loss, modelName, percent, range, scoreName } from "../lib/format.js";
+import { count, counted, loss, modelName, percent, range } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
+import { scoreName, scoreValue } from "../lib/scores.js";
 import { Aliases, useAliases } from "../parts/aliases.js";
+import { Answers } from "../parts/answers.js";
 import { Figures, Fold, Notice, Pending } from "../parts/blocks.js";
-import { Answers } from "../parts/breakdown.js";
 import { Button } from "../parts/controls.js";
 import { Table } from "../parts/table.js";
 
@@ -21,7 +22,7 @@ const LABEL_COLUMNS = [
 
 function figuresOf(comparison) {
   const { is_share: isShare, difference, interval, score_name: name } = comparison;
-  const score = isShare ? percent : loss;
+  const score = (value) => scoreValue(name, value);
   const signed = (value) =>
     (value < 0 ? "−" : "+") + (isShare ? (100 * Math.abs(value)).toFixed(1) : loss(Math.abs(value)));
   return [
@@ -31,14 +32,14 @@ function figuresOf(comparison) {
   ];
 }
 
-function Changed({ title, path, query, total }) {
+function Changed({ title, path, query, total, task }) {
   const [limit, setLimit] = useState(ROWS_AT_FIRST);
   const load = (signal) => getList(`${path}/rows`, { ...query, limit }, signal);
   const rows = useResource(total ? path : null, load, { version: limit, isCostly: true });
   if (!total) return null;
   return html`
     <${Fold} title="${title}: ${counted(total, "row")}">
-      ${rows.data ? html`<${Answers} label=${title} rows=${rows.data.items} />` : html`<${Pending} of=${rows} />`}
+      ${rows.data ? html`<${Answers} label=${title} task=${task} rows=${rows.data.items} />` : html`<${Pending} of=${rows} />`}
       ${rows.data?.hasMore && html`<${Button} kind="quiet" label="Show more rows" onClick=${() => setLimit(4 * limit)} />`}
     <//>
   `;
@@ -51,7 +52,13 @@ export function Outcome({ older, newer }) {
   if (!resource.data) return html`<${Pending} of=${resource} />`;
   const { summary, warnings, worse_labels: labels } = resource.data;
   const changed = (title, change) =>
-    html`<${Changed} title=${title} path=${path} query=${{ with: older.id, change }} total=${resource.data[change]} />`;
+    html`<${Changed}
+      task=${newer.task}
+      title=${title}
+      path=${path}
+      query=${{ with: older.id, change }}
+      total=${resource.data[change]}
+    />`;
   return html`
     <p class="lead" role="status">${summary}</p>
     <${Figures} entries=${figuresOf(resource.data)} />

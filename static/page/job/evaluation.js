@@ -2,17 +2,20 @@
 
 import { useAction } from "../lib/action.js";
 import { EVALUATIONS, getList, pathOf, post, remove, withQuery } from "../lib/api.js";
-import { count, counted, date, interval, loss, modelName, percent, roundPercent } from "../lib/format.js";
+import { count, counted, date, loss, modelName, percent, roundPercent } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
+import { scoreClaim, scoreInterval } from "../lib/scores.js";
 import { hasEnded } from "../lib/state.js";
 import { taskOf } from "../lib/tasks.js";
+import { Answers } from "../parts/answers.js";
 import { Card, Failure, Fold, Notice, Pending } from "../parts/blocks.js";
-import { Answers, Breakdown, Scores } from "../parts/breakdown.js";
+import { Breakdown, Scores } from "../parts/breakdown.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
 import { Reliability } from "../parts/reliability.js";
 import { Progress, Status } from "../parts/status.js";
+import { resultsOf } from "./by_task.js";
 import { Rereading } from "./rereading.js";
 
 const ROWS_AT_FIRST = 5;
@@ -35,9 +38,8 @@ function resultInWords(evaluation) {
   const { scores, interval: range, scored_rows: scored, task } = evaluation;
   if (!scores) return `${filledInWords(evaluation)} The file has no answers, so there is no score.`;
   if (!range) return `The model's loss on this text is ${loss(scores.loss)}. Lower is better.`;
-  const { right } = taskOf(task);
-  const [main] = Object.values(scores);
-  return `The model is ${right} on ${percent(main)} of ${counted(scored, "row")} (95% interval: ${interval(range)}).`;
+  const [[name, main]] = Object.entries(scores);
+  return `The model ${scoreClaim(task, name, main, counted(scored, "row"))} (95% interval: ${scoreInterval(name, range)}).`;
 }
 
 function reviewInWords({ min_precision: wanted, coverage, precision }) {
@@ -45,7 +47,7 @@ function reviewInWords({ min_precision: wanted, coverage, precision }) {
   return `At a least precision of ${roundPercent(wanted)}, ${percent(coverage)} of the rows need no review (measured).${right}`;
 }
 
-function Rows({ path, onlyMistakes }) {
+function Rows({ path, task, onlyMistakes }) {
   const [limit, setLimit] = useState(ROWS_AT_FIRST);
   const load = (signal) => getList(`${path}/rows`, { limit, right: onlyMistakes && "false" }, signal);
   const rows = useResource(path, load, { version: limit });
@@ -54,26 +56,27 @@ function Rows({ path, onlyMistakes }) {
   const title = onlyMistakes ? "Mistakes" : "Predictions";
   return html`
     <h3>${title}</h3>
-    <${Answers} label=${title} rows=${rows.data.items} />
+    <${Answers} label=${title} task=${task} rows=${rows.data.items} />
     ${rows.data.hasMore && html`<${Button} kind="quiet" label="Show more rows" onClick=${() => setLimit(4 * limit)} />`}
   `;
 }
 
 function Details({ evaluation, path, isLatest }) {
   const { scores, data, task } = evaluation;
+  const { Own } = resultsOf(task);
   return html`
     <${Fold} title="Details" reveal=${isLatest}>
-      ${scores && html`<${Scores} of=${scores} />`}
-      <${Breakdown} of=${evaluation} />
+      ${scores && html`<${Scores} of=${scores} />`} ${scores && Own && html`<${Own} of=${evaluation} />`}
+      <${Breakdown} task=${task} of=${evaluation} />
       <${Reliability} of=${evaluation} />
-      ${data && taskOf(task).has_prompts && html`<${Rows} path=${path} onlyMistakes=${Boolean(scores)} />`}
+      ${data && taskOf(task).has_prompts && html`<${Rows} task=${task} path=${path} onlyMistakes=${Boolean(scores)} />`}
     <//>
   `;
 }
 
 /** Gives the user's own file back with the model's answers, as it came or in another format. */
 function FilledFile({
-  evaluation: { id, status, format: own, guarded_cells: guarded },
+  evaluation: { id, status, task, format: own, guarded_cells: guarded },
   path,
   query: [values, change],
 }) {
@@ -93,6 +96,7 @@ function FilledFile({
     </div>
     ${isGuarded && html`<${Notice} tone="plain" text=${guard} />`}
     <${Download} kind="primary" label=${label} path=${withQuery(`${path}/file`, { format })} />
+    ${resultsOf(task).redacts && html`<${Download} label="Download it redacted" path=${withQuery(`${path}/file`, { format, redact: true })} />`}
   `;
 }
 

@@ -4,7 +4,7 @@ import { useAction } from "../lib/action.js";
 import { JOBS, pathOf, post, remove } from "../lib/api.js";
 import { counted, date, duration, jobName, modelName } from "../lib/format.js";
 import { html, useEffect } from "../lib/html.js";
-import { isHeadOnly, isOfEncoder } from "../lib/results.js";
+import { isHeadOnly, fitsHead } from "../lib/results.js";
 import { href, hrefAsLeft, leave } from "../lib/route.js";
 import { hasEnded, isActive } from "../lib/state.js";
 import { Failure, Heading, Notice } from "../parts/blocks.js";
@@ -23,7 +23,7 @@ const END_REASONS = {
 
 function modelInWords(job) {
   if (job.model === "auto") return hasEnded(job) ? "No model was chosen" : "The model is still to be chosen";
-  const whole = isOfEncoder(job) ? "a head, then fine-tuning" : "all weights";
+  const whole = fitsHead(job) ? "a head, then fine-tuning" : "all weights";
   const method = job.lora ? `LoRA of rank ${job.lora.rank}` : whole;
   return `${modelName(job.model)}, ${isHeadOnly(job) ? "frozen, with a head" : method}`;
 }

@@ -10,7 +10,14 @@ import { taskOf } from "../lib/tasks.js";
 import { COLUMN_FIELDS, draftName, isPairOfColumns, withRoles } from "../new_job/roles.js";
 import { Failure, Notice } from "../parts/blocks.js";
 import { Button, TextArea } from "../parts/controls.js";
-import { FILE_OPTIONS, NamePicker, TableControls, TextControls, optionInWords } from "../parts/reading.js";
+import {
+  CellControls,
+  FILE_OPTIONS,
+  NamePicker,
+  TableControls,
+  TextControls,
+  optionInWords,
+} from "../parts/reading.js";
 
 const TEMPLATE = "prompt_template";
 const OPTIONS = [...FILE_OPTIONS, "input", "answer", TEMPLATE];
@@ -37,14 +44,18 @@ function askedOf({ data }, columns) {
 
 /** Returns the `data` that the controls stand for. The model's training decides a column that is left open. */
 function dataOf({ data, task }, draft) {
-  const isPair = Boolean(task) && isPairOfColumns(task);
+  const hasSeveral = Boolean(data.answer_columns) && !draft.answer;
+  const isPair = Boolean(task) && isPairOfColumns(task) && !hasSeveral;
   const chosen = [
     ...FILE_OPTIONS.map((option) => [option, typed(`data.${option}`, draft[option])]),
     [isPair ? "prompt_column" : "text_column", draft.input],
     [isPair ? "completion_column" : "label_column", draft.answer],
+    ["answer_columns", hasSeveral ? data.answer_columns : ""],
     [TEMPLATE, draft.input ? "" : draft[TEMPLATE]],
   ];
-  const others = Object.entries(data).filter(([name]) => ![...OPTIONS, ...COLUMN_FIELDS].includes(name));
+  const others = Object.entries(data).filter(
+    ([name]) => ![...OPTIONS, ...COLUMN_FIELDS, "answer_columns"].includes(name),
+  );
   return Object.fromEntries([...others, ...chosen.filter(([, value]) => value !== "")]);
 }
 
@@ -101,6 +112,7 @@ function Form({ evaluation, known: { columns, sheets, found }, changes, setChang
     <div class="fields">
       <${TableControls} fieldOf=${fieldOf} sheets=${sheets} />
       ${(taskOf(task).has_prompts ? ["input", "answer"] : ["input"]).map(column)}
+      <${CellControls} fieldOf=${fieldOf} task=${task} />
     </div>
     ${taskOf(task).has_prompts && !draft.input && html`<${TextArea} placeholder=${usedTemplate ?? ""} ...${template} />`}
     <${TextControls}

@@ -1,15 +1,18 @@
 // Whether the model is good: its score beside its start's, what it can answer alone, and where it goes wrong.
 // A task that has no score leads with its loss and its samples.
 
-import { count, counted, interval, loss, percent, scoreName } from "../lib/format.js";
+import { count, counted, loss } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
-import { FROZEN_HEAD, earlierStepOf, figuresOf, isHeadOnly, isOutOfFold } from "../lib/results.js";
+import { earlierStepOf, figuresOf, isHeadOnly, isOutOfFold, startOf } from "../lib/results.js";
 import { href, useQuery } from "../lib/route.js";
+import { scoreClaim, scoreInterval, scoreName, scoreUnit, scoreValue } from "../lib/scores.js";
 import { hasEnded } from "../lib/state.js";
+import { Answers } from "../parts/answers.js";
 import { Bar, Card, Fold, Notice, Pending } from "../parts/blocks.js";
-import { Answers, Breakdown, Scores } from "../parts/breakdown.js";
+import { Breakdown, Scores } from "../parts/breakdown.js";
 import { Chart } from "../parts/chart.js";
 import { Button } from "../parts/controls.js";
+import { resultsOf } from "./by_task.js";
 import { LossChart } from "./loss_chart.js";
 import { PrecisionCard } from "./precision.js";
 import { useScores } from "./report.js";
@@ -31,13 +34,14 @@ function scoreInWords(job, step) {
   const rows = isOutOfFold(job)
     ? `${counted(results.score_rows, "row")}, out of fold`
     : counted(results.score_rows, "held-out row");
-  const right = results.score_name === "accuracy" ? "right" : "exactly right";
-  if (!step || !range)
-    return `Before training, the base model is ${right} on ${percent(results.initial_score)} of ${rows}.`;
+  const name = results.score_name;
+  const claim = (value) => scoreClaim(job.task, name, value, rows);
+  if (!step || !range) return `Before training, the base model ${claim(results.initial_score)}.`;
   const subject = status === "succeeded" ? "The trained model" : `At step ${count(step)}, the model`;
-  const start = results.initial_step ? FROZEN_HEAD : "the base model";
-  const before = isAtStart(job, step) ? "" : `, where ${start} got ${percent(results.initial_score)}`;
-  return `${subject} is ${right} on ${percent(score)} of ${rows} (95% interval: ${interval(range)})${before}.`;
+  const before = isAtStart(job, step)
+    ? ""
+    : `, where the ${startOf(job)} got ${scoreValue(name, results.initial_score)}`;
+  return `${subject} ${claim(score)} (95% interval: ${scoreInterval(name, range)})${before}.`;
 }
 
 function lossInWords(job, step) {
@@ -56,9 +60,10 @@ function lossInWords(job, step) {
 /** Says which step is the job's model, and what the last one came to. Returns null if they are the same. */
 function choiceInWords(job) {
   const earlier = earlierStepOf(job);
-  const { score, valid_loss: validLoss } = job.results;
-  const last = score === null ? `a loss of ${loss(validLoss)}` : `${percent(score)}, with a loss of ${loss(validLoss)}`;
-  const what = isAtStart(job) ? `, ${FROZEN_HEAD}` : "";
+  const { score_name: name, score, valid_loss: validLoss } = job.results;
+  const last =
+    score === null ? `a loss of ${loss(validLoss)}` : `${scoreValue(name, score)}, with a loss of ${loss(validLoss)}`;
+  const what = isAtStart(job) ? `, the ${startOf(job)}` : "";
   return (
     earlier &&
     `The model is ${earlier}${what}, since the later steps did worse: the last one had ${last}. ` +
@@ -71,7 +76,7 @@ function Score({ job, rows, step, children }) {
   const { score_name: name, initial_score: base, majority_score: majority } = job.results;
   const bar = (label, share, isTrained = false) => html`
     <li>
-      <span>${label}</span> <b>${percent(share)}</b>
+      <span>${label}</span> <b>${scoreValue(name, share)}</b>
       <${Bar} share=${share} interval=${isTrained && range} isMuted=${!isTrained} />
     </li>
   `;
@@ -81,7 +86,7 @@ function Score({ job, rows, step, children }) {
     style: "dots",
     points: rows.map((row) => [row.step, row.valid_score]),
   };
-  const start = job.results.initial_step ? "Head on the frozen encoder" : "Base model";
+  const start = startOf(job).replace(/^./, (letter) => letter.toUpperCase());
   const hasCurve = rows.filter((row) => row.valid_score !== null).length > 1;
   return html`
     <${Card} title=${scoreName(name)} basis="measured">
@@ -91,7 +96,7 @@ function Score({ job, rows, step, children }) {
           ${step > 0 && bar("Trained model", score, true)} ${!isAtStart(job, step) && bar(start, base)}
           ${majority !== null && bar("Always the commonest label", majority)}
         </ul>
-        ${hasCurve && html`<${Chart} title="Score" unit="share" height=${170} lines=${[curve]} />`}
+        ${hasCurve && html`<${Chart} title="Score" unit=${scoreUnit([name])} height=${170} lines=${[curve]} />`}
       </div>
       ${isOutOfFold(job) && html`<p class="faint">${OUT_OF_FOLD}</p>`} ${children}
     <//>
@@ -103,17 +108,22 @@ function Details({ job, query }) {
   const scores = useScores(job);
   if (scores.error?.code === "not_scored") return null;
   if (!scores.data) return html`<${Pending} of=${scores} />`;
-  const { step, rows, mistakes, scores: figures } = scores.data;
-  const wrong = Math.round(rows * (1 - figures[job.results.score_name]));
+  const { step, mistakes, scores: figures } = scores.data;
+  const { title, Own, mistakesIn, hint } = resultsOf(job.task);
   const more = showsAll ? "Show fewer" : `Show ${count(mistakes.length - MISTAKES_AT_FIRST)} more`;
   return html`
+    ${Own && html`<${Card} title=${title} basis="measured at step ${count(step)}"><${Own} of=${scores.data} /><//>`}
     <${PrecisionCard} job=${job} scores=${scores.data} query=${query} />
     <${Card} title="Where it goes wrong" basis="measured at step ${count(step)}"
-      ><${Scores} of=${figures} /><${Breakdown} of=${scores.data}
+      ><${Scores} of=${figures} /><${Breakdown} task=${job.task} of=${scores.data}
     /><//>
-    <${Card} title="Mistakes" basis="${count(wrong)} of ${counted(rows, "row")}, the most confident first">
-      ${wrong > 0 && html`<p class="faint">Often it is the file that is wrong, or two answers mean the same.</p>`}
-      <${Answers} label="Mistakes" rows=${showsAll ? mistakes : mistakes.slice(0, MISTAKES_AT_FIRST)} />
+    <${Card} title="Mistakes" basis=${mistakesIn(scores.data)}>
+      <p class="faint">${mistakes.length ? hint : "There are none."}</p>
+      <${Answers}
+        label="Mistakes"
+        task=${job.task}
+        rows=${showsAll ? mistakes : mistakes.slice(0, MISTAKES_AT_FIRST)}
+      />
       ${
         mistakes.length > MISTAKES_AT_FIRST &&
         html`<${Button} kind="quiet" label=${more} onClick=${() => setShowsAll(!showsAll)} />`

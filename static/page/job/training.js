@@ -4,7 +4,7 @@ import { settingValue } from "../compare/setting_words.js";
 import { JOBS, pathOf } from "../lib/api.js";
 import { bytes, count, duration, energyBasis, joules, loss } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { figuresOf, isHeadOnly, isOfEncoder, isOutOfFold } from "../lib/results.js";
+import { figuresOf, fitsHead, isHeadOnly, isOutOfFold } from "../lib/results.js";
 import { settingsOf, labelOf } from "../lib/settings.js";
 import { taskOf } from "../lib/tasks.js";
 import { Card, Figures, Fold, Message, Pending } from "../parts/blocks.js";
@@ -42,7 +42,7 @@ function Curves({ job, metrics, basis }) {
   const line = (label, hue, value) => [{ label, hue, points: steps.map((row) => [row.step, value(row)]) }];
   const speed = line("Tokens a second", 2, (row) => row.tokens / row.seconds);
   const energy = line("Joules so far", 5, (row) => row.elapsed_joules);
-  const note = isOfEncoder(job) ? ENCODER_LOSSES : taskOf(job.task).losses;
+  const note = fitsHead(job) ? ENCODER_LOSSES : taskOf(job.task).losses;
   return html`
     <${Card} title="Loss" basis="measured">
       <${LossChart} rows=${rows} />

@@ -4,11 +4,12 @@ import { useAction } from "../lib/action.js";
 import { ApiError, EVALUATIONS, JOBS, get, getList, pathOf, post, withQuery } from "../lib/api.js";
 import { curlFor } from "../lib/curl.js";
 import { uploadMembers } from "../lib/folder.js";
-import { count, loss, percent } from "../lib/format.js";
+import { count, loss } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useGet, useResource } from "../lib/resource.js";
 import { checkpointInWords, earlierStepOf, isOfEncoder } from "../lib/results.js";
 import { useQuery } from "../lib/route.js";
+import { scoreAlone } from "../lib/scores.js";
 import { hasEnded, useService } from "../lib/state.js";
 import { taskOf } from "../lib/tasks.js";
 import { Aliases, useAliases } from "../parts/aliases.js";
@@ -17,10 +18,10 @@ import { Code, Program } from "../parts/code.js";
 import { Button, Select } from "../parts/controls.js";
 import { Download } from "../parts/download.js";
 import { DropZone, FileButton, HiddenFolders } from "../parts/files.js";
-import { columnsOf, laneOf, predictionFor, requestFor } from "../playground/request.js";
+import { columnsOf, inputOf, laneOf, predictionFor, requestFor } from "../playground/request.js";
 import { Evaluation } from "./evaluation.js";
 import { PrecisionPicker, precisionIn } from "./precision.js";
-import { PIPELINE, onnxProgram } from "./programs.js";
+import { PASSAGES, programsFor } from "./programs.js";
 import { useScores } from "./report.js";
 import { CHECKPOINTS, choicesOn, isSettled, weightsOf } from "./weights.js";
 
@@ -56,7 +57,8 @@ export function useEvaluating(job) {
 function CheckpointPicker({ job, all, weights: { chosen, absence }, query: [{ checkpoint: step }, change] }) {
   function words(saved, place) {
     const { valid_score: score, valid_loss: validLoss } = saved.metrics;
-    const figure = score === null ? validLoss !== null && `loss ${loss(validLoss)}` : percent(score);
+    const figure =
+      score === null ? validLoss !== null && `loss ${loss(validLoss)}` : scoreAlone(job.results.score_name, score);
     return [...checkpointInWords(saved, place), figure].filter(Boolean).join(", ");
   }
   const earlier = earlierStepOf(job);
@@ -97,13 +99,20 @@ function Evaluations({ job, all, model, query }) {
 /** Returns a choice if it is among those on offer, and otherwise the first. */
 const offered = (choices, wanted) => (choices.find(([name]) => name === wanted) ?? choices[0])[0];
 
-function Export({ job, step, query: [values, change] }) {
+const exampleRow = (lane) => ({
+  text: "Your text",
+  cells: new Map(columnsOf(lane).map((column) => [column, `Your ${column}`])),
+});
+
+function Export({ job, model, step, query: [values, change] }) {
   const lacks = { adapter: !job.lora, gguf: isOfEncoder(job), onnx: !isOfEncoder(job) };
   const formats = FORMATS.filter(([name]) => !lacks[name]);
   const format = offered(formats, values.format);
   const dtypes = { gguf: GGUF_DTYPES, onnx: DTYPES.slice(0, 1) }[format] ?? DTYPES;
   const dtype = offered(dtypes, values.dtype);
   const path = withQuery(`${pathOf(JOBS, job.id)}/download`, { format, dtype, checkpoint: step });
+  const lane = model && laneOf(model.id, model);
+  const programs = lane ? programsFor(job, format, inputOf(lane, exampleRow(lane))) : [];
   return html`
     <${Card} title="Take the model with you">
       <div class="fields wide">
@@ -117,29 +126,41 @@ function Export({ job, step, query: [values, change] }) {
         />
       </div>
       <${Download} label="Download the model" path=${path} />
-      ${isOfEncoder(job) && format === "transformers" && html`<${Program} title="Load it with transformers" program=${PIPELINE} />`}
-      ${format === "onnx" && html`<${Program} title="Run it in ONNX Runtime" program=${onnxProgram(job)} />`}
+      ${programs.map(([title, program]) => html`<${Program} key=${title} ...${{ title, program }} />`)}
     <//>
   `;
 }
 
 /** Shows the aliases, and programs that ask the model as it was trained: by its alias, if it has one. */
-function Request({ job, name, precision }) {
-  const model = useGet(pathOf("/models", name), { isCostly: true }).earlier;
+function Request({ job, name, model, precision }) {
   const aliases = useAliases();
   const { needs_key: needsKey } = useService().system;
-  if (!model) return null;
   const id = aliases.data?.items.find((alias) => alias.model === name)?.id ?? name;
   const lane = laneOf(id, { ...model, id });
-  const cells = new Map(columnsOf(lane).map((column) => [column, `Your ${column}`]));
-  const row = { text: "Your text", cells };
-  const request = taskOf(model.task).has_labels ? predictionFor(lane, row, precision) : requestFor(lane, row);
+  const task = taskOf(model.task);
+  const fields = { min_precision: precision, passages: task.has_passages && PASSAGES };
+  const row = exampleRow(lane);
+  const request = task.has_labels || task.needs_encoder ? predictionFor(lane, row, fields) : requestFor(lane, row);
+  const vectors = {
+    path: "/embeddings",
+    body: { model: id, input: [row.text] },
+    shown: 'reply["data"][0]["embedding"]',
+  };
   return html`
     <${Card} title="Ask it from a program">
       ${hasEnded(job) && html`<${Aliases} aliases=${aliases} model=${name} />`}
       <${Code} title="A request in Python" request=${request} />
       <${Program} title="A request with curl" program=${curlFor(request, needsKey)} />
+      ${task.has_passages && html`<${Code} title="A text's vector in Python" request=${vectors} />`}
     <//>
+  `;
+}
+
+function Programs({ job, name, step, query }) {
+  const model = useGet(pathOf("/models", name), { isCostly: true }).earlier;
+  return html`
+    <${Export} ...${{ job, model, step, query }} />
+    ${model && html`<${Request} ...${{ job, name, model }} precision=${precisionIn(query[0])} />`}
   `;
 }
 
@@ -169,7 +190,6 @@ export function UseTab({ job, checkpoints, initial, evaluating, isOver }) {
       <${CheckpointPicker} ...${{ job, all, weights, query }} />
     <//>
     <${Evaluations} ...${{ job, all, model, query }} />
-    ${chosen && html`<${Request} job=${job} name=${model} precision=${precisionIn(query[0])} />`}
-    ${chosen && html`<${Export} job=${job} step=${chosen.step_number} query=${query} />`}
+    ${chosen && html`<${Programs} job=${job} name=${model} step=${chosen.step_number} query=${query} />`}
   `;
 }

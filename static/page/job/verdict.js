@@ -1,7 +1,8 @@
 // Tells from a job's curves whether it has diverged or overfits, and what to do then.
 
-import { count, loss, percent } from "../lib/format.js";
+import { count, loss } from "../lib/format.js";
 import { figuresOf } from "../lib/results.js";
+import { scoreValue } from "../lib/scores.js";
 
 const LOSS_MARGIN = 0.02; // by which the validation loss must have risen
 const STRETCHES = 10; // the training loss is averaged over each, since one step's is noisy
@@ -27,11 +28,11 @@ export function hasDiverged(job, rows) {
   return latest > best + LOSS_MARGIN && recent > 1.25 * Math.min(losses[0], ...stretches) + 0.5;
 }
 
-function byScore({ score, best_score: best, best_step: step }) {
+function byScore({ score_name: name, score, best_score: best, best_step: step }) {
   if (!step)
     return { text: "No step has beaten the base model. Try more rows for each answer, or another learning rate." };
   if (score >= best) return null;
-  const text = `Step ${count(step)} scored higher, with ${percent(best)}. It was picked on these very rows, which flatters it a little.`;
+  const text = `Step ${count(step)} scored higher, with ${scoreValue(name, best)}. It was picked on these very rows, which flatters it a little.`;
   return { text, step };
 }
 

@@ -15,7 +15,6 @@ export const counted = (number, one, many) => `${count(number)} ${plural(number,
 
 /** Writes the two ends of a range, or only one if `write` gives the same words for both. */
 export const range = (ends, write = rough, between = "–") => [...new Set(ends.map((end) => write(end)))].join(between);
-export const interval = (ends) => range(ends, percent, " to ");
 
 function scaled(value, units) {
   const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log10(value || 1) / 3)));
@@ -43,19 +42,6 @@ export function date(seconds) {
 const ENERGY_BASES = { rapl: "measured, whole processor", battery: "measured, whole laptop" };
 export const energyBasis = (source, shared = false) =>
   (ENERGY_BASES[source] ?? "estimated") + (shared ? ", shared with other jobs" : "");
-
-const SCORE_NAMES = {
-  accuracy: "Accuracy",
-  macro_f1: "Macro F1",
-  exact_match: "Exact match",
-  field_accuracy: "Fields right",
-  valid_json: "Valid JSON",
-  stopped: "Ended by itself",
-  loss: "Loss",
-  calibration_error: "Calibration error",
-  perplexity: "Perplexity",
-};
-export const scoreName = (name) => SCORE_NAMES[name] ?? name;
 
 export const shortId = (id) => id.slice(id.lastIndexOf("-") + 1).slice(0, 5);
 export const jobName = (job) => `${job.suffix || job.training_filename || modelName(job.model)} · ${shortId(job.id)}`;

@@ -1,6 +1,6 @@
 // Writes a request of the page as a Python program that runs as it is copied.
 
-function literal(value, indent = "") {
+export function literal(value, indent = "") {
   if (value === null) return "None";
   if (typeof value === "boolean") return value ? "True" : "False";
   if (typeof value !== "object") return JSON.stringify(value); // a JSON string is a Python string too

@@ -1,6 +1,7 @@
 // A job's model is the weights of one of its steps, which need not be the last.
 
 import { count } from "./format.js";
+import { taskOf } from "./tasks.js";
 
 /**
  * Returns the `score`, `score_interval` and `valid_loss` of a job's model, or the latest until that is chosen.
@@ -16,15 +17,19 @@ export function figuresOf({ results, status }) {
   return Object.fromEntries(["score", "score_interval", "valid_loss"].map(figure));
 }
 
-export const FROZEN_HEAD = "the head on the frozen encoder";
-
 export const isOfEncoder = (job) => Boolean(job.data_summary?.for_encoder);
+
+/** Tells whether a job's first step fits a head. That of a search changes nothing, and only measures the base. */
+export const fitsHead = (job) => isOfEncoder(job) && !taskOf(job.task).has_passages;
+
+/** Names the model that a job's training has to beat. */
+export const startOf = (job) => (fitsHead(job) ? "head on the frozen encoder" : "base model");
 
 /** Tells whether a job's rows are each scored by a model that is trained without them, in place of holding any out. */
 export const isOutOfFold = (job) => job.data_summary?.out_of_fold_rows > 0;
 
 /** Tells whether a job only fits a head, which is an encoder's first step. */
-export const isHeadOnly = (job) => isOfEncoder(job) && job.progress.total_steps === 1;
+export const isHeadOnly = (job) => fitsHead(job) && job.progress.total_steps === 1;
 
 /** Returns words such as "step 20 of 90" if a job's model is not its last step, and otherwise null. */
 export function earlierStepOf({ results: { chosen_step: chosen }, progress: { step } }) {

@@ -21,6 +21,12 @@ function readingOf(group, word) {
     prompt_column: text("Input column"),
     label_column: text("Answer column"),
     completion_column: text("Answer column"),
+    answer_columns: { label: "Answer columns", isList: true },
+    label_separator: text("Tag separator"),
+    decimal_mark: choice("Decimal mark", [
+      [".", "A point"],
+      [",", "A comma"],
+    ]),
     sheet: text("Sheet"),
     header: choice("First row", HEADERS),
     format: text("Format"),
@@ -41,7 +47,10 @@ export const SETTINGS = {
     "Task",
     Object.entries(TASKS).map(([name, task]) => [name, task.title]),
   ),
-  min_precision: number("Least precision", "For labels, such as 0.98. Less sure rows are marked for review."),
+  min_precision: number(
+    "Least precision",
+    "For labels, tags and spans, such as 0.98. Less sure rows are marked for review.",
+  ),
   ...readingOf("data"),
   ...readingOf("validation_data", "Validation"),
   "data.system": text("System message", "An instruction before every row. It stays with the model."),
@@ -165,9 +174,19 @@ export function numberIn(text, param, isWhole = false) {
   throw new ApiError({ message, param });
 }
 
+/** Reads a list, which a draft holds as JSON. Any other text is its one member. */
+export function listIn(text) {
+  try {
+    return text ? [JSON.parse(text)].flat().map(String) : [];
+  } catch {
+    return [text];
+  }
+}
+
 /** Returns the value that a setting's control stands for. Throws an ApiError if it should be a number, and is none. */
 export function typed(name, text, param = name) {
-  const { isNumber, isWhole, choices } = SETTINGS[name];
+  const { isNumber, isWhole, isList, choices } = SETTINGS[name];
+  if (isList) return listIn(text);
   if (choices) return choices.find(([value]) => String(value) === text)?.[0] ?? text;
   return isNumber && text !== "auto" ? numberIn(text, param, isWhole) : text;
 }

@@ -8,7 +8,7 @@
 
 import { ApiError } from "../lib/api.js";
 import { listedNumbers } from "../lib/numbers.js";
-import { SETTINGS, flattened, nested, numberIn, typed } from "../lib/settings.js";
+import { SETTINGS, flattened, nested, numberIn, typed, valueInWords } from "../lib/settings.js";
 import { columnFields, draftName, openChoices, rolesOf } from "./roles.js";
 
 export const SWEPT = [
@@ -140,7 +140,7 @@ export function draftOf({ lora, ...body }, task) {
   const others = [];
   for (const [name, value] of given) {
     if (isDefault(name, value)) continue;
-    if (name in SETTINGS && value !== "") draft[draftName(name)] = String(value);
+    if (name in SETTINGS && value !== "") draft[draftName(name)] = valueInWords(value);
     else others.push([name, value]);
   }
   if (openChoices(draft).includes("task") && task !== "auto") draft.task = task;

@@ -5,7 +5,8 @@ import { html } from "../lib/html.js";
 import { taskOf } from "../lib/tasks.js";
 import { Bar, Card, Figures, Fold, Message, Notice, Text } from "../parts/blocks.js";
 import { Table } from "../parts/table.js";
-import { GoToNamed } from "./named.js";
+import { Examples, showsExamples } from "./examples.js";
+import { GoToNamed, OfferedTasks } from "./named.js";
 
 const LABELS_AT_FIRST = 12;
 const PLACE_COLUMNS = [
@@ -62,9 +63,16 @@ export function messagesOf({ warnings, data: { notes, skipped, trimmed } }) {
 }
 
 /** While a validation file cannot be read, the preview is one without it, whose held-out share would not be used. */
-export function Findings({ preview: { data, warnings, settings }, draft }) {
+export function Findings({ preview, draft, change }) {
+  const { data, warnings, settings } = preview;
   const notice = (text, tone) =>
-    html`<${Notice} tone=${tone} text=${text}><${GoToNamed} messages=${[text]} draft=${draft} /><//>`;
+    html`<${Notice} tone=${tone} text=${text}
+      ><div class="row">
+        <${OfferedTasks} message=${text} onChoose=${(task) => change({ task })} /><${GoToNamed}
+          messages=${[text]}
+          draft=${draft}
+        /></div
+    ><//>`;
   return html`
     <div>
       <p class="lead">${taskInWords(data)}</p>
@@ -83,21 +91,22 @@ export function Findings({ preview: { data, warnings, settings }, draft }) {
         <${Text} value=${data.prompt_template} isShort />
       </div>`
     }
-    ${data.labels && html`<${Labels} labels=${data.labels} />`} ${data.notes.map((note) => notice(note, "plain"))}
+    ${data.labels && html`<${Labels} labels=${data.labels} />`}
+    ${showsExamples(data.task) && html`<div class="stack tight"><${Examples} preview=${preview} /></div>`}
+    ${data.notes.map((note) => notice(note, "plain"))}
     <${Tally} verb="skipped" tally=${data.skipped} draft=${draft} />
     <${Tally} verb="trimmed" tally=${data.trimmed} draft=${draft} />
   `;
 }
 
-export function Cost({ preview: { data, estimate, examples }, children }) {
+export function Cost({ preview, children }) {
+  const { data, estimate } = preview;
   const figures = [
     ["Time", duration(estimate.seconds), `estimated, for ${counted(estimate.steps, "step")}`],
     ["Memory", bytes(estimate.peak_memory_bytes), "estimated"],
     ["Disk", bytes(estimate.disk_bytes), "estimated"],
     ["Energy", joules(estimate.joules), "estimated"],
   ];
-  const segment = ({ text, trained }) => (trained ? html`<mark>${text}</mark>` : text);
-  const example = ({ segments, truncated }) => html`<${Text} value=${[segments.map(segment), truncated && " …"]} />`;
   return html`
     <${Card} title="What it will take">
       <${Figures} entries=${figures} />
@@ -105,7 +114,7 @@ export function Cost({ preview: { data, estimate, examples }, children }) {
         <p class="faint">
           It learns to ${data.for_encoder ? "choose" : "write"} what is <mark>marked</mark>. The rest it only reads.
         </p>
-        ${examples.map(example)}
+        <${Examples} preview=${preview} />
       <//>
       ${children}
     <//>

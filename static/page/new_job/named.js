@@ -3,6 +3,7 @@
 import { quoted } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { SETTINGS } from "../lib/settings.js";
+import { TASKS } from "../lib/tasks.js";
 import { controlLabel, settingsIn } from "../lib/wording.js";
 import { Button } from "../parts/controls.js";
 import { TEMPLATE, draftName, rolesOf } from "./roles.js";
@@ -31,6 +32,16 @@ export function reveal(node) {
 }
 
 export const revealControl = (name) => reveal(document.getElementsByName(name)[0]);
+
+/** Shows a button for each task that a message says to set. */
+export function OfferedTasks({ message, onChoose }) {
+  const offers = (message.match(/\b[Ss]et task to '\w+'( or '\w+')*/g) ?? []).join();
+  return Object.entries(TASKS)
+    .filter(([name]) => offers.includes(`'${name}'`))
+    .map(
+      ([name, { title }]) => html`<${Button} label="Train it as ${quoted(title)}" onClick=${() => onChoose(name)} />`,
+    );
+}
 
 /** Shows a button for each control that the `messages` name, but the one that they stand `beside`. */
 export function GoToNamed({ messages, draft, beside }) {

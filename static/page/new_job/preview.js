@@ -5,12 +5,12 @@ import { useRemembered, useSettled } from "../lib/hooks.js";
 import { useResource } from "../lib/resource.js";
 import { SETTINGS } from "../lib/settings.js";
 import { jobBody } from "./draft.js";
-import { COLUMN_FIELDS, FILES, TEMPLATE, draftName, withRoles } from "./roles.js";
+import { ANSWERS, COLUMN_FIELDS, FILES, TEMPLATE, draftName, withRoles } from "./roles.js";
 
 const TYPING_MS = 500;
 const TABLE_OPTIONS = ["sheet", "header", "delimiter", "encoding", "format"];
 const NO_COLUMNS = Object.fromEntries([...COLUMN_FIELDS, "prompt_template"].map((name) => [name, null]));
-const NO_ROLES = { task: "", "data.input": "", "data.answer": "", [TEMPLATE]: "" };
+const NO_ROLES = { task: "", "data.input": "", "data.answer": "", [TEMPLATE]: "", [ANSWERS]: "" };
 
 const paramOf = (error) => draftName(error?.param?.replace(/^job\./, "") ?? "");
 const groupOf = (error) => (/^validation_(file|data)\b/.test(paramOf(error)) ? "validation_data" : "data");

@@ -1,11 +1,12 @@
 // Ties the controls that say how one file is read to the draft.
 
 import { html } from "../lib/html.js";
-import { SETTINGS, labelOf } from "../lib/settings.js";
-import { Button, Select } from "../parts/controls.js";
-import { FILE_OPTIONS, Picker, TableControls, TextControls } from "../parts/reading.js";
+import { SETTINGS, labelOf, listIn } from "../lib/settings.js";
+import { Fold } from "../parts/blocks.js";
+import { Button, Check, FieldError, Select } from "../parts/controls.js";
+import { CellControls, FILE_OPTIONS, Picker, TableControls, TextControls } from "../parts/reading.js";
 import { bound } from "./draft.js";
-import { FILES, TEMPLATE, confirmed, openChoices, rolesOf } from "./roles.js";
+import { ANSWERS, FILES, TEMPLATE, confirmed, openChoices, rolesOf } from "./roles.js";
 import { Setting } from "./setting.js";
 
 const FOLDED = ["encoding", "delimiter", "format"];
@@ -13,7 +14,7 @@ const LABELLED_AS = { input: "text_column", answer: "label_column" };
 
 /** Lists the draft's fields that are about one file. */
 export function fieldsAbout(group) {
-  const own = [...FILE_OPTIONS, "input", "answer"].map((name) => `${group}.${name}`);
+  const own = [...FILE_OPTIONS, "input", "answer", "answer_columns"].map((name) => `${group}.${name}`);
   return [FILES[group], ...own, ...(group === "data" ? ["task", TEMPLATE] : [])];
 }
 
@@ -34,7 +35,9 @@ function Column({ form, group, role }) {
   const label = labelOf(`${group}.${LABELLED_AS[role]}`);
   const { columns, found, isUnclear } = form.files[group];
   if (!rolesOf(form.draft, group).includes(role)) {
-    const unused = role === "input" ? "As in the prompt template" : "None, in running text";
+    const noAnswer =
+      form.draft[ANSWERS] || form.draft[`${group}.answer_columns`] ? "Several, as ticked" : "None, in running text";
+    const unused = role === "input" ? "As in the prompt template" : noAnswer;
     return html`<${Select}
       label=${label}
       name=${name}
@@ -43,12 +46,41 @@ function Column({ form, group, role }) {
       disabled
     />`;
   }
+  const severalFound = { input: found.prompt_template && "several, joined", answer: found.answer_columns && "several" };
   return html`<${RolePicker}
     ...${{ form, name, label }}
     choices=${columns.map((column) => [column])}
-    found=${found[role] ?? (role === "input" && found.prompt_template ? "several, joined" : null)}
+    found=${found[role] ?? severalFound[role] ?? null}
     isAsked=${isUnclear}
   />`;
+}
+
+/** Shows those that were found until one is ticked. A ticked one stays on offer, even if the file lacks it. */
+function AnswerColumns({ form, group }) {
+  const name = `${group}.answer_columns`;
+  const { value, error, onChange } = bound(name, form);
+  const { columns, found } = form.files[group];
+  const ticked = value ? listIn(value) : (found.answer_columns ?? []);
+  const all = [...new Set([...columns, ...ticked])];
+  function tick(column, isOn) {
+    const next = all.filter((each) => (each === column ? isOn : ticked.includes(each)));
+    onChange(next.length ? JSON.stringify(next) : "");
+  }
+  const box = (column) =>
+    html`<${Check}
+      key=${column}
+      name=${name}
+      label=${column}
+      value=${ticked.includes(column)}
+      onChange=${(isOn) => tick(column, isOn)}
+    />`;
+  return html`
+    <${Fold} title="Several answer columns" reveal=${ticked.length > 0 || form.isNamed(name)}>
+      <p class="faint">Tick a column of 0 and 1 for each tag, or the fields to find in the text.</p>
+      <div class="row" role="group" aria-label=${labelOf(name)}>${all.map(box)}</div>
+      <${FieldError} error=${error} />
+    <//>
+  `;
 }
 
 /** `group` is "data" for the training file, and "validation_data" for the other. A control that is set is always shown. */
@@ -69,7 +101,9 @@ export function Reading({ form, group }) {
       <${TableControls} fieldOf=${fieldOf} sheets=${sheets} />
       ${isTraining && html`<${RolePicker} form=${form} name="task" choices=${SETTINGS.task.choices} found=${found.task} />`}
       ${hasColumns && ["input", "answer"].map((role) => html`<${Column} key=${role} ...${{ form, group, role }} />`)}
+      <${CellControls} fieldOf=${fieldOf} task=${draft.task || form.files.data.found.task} />
     </div>
+    ${((isTraining && columns.length > 2) || matters(named("answer_columns"))) && html`<${AnswerColumns} form=${form} group=${group} />`}
     ${isTraining && (hasColumns || matters(TEMPLATE)) && html`<${Setting} name=${TEMPLATE} form=${form} />`}
     <${TextControls} fieldOf=${fieldOf} sheets=${sheets} reveal=${maybeOtherSheet || FOLDED.map(named).some(isNamed)} />
     ${

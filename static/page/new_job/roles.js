@@ -6,6 +6,7 @@ import { TASKS, taskOf } from "../lib/tasks.js";
 /** Gives the field of each file, by the group of settings that says how it is read. */
 export const FILES = { data: "training_file", validation_data: "validation_file" };
 export const TEMPLATE = "data.prompt_template";
+export const ANSWERS = "data.answer_columns"; // they take the place of the answer column
 
 const ROLES = { text_column: "input", prompt_column: "input", label_column: "answer", completion_column: "answer" };
 export const COLUMN_FIELDS = Object.keys(ROLES);
@@ -16,8 +17,11 @@ const LABELLED = { input: "text_column", answer: "label_column" };
 function fieldsOf(name) {
   const task = taskOf(name);
   if (!task.has_prompts) return { input: "text_column" };
-  return task.has_labels ? LABELLED : PAIR;
+  return task.has_label_column ? LABELLED : PAIR;
 }
+
+const fieldsIn = (draft, group) =>
+  draft[`${group}.answer_columns`] || draft[ANSWERS] ? { input: "text_column" } : fieldsOf(draft.task);
 
 export const isPairOfColumns = (task) => fieldsOf(task) === PAIR;
 
@@ -29,7 +33,7 @@ export function draftName(name) {
 
 /** Returns the roles for which a file can be given a column. Running text has no answer, and a template is the input. */
 export function rolesOf(draft, group) {
-  const roles = Object.keys(fieldsOf(draft.task));
+  const roles = Object.keys(fieldsIn(draft, group));
   return roles.filter((role) => !(role === "input" && group === "data" && draft[TEMPLATE]));
 }
 
@@ -42,7 +46,7 @@ function chosenRoles(draft) {
 /** Lists the choices that the API needs beside those that were made: a task for any column, and both of a pair. */
 export function openChoices(draft) {
   const chosen = chosenRoles(draft);
-  if (!chosen.length) return [];
+  if (!chosen.length || draft[ANSWERS]) return [];
   if (!Object.hasOwn(TASKS, draft.task)) return ["task"];
   if (!isPairOfColumns(draft.task) || !chosen.some(([group]) => group === "data")) return [];
   const names = rolesOf(draft, "data").map((role) => `data.${role}`);
@@ -52,7 +56,7 @@ export function openChoices(draft) {
 /** Lists the chosen columns as the API's [dotted name, value] pairs. The draft must have no open choice. */
 export function columnFields(draft) {
   return chosenRoles(draft).map(([group, role]) => [
-    `${group}.${fieldsOf(draft.task)[role]}`,
+    `${group}.${fieldsIn(draft, group)[role]}`,
     draft[`${group}.${role}`],
   ]);
 }

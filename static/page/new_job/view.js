@@ -64,7 +64,7 @@ function NewJob({ initial, models }) {
     <${Heading} title="New job"><a class="button" href=${href("new")}>Clear the form</a><//>
     <${Card} title="Data">
       <${TrainingFile} form=${form} upload=${training} isOver=${over === "page"} />
-      ${found && html`<div class="stack" aria-busy=${!preview.data}><${Findings} preview=${found} draft=${draft} /></div>`}
+      ${found && html`<div class="stack" aria-busy=${!preview.data}><${Findings} preview=${found} draft=${draft} change=${change} /></div>`}
       ${draft.training_file && html`<${Reading} form=${form} group="data" />`}
     <//>
     <${ValidationFile} form=${form} upload=${validation} isOver=${over === "validation_file"} />

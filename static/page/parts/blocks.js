@@ -91,8 +91,8 @@ export function Text({ value, isShort = false }) {
 
 /** Draws a share as a bar, with a whisker over its interval if it has one. */
 export function Bar({ share, interval, isMuted = false }) {
-  const width = (part) => `${100 * part}%`;
-  const whisker = interval && { left: width(interval[0]), width: width(interval[1] - interval[0]) };
+  const width = (part) => `${100 * Math.max(0, part)}%`; // a correlation can be below 0
+  const whisker = interval && { left: width(interval[0]), width: width(interval[1] - Math.max(0, interval[0])) };
   return html`
     <span class="bar ${isMuted ? "muted" : ""}">
       <span class="filled" style=${{ width: width(share) }} />

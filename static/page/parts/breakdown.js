@@ -1,7 +1,8 @@
-// What lies behind a score: how each label or field did, the pairs that were confused, and the rows that were wrong.
+// What lies behind a score: how each label or field did, and the pairs that were confused.
 
-import { count, loss, percent, scoreName } from "../lib/format.js";
+import { count, percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { scoreName, scoreValue } from "../lib/scores.js";
 import { Bar, Figures } from "./blocks.js";
 import { Table } from "./table.js";
 
@@ -22,11 +23,9 @@ const PRECISION = {
   sortKey: (row) => row.precision,
   lowFirst: true,
 };
-const BY_LABEL = {
-  title: "By label",
-  columns: [named("Label", "label"), ROWS, shareColumn("Found", (row) => row.recall), PRECISION],
-  sortedBy: "Found",
-};
+const FOUND = shareColumn("Found", (row) => row.recall);
+// What a task's labels are called, and what is counted of each.
+const NOUNS = { tags: ["Tag", "Rows"], spans: ["Kind", "Spans"] };
 const BY_FIELD = {
   title: "By field",
   columns: [named("Field", "field"), ROWS, shareColumn("Right", (row) => row.accuracy)],
@@ -57,73 +56,35 @@ function withKnownShares(labels) {
   }));
 }
 
-function ByLabel({ labels }) {
+function ByLabel({ labels, task }) {
+  const [title, countTitle] = NOUNS[task] ?? ["Label", "Rows"];
+  const [noun, counted] = [title.toLowerCase(), countTitle.toLowerCase()];
   const note =
-    "Found is the share of a label's rows that got it. Precision is how often it was right when given. " +
-    "A dash means that it has no rows, or was never given.";
-  return html`<${Part} ...${BY_LABEL} rows=${withKnownShares(labels)} note=${note} />`;
+    `Found is the share of a ${noun}'s ${counted} that got it. Precision is how often it was right when given. ` +
+    `A dash means that it has no ${counted}, or was never given.`;
+  const columns = [named(title, "label"), { ...ROWS, title: countTitle }, FOUND, PRECISION];
+  return html`<${Part}
+    title="By ${noun}"
+    sortedBy=${FOUND.title}
+    rows=${withKnownShares(labels)}
+    ...${{ columns, note }}
+  />`;
 }
 
 /** Shows every score of a job or of an evaluation. */
 export function Scores({ of: scores }) {
-  const write = (name) => (["loss", "perplexity"].includes(name) ? loss : percent);
-  const figure = ([name, value]) => [scoreName(name), write(name)(value), "measured"];
+  const figure = ([name, value]) => [scoreName(name), scoreValue(name, value), "measured"];
   return html`<${Figures} entries=${Object.entries(scores).map(figure)} />`;
 }
 
 /** Shows the tables of a job's scores or of an evaluation, with the weakest label or field first. */
-export function Breakdown({ of: { labels, fields, confusions } }) {
+export function Breakdown({ of: { labels, fields, confusions }, task }) {
   if (!labels && !fields) return null;
   return html`
     <div class="columns">
-      ${labels && html`<${ByLabel} labels=${labels} />`} ${fields && html`<${Part} ...${BY_FIELD} rows=${fields} />`}
+      ${labels && html`<${ByLabel} labels=${labels} task=${task} />`}
+      ${fields && html`<${Part} ...${BY_FIELD} rows=${fields} />`}
       ${confusions?.length > 0 && html`<${Part} ...${CONFUSED} rows=${confusions} />`}
     </div>
   `;
-}
-
-function Answer({ location, prompt, expected, predicted, confidence, needs_review: needsReview, old_predicted: old }) {
-  return html`
-    <li>
-      <div>
-        ${location && html`<p class="faint">${location}</p>`}
-        <p class="prompt" tabindex=${prompt.length > 200 || prompt.includes("\n") ? 0 : null}>${prompt}</p>
-      </div>
-      <dl>
-        ${
-          expected !== null &&
-          html`
-            <div>
-              <dt>The file says</dt>
-              <dd class="written">${expected || "a label that training never saw"}</dd>
-            </div>
-          `
-        }
-        ${
-          old !== undefined &&
-          html`
-            <div>
-              <dt>The old model said</dt>
-              <dd class="written">${old}</dd>
-            </div>
-          `
-        }
-        <div>
-          <dt>The ${old !== undefined && "new "}model said</dt>
-          <dd>
-            <span class="written">${predicted || (confidence === null && "Nothing: the row was skipped.")}</span>
-            <span class="faint">${confidence !== null && `${percent(confidence)} sure`}</span>
-            ${needsReview && html`<span class="status warn">needs review</span>`}
-          </dd>
-        </div>
-      </dl>
-    </li>
-  `;
-}
-
-/** Lists rows with the model's answers. */
-export function Answers({ label, rows }) {
-  return html`<ul class="answers" aria-label=${label}>
-    ${rows.map((row) => html`<${Answer} ...${row} />`)}
-  </ul>`;
 }

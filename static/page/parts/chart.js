@@ -20,6 +20,7 @@ function shortNumber(value) {
 }
 const UNITS = {
   share: { value: percent, tick: (share) => `${inFull(100 * share)}%` },
+  score: { value: loss, tick: inFull }, // of at most 1, such as a correlation
   loss: { value: loss, tick: shortNumber },
   amount: { value: rough, tick: shortNumber },
 };
@@ -34,7 +35,7 @@ function writerFor([from, to]) {
 function verticalRange(lines, [from, to], { unit, isLog }) {
   const ys = lines.flatMap(({ points }) => points.filter(([x]) => x >= from && x <= to).map(([, y]) => y));
   const highest = Math.max(0, ...ys);
-  if (unit === "share") return { y: [Math.floor(10 * Math.min(0.9, ...ys)) / 10, 1] };
+  if (["share", "score"].includes(unit)) return { y: [Math.floor(10 * Math.min(0.9, ...ys)) / 10, 1] };
   if (unit === "amount") return { y: [0, 1.1 * highest || 1] };
   const ceiling = HEADROOM * Math.max(1, ...lines.map(({ points }) => points[0]?.[1] ?? 0));
   const isCut = highest > 2 * ceiling;
@@ -63,7 +64,7 @@ function Legend({ lines, x, write }) {
   </ul>`;
 }
 
-/** Each line has a `label`, a `hue`, a `style` and its [x, y] `points`. The `unit` is "share", "loss" or "amount". */
+/** Each line has a `label`, a `hue`, a `style` and its [x, y] `points`. The `unit` is one of `UNITS`. */
 export function Chart({ title, xLabel = "Step", lines: given, unit, height = 220 }) {
   const [zoom, setZoom] = useState(null);
   const [place, setPlace] = useState(null);

@@ -28,7 +28,7 @@ export function ModelPicker({ label, name, models, value, onChange, error, none,
     auto && ["auto", isAuto && auto.chosen ? `Auto: ${modelName(auto.chosen)}` : "Auto"],
     value && !chosen && !isAuto && !isTyping && [value, unlisted || modelName(value)],
     ...groups(
-      ["Encoders, for labels", listed(({ kind, encoder }) => kind === "base" && encoder)],
+      ["Encoders", listed(({ kind, encoder }) => kind === "base" && encoder)],
       ["Causal models", listed(({ kind, encoder }) => kind === "base" && !encoder)],
     ),
     [ANOTHER, "Another, by its name…"],

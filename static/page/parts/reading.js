@@ -7,7 +7,7 @@ import { SETTINGS } from "../lib/settings.js";
 import { Fold } from "./blocks.js";
 import { Input, Select } from "./controls.js";
 
-export const FILE_OPTIONS = ["sheet", "header", "encoding", "delimiter", "format"];
+export const FILE_OPTIONS = ["sheet", "header", "encoding", "delimiter", "format", "label_separator", "decimal_mark"];
 
 const ANOTHER = "another";
 const CHOICES = {
@@ -31,6 +31,9 @@ const CHOICES = {
     ["pdf", "PDF"],
     ["html", "HTML"],
     ["zip", "Zip"],
+    ["fasttext", "fastText"],
+    ["conll", "CoNLL"],
+    ["rasa", "Rasa"],
   ],
 };
 
@@ -89,6 +92,15 @@ export function TableControls({ fieldOf, sheets }) {
   return html`
     ${hasSheet && html`<${NamePicker} names=${sheets} ...${sheet} />`}
     ${hasHeader && html`<${Picker} choices=${CHOICES.header} ...${header} />`}
+  `;
+}
+
+/** Shows how the answer's cells are read, where the `task` has such a choice or one has been made. */
+export function CellControls({ fieldOf, task }) {
+  const [separator, mark] = ["label_separator", "decimal_mark"].map(fieldOf);
+  return html`
+    ${(task === "tags" || matters(separator)) && html`<${Typed} hint="What parts the tags in one cell." ...${separator} />`}
+    ${(task === "number" || matters(mark)) && html`<${Picker} choices=${SETTINGS["data.decimal_mark"].choices} ...${mark} />`}
   `;
 }
 

@@ -2,6 +2,7 @@
 
 import { count, counted, percent, roundPercent } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { scoreValue } from "../lib/scores.js";
 import { Fold } from "./blocks.js";
 import { Table } from "./table.js";
 
@@ -54,8 +55,8 @@ export function Reliability({ of: { reliability: bins, scores } }) {
       <h3>Is it as right as it is sure?</h3>
       <${Plot} bins=${bins} />
       <p class="faint">
-        The calibration error is <b>${percent(scores.calibration_error)}</b> (measured): the rows' mean distance from
-        the dashed line. A dot below it was too sure, and a larger dot has more rows.
+        The calibration error is <b>${scoreValue("calibration_error", scores.calibration_error)}</b> (measured): the
+        rows' mean distance from the dashed line. A dot below it was too sure, and a larger dot has more rows.
       </p>
       <${Fold} title="The plot as a table"><${Table} label="Reliability" columns=${COLUMNS} rows=${bins} /><//>
     </div>

@@ -7,9 +7,10 @@ import { Notice, Text } from "../parts/blocks.js";
 import { Code } from "../parts/code.js";
 import { Button, TextArea } from "../parts/controls.js";
 import { boxesFor, inBoxes, inWords, isBlank, labelOf, rowOf } from "./boxes.js";
+import { wholeFor } from "./by_task.js";
 import { historyOf, isWithdrawn, useConversation } from "./conversation.js";
 import { Reply } from "./reply.js";
-import { answersRows, converses, requestFor } from "./request.js";
+import { answersRows, converses, predictionFor, requestFor } from "./request.js";
 import { SAMPLING, readSampling } from "./sampling.js";
 
 const KEYS = "Enter sends, Shift+Enter starts a new line, and Escape stops.";
@@ -17,6 +18,7 @@ const KEYS = "Enter sends, Shift+Enter starts a new line, and Escape stops.";
 const randomSeed = () => Math.floor(Math.random() * 1e6);
 
 function hintFor(lane) {
+  if (wholeFor(lane)?.hint) return wholeFor(lane).hint;
   if (answersRows(lane.like)) return "Write one input, as in the training file. Each is answered by itself.";
   return converses(lane) ? "The model reads the earlier turns too." : "Begin a text, and the model continues it.";
 }
@@ -29,7 +31,7 @@ function goTo(name) {
 }
 
 /** Asks the model of each of `lanes`, which is empty until they are known. The children say what is in the way. */
-export function Chat({ lanes, options, children }) {
+export function Chat({ lanes, options, change, children }) {
   const { draft, turns, type, ask, stop, clear, isWriting } = useConversation();
   const [seed, setSeed] = useState(randomSeed);
   const [sent, setSent] = useState(null);
@@ -41,21 +43,32 @@ export function Chat({ lanes, options, children }) {
 
   const boxes = boxesFor(lanes);
   const typed = inBoxes(draft, boxes);
-  const unusable = Object.keys(readSampling(options).errors);
-  const canSend = (texts) => !isWriting && !isBlank(texts) && !unusable.length && !lanes.some((lane) => lane.isPruned);
-  const asksFor = (texts, before) =>
+  const wholes = [...new Set(lanes.map(wholeFor).filter(Boolean))];
+  const unusable = lanes.length && lanes.every(wholeFor) ? [] : Object.keys(readSampling(options).errors);
+  const isReady = !lanes.some((lane) => lane.isPruned) && wholes.every((whole) => whole.isReady?.({ draft }) ?? true);
+  const canSend = (texts) => !isWriting && !isBlank(texts) && !unusable.length && isReady;
+  const asksFor = (texts, before, chosen = options) =>
     lanes.map((lane, place) => {
+      const whole = wholeFor(lane);
+      if (whole)
+        return { lane, request: predictionFor(lane, rowOf(texts), whole.fields?.({ draft, options: chosen }) ?? {}) };
       const history = historyOf(before, lane, place);
       return { lane, request: requestFor(lane, rowOf(texts), { options, seed, history }) };
     });
-  function send(texts, before) {
-    const asks = asksFor(texts, before);
+  function send(texts, before, chosen) {
+    const asks = asksFor(texts, before, chosen);
     ask(texts, asks, before);
     setSent(asks[0]);
     setSeed(randomSeed());
   }
   function submit() {
     if (canSend(typed)) send(typed, turns.length && isWithdrawn(turns.at(-1)) ? turns.slice(0, -1) : turns);
+  }
+  /** Changes an option, and answers the last turn again with it. */
+  function choose(changes) {
+    change(changes);
+    const again = inBoxes(turns.at(-1)?.typed ?? {}, boxes);
+    if (canSend(again)) send(again, turns.slice(0, -1), { ...options, ...changes });
   }
   function onKeyDown(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -99,7 +112,9 @@ export function Chat({ lanes, options, children }) {
     <div class="card">
       <div class="stack" role="log" aria-label="Conversation">${turns.map(turn)}</div>
       <div ref=${form} class="stack tight">
-        ${children} ${unusable.map(correction)} ${boxes.map(box)}
+        ${children} ${unusable.map(correction)}
+        ${wholes.map(({ Control }) => Control && html`<${Control} ...${{ draft, options, type, choose }} />`)}
+        ${boxes.map(box)}
         <div class="row">
           <${Button} kind="primary" label="Send" isOff=${!canSend(typed)} onClick=${submit} />
           <${Button} label="Stop" isOff=${!isWriting} onClick=${stop} />

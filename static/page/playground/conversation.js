@@ -1,10 +1,10 @@
 // The draft and the turns of a conversation. A turn has what was `typed`, and a reply for each model that was asked.
 
-import { postForEvents } from "../lib/api.js";
+import { ApiError, post, postForEvents } from "../lib/api.js";
 import { useEffect, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { checkpointName } from "../lib/results.js";
 import { inBoxes, inWords, isBlank } from "./boxes.js";
-import { converses } from "./request.js";
+import { PREDICTIONS, converses } from "./request.js";
 import { withLatest } from "./weights.js";
 
 // The conversation outlasts leaving the screen and a reload. It is private text, so it stays out of the URL, in the
@@ -33,15 +33,25 @@ async function stream({ path, body }, update, signal) {
   }
 }
 
+async function predict({ path, body }, update, signal) {
+  const {
+    data: [answer],
+    warnings,
+  } = await post(path, body, { signal });
+  if (answer.error) throw new ApiError(answer.error);
+  update({ answer, warnings });
+}
+
 /** Writes a lane's reply, and returns whether it failed. One that follows a job is from that job's weights of now. */
 async function write({ lane, request }, update, signal) {
+  const send = request.path === PREDICTIONS ? predict : stream;
   function fromLatest({ job, latest }) {
     const body = { ...request.body, model: checkpointName(job, latest) };
     update({ model: body.model, step: latest.step_number });
-    return stream({ ...request, body }, update, signal);
+    return send({ ...request, body }, update, signal);
   }
   try {
-    await (lane.follows ? withLatest(lane.follows, fromLatest, signal) : stream(request, update, signal));
+    await (lane.follows ? withLatest(lane.follows, fromLatest, signal) : send(request, update, signal));
     update({ isOpen: false });
     return false;
   } catch ({ message, code }) {
@@ -52,7 +62,7 @@ async function write({ lane, request }, update, signal) {
 
 /** Returns a reply that has not begun. `sizes` has the characters of each part of what its model is to read. */
 function opened({ lane, request: { body } }) {
-  const messages = body.messages ?? [{ content: body.prompt }];
+  const messages = body.messages ?? [{ content: body.prompt ?? JSON.stringify(body.input) }];
   const earlier = messages.slice(0, -1).filter(({ role }) => role !== "system");
   const size = (some) => some.reduce((sum, { content }) => sum + content.length, 0);
   const system = messages.filter(({ role }) => role === "system");
@@ -60,6 +70,7 @@ function opened({ lane, request: { body } }) {
     chosen: lane.chosen,
     model: body.model,
     step: lane.step,
+    ...(body.input && { task: lane.like.task, input: body.input[0] }),
     seed: body.seed,
     mostTokens: body.max_tokens,
     said: converses(lane) ? messages.at(-1).content : null,

@@ -2,8 +2,9 @@
 
 import { count, counted, modelName, percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { Bar, Notice } from "../parts/blocks.js";
+import { Notice } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
+import { ASKED_WHOLE, Chances } from "./by_task.js";
 import { isPruned, partsOf } from "./weights.js";
 
 const LEAST_REST = 0.005;
@@ -16,15 +17,9 @@ const TOO_LONG = {
 export const prunedInWords = (step) => `The job no longer keeps its weights of step ${count(step)}.`;
 
 function Probabilities({ labels }) {
-  const item = ([label, share]) =>
-    html`<li><span>${label}</span> <b>${percent(share)}</b> <${Bar} share=${share} /></li>`;
   const rest = Object.values(labels).reduce((left, share) => left - share, 1);
   return html`
-    <ul class="labels" aria-label="The model's probabilities">
-      ${Object.entries(labels)
-        .sort(([, a], [, b]) => b - a)
-        .map(item)}
-    </ul>
+    <${Chances} of=${labels} />
     <p class="faint">
       These chances are estimated.
       ${rest >= LEAST_REST && `The other ${percent(rest)} is the chance that none of these fits.`}
@@ -66,11 +61,11 @@ function endingInWords({ ending, tokens, mostTokens, said }) {
 
 /** `cures` has a function to `retry`, and one for each part that can be too long. It is null if none can be asked. */
 export function Reply({ reply, cures }) {
-  const { model, step, seed, turnsRead, text, isOpen, probabilities, error } = reply;
+  const { model, step, seed, turnsRead, text, isOpen, probabilities, error, task, input, answer, warnings } = reply;
   const notes = [
     modelName(model) + (step && !partsOf(model).step ? `, step ${step}` : ""),
     turnsRead > 0 && `given ${counted(turnsRead, "earlier turn")}`,
-    !probabilities && `seed ${seed}`,
+    !probabilities && !task && `seed ${seed}`,
     endingInWords(reply),
   ];
   return html`
@@ -79,6 +74,8 @@ export function Reply({ reply, cures }) {
       ${text && html`<p class="written ${probabilities ? "lead" : ""}">${text}</p>`}
       ${isOpen && !text && html`<p class="faint">Waiting for the model…</p>`}
       ${probabilities && html`<${Probabilities} labels=${probabilities} />`}
+      ${answer && ASKED_WHOLE[task].show(answer, input)}
+      ${warnings?.map((warning) => html`<${Notice} tone="plain" text=${warning} />`)}
       ${error && html`<${Refusal} ...${{ reply, cures }} />`}
     </div>
   `;

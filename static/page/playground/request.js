@@ -5,13 +5,14 @@
 import { taskOf } from "../lib/tasks.js";
 import { readSampling } from "./sampling.js";
 
+export const PREDICTIONS = "/predictions";
 const FREE_TEXT_TEMPERATURE = 0.7; // small models wander at the API's default of 1
 const SYSTEM_COLUMN = /^\s*system([ _-](prompt|message|instruction)|instruction)?\s*$/i;
 
 /** Labels and JSON answer one row at a time, and the service decodes them as they were scored. */
 export const answersRows = (model) => taskOf(model?.task).has_one_answer;
 
-/** An encoder has nothing to answer with until it is trained. */
+/** An encoder can only search until it is trained. */
 export const canAnswer = (model) => !model.encoder || Boolean(model.task);
 
 /** Returns the way to ask that suits a model: "chat", or "text" to have it continue the prompt. */
@@ -84,9 +85,11 @@ export function requestFor(lane, row, { options = {}, history = [], seed = null 
   };
 }
 
-/** Returns the request for one row's label, with its confidence and whether it needs review. */
-export function predictionFor(lane, { text, cells }, precision) {
-  const input = [columnsOf(lane).length ? Object.fromEntries(cells) : text];
-  const body = { model: lane.name, input, ...(precision && { min_precision: precision }) };
-  return { path: "/predictions", body, shown: 'reply["data"][0]' };
+export const inputOf = (lane, { text, cells }) => (columnsOf(lane).length ? Object.fromEntries(cells) : text);
+
+/** Returns the request for one row's whole answer, with those of the further `fields` that are set. */
+export function predictionFor(lane, row, fields) {
+  const given = Object.entries(fields).filter(([, value]) => value);
+  const body = { model: lane.name, input: [inputOf(lane, row)], ...Object.fromEntries(given) };
+  return { path: PREDICTIONS, body, shown: 'reply["data"][0]' };
 }

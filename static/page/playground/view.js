@@ -5,9 +5,11 @@ import { html } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { href, useQuery } from "../lib/route.js";
 import { hasEnded } from "../lib/state.js";
+import { taskOf } from "../lib/tasks.js";
 import { Fold, Heading, Notice, Pending, Text } from "../parts/blocks.js";
 import { Button, Input, Select, TextArea } from "../parts/controls.js";
 import { ModelPicker } from "../parts/model_picker.js";
+import { wholeFor } from "./by_task.js";
 import { Chat } from "./chat.js";
 import { prunedInWords } from "./reply.js";
 import { canAnswer, isAsTrained, laneOf, takesSystem, usualTemperature } from "./request.js";
@@ -18,12 +20,36 @@ const MODES = [
   ["chat", "As a conversation"],
   ["text", "To continue a text"],
 ];
+const AS_TRAINED = ["", "As it was trained"];
+const SEARCH = "search";
+const AS_A_SEARCH = { task: SEARCH, input_columns: [], prompt_template: null };
+
+/** Tells whether the encoders among some models can do nothing but search: one was trained to, or none was trained. */
+const onlySearch = (models) =>
+  models.some(({ task }) => taskOf(task).has_passages) || models.every(({ task, encoder }) => encoder && !task);
+
+/** Any encoder can search, as if that were its task. */
+function asAsked(described, mode) {
+  const searches = mode === SEARCH || onlySearch(described.map(({ model }) => model));
+  const changes = ({ encoder, task }) => searches && encoder && task !== SEARCH && AS_A_SEARCH;
+  return described.map((each) => ({ ...each, model: { ...each.model, ...changes(each.model) } }));
+}
+
+/** Returns the `choices` among the ways to ask some lanes, and the present one as `value`. */
+function modesOf(lanes, models) {
+  const free = lanes.find((lane) => !isAsTrained(lane));
+  if (free) return { choices: MODES, value: free.mode };
+  const search = [SEARCH, "To search passages"];
+  if (onlySearch(models)) return { choices: [search], value: SEARCH };
+  const value = lanes.some(({ like }) => like.task === SEARCH) ? SEARCH : "";
+  return { choices: [AS_TRAINED, ...(models.some(({ encoder }) => encoder) ? [search] : [])], value };
+}
 
 /** Returns the lane of each model to ask. A base model is asked as the tuned one beside it is, or else as the first. */
 function lanesOf(all, mode) {
   const leader = all.find(({ model }) => model.task) ?? all[0];
   return all.map(({ name, model, job, saved, step }) => ({
-    ...laneOf(model.id, model.task ? model : leader.model, mode),
+    ...laneOf(model.id, model.task ? model : leader.model, mode !== SEARCH && mode),
     chosen: name,
     step,
     isEncoder: model.encoder,
@@ -45,11 +71,11 @@ function WeightsPicker({ value, known, ...rest }) {
 }
 
 /** Says why a chosen name cannot be asked, if it cannot, and offers the way on. */
-function Obstacle({ of: resource, onChange }) {
+function Obstacle({ of: resource, isAsked, onChange }) {
   if (!resource.data) return html`<${Pending} of=${resource} />`;
   const { job, model, saved, step } = resource.data;
-  if (model && !canAnswer(model)) {
-    const text = `${modelName(model.id)} is an encoder, which cannot answer until it has been trained on some labels.`;
+  if (model && !isAsked && !canAnswer(model)) {
+    const text = `${modelName(model.id)} is an encoder, which cannot answer until it has been trained. Alone, it can search.`;
     return html`<${Notice} text=${text}><a href=${href("new", { model: model.id })}>Train it</a><//>`;
   }
   if (!job || saved) return null;
@@ -132,10 +158,9 @@ function Playground({ initial, models }) {
   const sides = Object.keys(weights).filter((side) => options[side]);
   const known = (side) => ofSameJob(options[side], weights[side]);
   const described = sides.map((side) => weights[side].data);
-  const lanes =
-    options.model && described.every((each) => each?.model && canAnswer(each.model))
-      ? lanesOf(described, options.mode)
-      : [];
+  const asked = options.model && described.every((each) => each?.model) ? asAsked(described, options.mode) : [];
+  const lanes = asked.every(({ model }) => canAnswer(model)) ? lanesOf(asked, options.mode) : [];
+  const besides = asked[0]?.model.task === SEARCH ? models : models.filter(canAnswer);
 
   const picker = (side, props) =>
     html`<${WeightsPicker} models=${models} known=${known(side)} ...${bound(side)} ...${props} />`;
@@ -143,21 +168,30 @@ function Playground({ initial, models }) {
     const steps = known(side) && checkpointPicker(options[side], known(side));
     return steps?.choices.length > 1 && html`<${Select} label=${label} ...${bound(side)} ...${steps} />`;
   }
-  const free = lanes.find((lane) => !isAsTrained(lane));
-  const modes = free ? { choices: MODES, value: free.mode } : { choices: [["", "As it was trained"]], value: "" };
   return html`
     <${Heading} title="Playground" />
     <div class="card">
       <div class="fields">
         ${picker("model", { label: "Model" })} ${checkpoints("model", "Checkpoint")}
-        ${picker("beside", { label: "Beside it", none: "No other model" })} ${checkpoints("beside", "Its checkpoint")}
-        ${lanes.length > 0 && html`<${Select} label="Ask it" ...${bound("mode")} ...${modes} />`}
+        ${picker("beside", { label: "Beside it", none: "No other model", models: besides })}
+        ${checkpoints("beside", "Its checkpoint")}
+        ${
+          lanes.length > 0 &&
+          html`<${Select}
+            label="Ask it"
+            ...${bound("mode")}
+            ...${modesOf(
+              lanes,
+              described.map(({ model }) => model),
+            )}
+          />`
+        }
       </div>
       <${Trained} lanes=${lanes} system=${options.system} />
-      <${Steering} ...${{ lanes, options, bound }} />
+      ${!(lanes.length && lanes.every(wholeFor)) && html`<${Steering} ...${{ lanes, options, bound }} />`}
     </div>
-    <${Chat} lanes=${lanes} options=${options}>
-      ${sides.map((side) => html`<${Obstacle} of=${weights[side]} onChange=${bound(side).onChange} />`)}
+    <${Chat} lanes=${lanes} options=${options} change=${change}>
+      ${sides.map((side) => html`<${Obstacle} of=${weights[side]} isAsked=${lanes.length > 0} onChange=${bound(side).onChange} />`)}
     <//>
   `;
 }
@@ -165,8 +199,9 @@ function Playground({ initial, models }) {
 /** Starts with the model that the query names, or else the newest tuned one, or else one that needs no download. */
 export function PlaygroundView({ query }) {
   const list = useGet("/models", { everyMs: 10_000 });
-  const models = list.earlier?.data.filter(canAnswer);
+  const models = list.earlier?.data;
   if (!models) return html`<${Pending} of=${list} />`;
-  const first = models.find(({ job_id: id }) => id) ?? models.find(({ downloaded }) => downloaded) ?? models[0];
+  const able = models.filter(canAnswer);
+  const first = able.find(({ job_id: id }) => id) ?? able.find(({ downloaded }) => downloaded) ?? able[0];
   return html`<${Playground} initial=${{ model: first.id, ...query }} models=${models} />`;
 }

@@ -1,10 +1,11 @@
 // The list of sweeps.
 
 import { SWEEPS, getList } from "../lib/api.js";
-import { count, date, loss, percent, sweepName } from "../lib/format.js";
+import { count, date, loss, sweepName } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useResource } from "../lib/resource.js";
 import { href, hrefAsLeft } from "../lib/route.js";
+import { scoreAlone } from "../lib/scores.js";
 import { labelOf } from "../lib/settings.js";
 import { Heading, Pending } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
@@ -13,10 +14,10 @@ import { Table, minor } from "../parts/table.js";
 
 const PAGE = 10;
 
-function best({ best_job: id, ranking }) {
+function best({ best_job: id, ranking, ranked_by: name }) {
   const row = ranking.find(({ job }) => job === id);
   if (!row) return "–";
-  return row.score === null ? `loss ${loss(row.valid_loss)}` : percent(row.score);
+  return row.score === null ? `loss ${loss(row.valid_loss)}` : scoreAlone(name, row.score);
 }
 
 const COLUMNS = [

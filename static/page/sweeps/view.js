@@ -6,11 +6,12 @@ import { useRuns } from "../compare/runs.js";
 import { combinationInWords } from "../compare/setting_words.js";
 import { useAction } from "../lib/action.js";
 import { SWEEPS, pathOf, post, remove } from "../lib/api.js";
-import { count, counted, date, interval, loss, percent, sweepName } from "../lib/format.js";
+import { count, counted, date, loss, sweepName } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useGet } from "../lib/resource.js";
 import { earlierStepOf, isOutOfFold } from "../lib/results.js";
 import { href, leave, useQuery } from "../lib/route.js";
+import { scoreInterval, scoreValue } from "../lib/scores.js";
 import { hasEnded } from "../lib/state.js";
 import { Card, Failure, Heading, Message, Notice, Pending } from "../parts/blocks.js";
 import { Button } from "../parts/controls.js";
@@ -32,7 +33,7 @@ function Winner({ sweep, runs }) {
   const figure =
     best.score === null
       ? `a validation loss of ${loss(best.valid_loss)}`
-      : `a score of ${percent(best.score)} (95% interval: ${interval(best.score_interval)})`;
+      : `a score of ${scoreValue(sweep.ranked_by, best.score)} (95% interval: ${scoreInterval(sweep.ranked_by, best.score_interval)})`;
   return html`
     <p class="lead">
       The best${hasEnded(sweep) ? "" : " so far"} is
