@@ -18,6 +18,7 @@ class Limits(Record):
     downloads_at_once: int = 4
     generation_requests: int = 512  # that are open at once
     prediction_inputs: int = 2048  # of one request
+    labeling_rows: int = 500_000
     unread_tokens: int = 32_768  # by which a client may fall behind its stream
 
 

@@ -57,9 +57,13 @@ def choose(inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
         return Choice(FOR_REPLIES, "the answers are written out, which takes a causal model that holds a conversation")
     if not TASKS[found.task].needs_encoder and (option := causal_option(settings.data)):
         return Choice(FOR_REPLIES, f"data.{option} needs a causal model. Without it, a quicker encoder is chosen")
-    if (share := found.texts.foreign_share()) >= _FOREIGN_SHARE:
-        return Choice(MULTILINGUAL, f"an estimated {share:.0%} of the texts show a language other than English")
-    return _english_encoder(found.texts, inputs, settings, host)
+    return _multilingual(found.texts) or _english_encoder(found.texts, inputs, settings, host)
+
+
+def encoder_for(texts: Texts) -> Choice:
+    """Chooses the quickest encoder that suits some texts, for work that needs only their vectors."""
+    suited, reason = _suited(texts, None)
+    return _multilingual(texts) or Choice(suited[0].model, reason)
 
 
 def for_all(choices: Sequence[Choice]) -> Choice:
@@ -81,15 +85,27 @@ def _is_text(inputs: Inputs, found: Survey) -> bool:
         return not any(isinstance(item, Conversation) for _, item in items)
 
 
-def _english_encoder(texts: Texts, inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
-    counts, window = texts.token_counts(), inputs.sequence_length
+def _multilingual(texts: Texts) -> Choice | None:
+    if (share := texts.foreign_share()) < _FOREIGN_SHARE:
+        return None
+    return Choice(MULTILINGUAL, f"an estimated {share:.0%} of the texts show a language other than English")
+
+
+def _suited(texts: Texts, window: int | None) -> tuple[list[Encoder], str]:
+    """Returns the English encoders that suit the texts' length, and the reason for the first of them."""
+    counts = texts.token_counts()
     share = sum(count > _LONG_TOKENS for count in counts) / len(counts)
     length, reason = "short", "a small encoder is the quickest for English"
     if window and window > _SHORT_WINDOW_TOKENS:
         length, reason = "long", f"the texts are English, and this encoder can read {window:,} tokens at once"
     elif not window and share >= _LONG_SHARE:
         length, reason = "long", f"the texts are English, and an estimated {share:.0%} are long for a smaller encoder"
-    first, *larger = (each for each in LADDER if length in each.suits)
+    return [each for each in LADDER if length in each.suits], reason
+
+
+def _english_encoder(texts: Texts, inputs: Inputs, settings: JobSettings, host: Host) -> Choice:
+    (first, *larger), reason = _suited(texts, inputs.sequence_length)
+    counts = texts.token_counts()
     if settings.budget.seconds and not settings.npu.exact:
         rows = min(texts.rows, settings.data.max_examples or texts.rows)
         if inputs.folds(rows, form_named(inputs.survey.task if inputs.survey else None)):
