@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow
 from tiletune.engine.data.formats.values import encodable
+from tiletune.engine.data.items import Where
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
@@ -118,16 +119,21 @@ def tokens_of(row: AskedRow) -> int:
 
 
 def answered_row(row: AskedRow, prediction: Prediction, filename: str) -> AnsweredRow:
-    """Returns a row as it is stored, with its place in the upload of that name."""
-    where = row.where
-    member = where.file.removeprefix(filename).removeprefix("/")  # of a zip
-    place = f"{where.unit} {where.number}" if where.unit else ""
     return AnsweredRow(
         number=row.number,
         cells=row.cells,
-        prompt=row.question.text if isinstance(row.question, Question) and prediction.hidden else row.prompt,
+        prompt=row.prompt,
         expected=row.question.expected,
         prediction=prediction,
-        location=encodable(", ".join(filter(None, (member, place)))) or f"document {row.number}",
-        file_row=where.number if where.unit == "row" and not member else None,
+        **answered_place(row.where, row.number, filename),
     )
+
+
+def answered_place(where: Where, number: int, filename: str) -> dict[str, Any]:
+    """Returns the fields of an answered row that give its place in the file of that name."""
+    member = where.file.removeprefix(filename).removeprefix("/")  # of a zip
+    place = f"{where.unit} {where.number}" if where.unit else ""
+    return {
+        "location": encodable(", ".join(filter(None, (member, place)))) or f"document {number}",
+        "file_row": where.number if where.unit == "row" and not member else None,
+    }

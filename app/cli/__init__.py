@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from tiletune.app.cli import alias, compare, delete, evaluations, generate, jobs, paper, service, sweep, train
+from tiletune.app.cli import (
+    alias,
+    compare,
+    delete,
+    evaluations,
+    generate,
+    jobs,
+    labelling,
+    paper,
+    service,
+    sweep,
+    train,
+)
 from tiletune.app.cli.display import printable
 from tiletune.app.hub_variables import HUB_VARIABLES
 from tiletune.engine.errors import EngineError
@@ -27,6 +39,7 @@ for command in (service.serve, service.worker, train.train, sweep.sweep):
 app.command("eval")(evaluations.evaluate)
 app.command()(evaluations.predict)
 app.command()(compare.compare)
+app.command()(labelling.check)
 app.command()(alias.alias)
 app.command("list")(jobs.list_jobs)
 app.command()(delete.delete)

@@ -10,7 +10,8 @@ from tiletune.app.cli import evaluation_run, in_process
 from tiletune.app.cli.client import Api, AsJson, Json, Url
 from tiletune.app.cli.comparison_report import print_comparison
 from tiletune.app.cli.display import tell
-from tiletune.app.cli.evaluations import Column, DataSettings, File, fields_of, no_answers
+from tiletune.app.cli.evaluation_options import Column, DataSettings, File, fields_of
+from tiletune.app.cli.evaluations import no_answers
 from tiletune.app.cli.model_names import model_name, service_for
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.errors import EngineError

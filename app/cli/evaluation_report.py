@@ -69,6 +69,12 @@ def print_review(evaluation: Json) -> None:
     print(f"At a min_precision of {wanted}: {coverage:.1%} of the rows need no review{right} (measured)")
 
 
+def print_guarded(cells: int) -> None:
+    if cells:
+        how = "with an apostrophe in front. An .xlsx file needs none."
+        print(f"Guarded {counted(cells, 'cell')} that a spreadsheet could run, {how}")
+
+
 def print_warnings(evaluation: Json) -> None:
     if evaluation["notes"] or evaluation["warnings"]:
         print()

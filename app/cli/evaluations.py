@@ -5,13 +5,14 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
-from tiletune.app.cli import evaluation_run, in_process
+from tiletune.app.cli import evaluation_run, in_process, labelling
 from tiletune.app.cli.client import AsJson, Json, Url
 from tiletune.app.cli.display import duration, printable
+from tiletune.app.cli.evaluation_options import Column, DataSettings, File, fields_of
 from tiletune.app.cli.evaluation_output import save_output
-from tiletune.app.cli.evaluation_report import print_report, print_review, print_scores, print_warnings
+from tiletune.app.cli.evaluation_report import print_guarded, print_report, print_review, print_scores, print_warnings
 from tiletune.app.cli.job_body import MinPrecision
 from tiletune.app.cli.model_names import Model, model_name, service_for
 from tiletune.app.cli.service import DataDir
@@ -19,12 +20,6 @@ from tiletune.app.prediction_files.formats import check_output
 from tiletune.engine.errors import EngineError
 from tiletune.engine.text.counts import counted
 
-File = Annotated[Path, Argument(metavar="FILE", exists=True, dir_okay=False)]
-Column = Annotated[str | None, Option(help="By default, the one that the model was trained on.")]
-DataSettings = Annotated[
-    list[str] | None,
-    Option("--set", metavar="data.FIELD=VALUE", help="Any option for reading the file, such as data.sheet=March."),
-]
 Passages = Annotated[
     Path | None, Option(metavar="FILE", exists=True, help="Search these passages for each row. Any encoder can.")
 ]
@@ -88,6 +83,12 @@ def predict(
     settings: DataSettings = None,
     min_precision: MinPrecision = None,
     redact: Annotated[bool, Option("--redact", help="Write a new file, with each span's kind in its place.")] = False,
+    labels: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B,C", help="Guess from these names, with the model auto. Write NAME=DESCRIPTION to say more."
+        ),
+    ] = None,
     passages: Passages = None,
     passage_column: PassageColumn = None,
     url: Url = None,
@@ -96,6 +97,17 @@ def predict(
 ) -> None:
     """Write a file again, with the model's prediction on each row."""
     fields = fields_of(settings, min_precision, text_column=text_column, prompt_column=prompt_column)
+    if labels:
+        if min_precision is not None or redact or passages or passage_column:
+            raise BadParameter("--labels only guesses, so leave out --min-precision, --redact and --passages.")
+        found = labelling.predict_from_names(model, file, labels, output, fields["data"], url, data_dir)
+        if as_json:
+            print(json.dumps(found))
+        else:
+            labelling.print_guesses(found)
+        return
+    if model == "auto":
+        raise BadParameter("The model auto has not been trained, so it needs the labels' names: --labels A,B,C")
     file_format = check_output(output, file, redact=redact)
     # The service has no place for a file of passages, and a text that is to be redacted is best not uploaded.
     local = {"redact": redact, "passages": passages, "passage_column": passage_column}
@@ -119,24 +131,11 @@ def predict(
     rows, seconds = evaluation["progress"]["rows"], duration(evaluation["seconds"])
     blank = f", {skipped:,} of them without a prediction" if (skipped := evaluation.get("skipped_rows")) else ""
     print(printable(f"Wrote {counted(rows, 'row')} to {output}{blank}. Predicting took {seconds}, measured."))
-    if guarded:
-        cells = counted(guarded, "cell")
-        print(f"Guarded {cells} that a spreadsheet could run, with an apostrophe in front. An .xlsx file needs none.")
+    print_guarded(guarded)
     if evaluation["scores"]:
         print_scores(evaluation)
     print_review(evaluation)
     print_warnings(evaluation)
-
-
-def fields_of(settings: list[str] | None, min_precision: float | None, **columns: str | None) -> Json:
-    """Returns the request's options. The service reads a number or `true` from its text."""
-    data: Json = {name: column for name, column in columns.items() if column is not None}
-    for setting in settings or []:
-        name, equals, value = setting.partition("=")
-        if not equals or not name.startswith("data."):
-            raise BadParameter(f"--set takes data.FIELD=VALUE, not {setting!r}.")
-        data[name.removeprefix("data.")] = None if value == "null" else value
-    return {"data": data} | ({} if min_precision is None else {"min_precision": min_precision})
 
 
 def no_answers(file: Path, evaluation: Json) -> EngineError:

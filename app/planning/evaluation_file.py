@@ -98,7 +98,7 @@ def survey(source: Source, rows: Iterable[AskedRow], findings: Findings, trainin
         sheets=findings.sheets,
         has_header=bool(first.headings) if findings.format in ("csv", "tsv", "xlsx") else None,
         read_as=AnyColumns(**dict(first.options)),
-        byte_order_mark=not _is_unmarked_utf8(source, findings),
+        byte_order_mark=not is_unmarked_utf8(source, findings),
         columns=tuple(columns),
         header=tuple(columns.values()),
         guarded_cells=guarded + sum(map(could_run, columns.values())),
@@ -122,7 +122,7 @@ def _training_prompts(training: TrainingFile | None, like: AskedRow | None) -> _
         return None
 
 
-def _is_unmarked_utf8(source: Source, findings: Findings) -> bool:
+def is_unmarked_utf8(source: Source, findings: Findings) -> bool:
     """Tells whether a file that has been read is text in UTF-8 with no byte order mark."""
     if findings.format == "zip" or not findings.encoding:
         return False

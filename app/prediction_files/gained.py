@@ -77,6 +77,7 @@ _OWN: dict[TaskName | None, tuple[Gained, ...]] = {
     ),
 }
 _PARTS: dict[TaskName | None, tuple[Kind, Callable[[str, Prediction], Any]]] = {
+    "label": ("integer", lambda label, prediction: int(label == prediction.predicted)),
     "tags": ("integer", _has_tag),
     "spans": ("text", _span_texts),
     "json": ("value", _field),

@@ -9,7 +9,7 @@ from typing import Any
 
 from tiletune.app.answering.rows import AnsweredRow
 from tiletune.app.planning.survey import Survey
-from tiletune.app.prediction_files.gained import Kind, own_columns, part_columns
+from tiletune.app.prediction_files.gained import Gained, Kind, own_columns, part_columns
 from tiletune.app.prediction_files.redaction import Redaction
 from tiletune.app.prediction_files.values import LARGEST_SHEET_INTEGER, exact_number, text_of
 from tiletune.engine.data.formats.grid import Unreadable
@@ -32,7 +32,8 @@ Cell = str | float | bool | None
 class Table:
     """Reads a file's answered `rows`, as often as a writer needs them.
 
-    With `redact`, no value holds what the model hid in its row, and a row that the model did not read is blank.
+    With `redact`, no value holds what the model hid in its row, and a row that the model did not read is blank. `own`
+    takes the place of the task's columns.
     """
 
     def __init__(
@@ -45,18 +46,17 @@ class Table:
         *,
         answer_columns: Sequence[str] = (),
         redact: bool = False,
+        own: tuple[Gained, ...] = (),
     ) -> None:
         self.source, self.survey, self._threshold, self._rows, self._redact = source, survey, threshold, rows, redact
         self.columns, self._answer_columns = survey.columns if survey else (), answer_columns
-        self._own, self._parts = (
-            own_columns(None if redact else task),
-            part_columns(task, () if redact else answer_columns),
-        )
+        self._own = own or own_columns(None if redact else task)
+        self._parts = part_columns(task, () if redact else answer_columns)
         review: dict[str, Kind] = {"needs_review": "truth"} if threshold else {}
-        own = {column.name: column.kind for column in self._own} | review
-        names = _free_names(self.columns, list(own), "")
+        kinds = {column.name: column.kind for column in self._own} | review
+        names = _free_names(self.columns, list(kinds), "")
         self.new_names = names + _free_names(self.columns + names, [part.name for part in self._parts], "predicted_")
-        self.kinds = (*own.values(), *(part.kind for part in self._parts))
+        self.kinds = (*kinds.values(), *(part.kind for part in self._parts))
         self.header: list[object] = [*(survey.header if survey and survey.header else self.columns), *self.new_names]
 
     def records(self, *, only_numbers: bool = False) -> Iterator[tuple[dict[str, object], Answer]]:
