@@ -39,6 +39,10 @@ class DataDir:
         return self.root / "evaluations"
 
     @property
+    def labelings(self) -> Path:
+        return self.root / "labelings"
+
+    @property
     def models(self) -> Path:
         return self.root / "models"
 
@@ -84,14 +88,15 @@ class DataDir:
         os.umask(0o077)
         with durable.storage_errors(self.root):
             self.root.mkdir(0o700, parents=True, exist_ok=True)
-            for folder in (self.files, self.jobs, self.evaluations, self.models, self.datasets, self.workers):
+            folders = self.files, self.jobs, self.evaluations, self.labelings, self.models, self.datasets, self.workers
+            for folder in folders:
                 folder.mkdir(parents=True, exist_ok=True)
         with suppress(PermissionError):  # a volume that another user owns
             self.root.chmod(0o700)
 
     def remove_partials(self) -> None:
         folders = self.root, self.files, self.jobs, self.evaluations, self.revisions, self.datasets, self.workers
-        for folder in (*folders, *self.datasets.glob("file-*")):
+        for folder in (*folders, self.labelings, *self.datasets.glob("file-*")):
             durable.remove_partials(folder)
 
     def full_disk_warning(self) -> str | None:

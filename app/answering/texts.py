@@ -51,15 +51,17 @@ def read_texts(
 ) -> FileTexts:
     """Reads every row. Raises DataError if none has a text, or if it is not clear which column holds it.
 
-    With `labels`, the file needs none of its own. With neither those nor a `task`, the file decides the task.
+    With `labels`, the file needs none of its own. Without them, it is read as a job with this `task` would read it.
     """
     findings, is_named = Findings(), bool(options.labelling or options.completion_column)
-    if not task and not labels:
-        found = survey(source, options, None, held_out=True)
+    own_labels: tuple[str, ...] = ()
+    if not labels:
+        found = survey(source, options, task, held_out=True)
         found = found if found.task in ("label", "tags") else survey(source, options, "label", held_out=True)
         task, options, findings = "tags" if found.task == "tags" else "label", found.options, found.findings
+        own_labels = found.labels
     task = task or "label"
-    posed, file = Task(name=task, labels=tuple(labels)), Where(source.name)
+    posed, file = Task(name=task, labels=tuple(labels) or own_labels), Where(source.name)
     options = matched(source, options, posed, type_of(posed), findings)
     reader, sample = _RowReader(options, posed, findings), Texts()
     rows: list[TextRow] = []

@@ -21,6 +21,7 @@ from tiletune.app.api import (
     generation,
     job_stream,
     jobs,
+    labelings,
     models,
     page_tables,
     predictions,
@@ -53,6 +54,7 @@ def create_app(service: Service, keys: Keys, announcement: Announcement) -> Fast
         yield
         service.caretaker.stop()
         service.generation.end()
+        service.learning.close()
 
     app = FastAPI(
         title="tiletune",
@@ -66,7 +68,7 @@ def create_app(service: Service, keys: Keys, announcement: Announcement) -> Fast
     )
     app.state.service, app.state.keys = service, keys
     training = files, jobs, reports, job_stream, sweeps
-    for module in (*training, evaluations, comparisons, models, aliases, generation, predictions, system):
+    for module in (*training, evaluations, comparisons, labelings, models, aliases, generation, predictions, system):
         app.include_router(module.router, responses=_ERRORS)
 
     @app.get("/", include_in_schema=False)

@@ -74,7 +74,10 @@ def get_file_content(file_id: str, service: ServiceOf) -> FileResponse:
 
 @router.delete("/{file_id}")
 def delete_file(file_id: str, service: ServiceOf) -> Deleted:
-    """Delete a file, with its tokens and its evaluations' rows. A file that unfinished work needs is refused."""
+    """Delete a file, with its tokens, its evaluations' rows and its labelings.
+
+    A file that unfinished work needs is refused."""
     files.remove(service.database, file_id)
+    service.learning.forget_deleted()
     service.caretaker.after_deletion()
     return Deleted(id=file_id, object="file")

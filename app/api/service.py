@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from tiletune.app.api.caretaker import Caretaker
 from tiletune.app.api.generation_queue import GenerationQueue
+from tiletune.app.api.learning import Learning
 from tiletune.app.child.process import ChildProcess
 from tiletune.app.errors import ApiError
 from tiletune.app.limits import LIMITS
@@ -25,6 +26,7 @@ class Service:
         self.settings = settings
         self.database = database
         self.generation = GenerationQueue(settings)
+        self.learning = Learning(settings, database)
         self.caretaker = Caretaker(settings, database)
         self.stream_reads = asyncio.Semaphore(1)  # streams take turns, so that many of them slow no other request
         self.closing = False
@@ -44,9 +46,9 @@ class Service:
                 self.caretaker.previews -= 1
 
     @contextmanager
-    def file_check_process(self) -> Iterator[ChildProcess]:
+    def file_check_process(self, module: str = "file_check") -> Iterator[ChildProcess]:
         with self._file_checks:
-            process = ChildProcess("tiletune.app.child.file_check", "file check's", self.settings)
+            process = ChildProcess(f"tiletune.app.child.{module}", "file check's", self.settings)
             try:
                 yield process
             finally:

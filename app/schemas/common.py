@@ -51,10 +51,10 @@ class ModelPaging(Record):
 
 
 class Deleted(Record):
-    """This reply confirms that a file, a job, a sweep, an evaluation or an alias was deleted."""
+    """This reply confirms that a file, a job, a sweep, an evaluation, an alias or a labeling was deleted."""
 
     id: str
-    object: Literal["file", "fine_tuning.job", "fine_tuning.sweep", "evaluation", "alias"]
+    object: Literal["file", "fine_tuning.job", "fine_tuning.sweep", "evaluation", "alias", "labeling"]
     deleted: Literal[True] = True
 
 

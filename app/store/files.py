@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Connection, delete, insert, or_, select
 
 from tiletune.app.errors import conflict, not_found
-from tiletune.app.store import evaluations, remains
+from tiletune.app.store import evaluations, labelings, remains
 from tiletune.app.store.database import Database, mark_for_scrubbing
 from tiletune.app.store.records import UNFINISHED, FileRecord
 from tiletune.app.store.tables import files, jobs
@@ -43,7 +43,7 @@ def add(database: Database, upload: Path, filename: str, purpose: str) -> FileRe
 
 
 def remove(database: Database, file_id: str) -> None:
-    """Deletes an upload, and the tokens and rows that were made from it. No unfinished work may need it."""
+    """Deletes an upload, and the tokens, rows and labelings that were made from it. No unfinished work may need it."""
     data = database.data
     uses = or_(*(jobs.c.settings[field].as_string() == file_id for field in ("training_file", "validation_file")))
 
@@ -53,6 +53,7 @@ def remove(database: Database, file_id: str) -> None:
             if user := db.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), uses)):
                 raise conflict("file_in_use", f"The job {user} still needs this file. Let it finish, or cancel it.")
             evaluations.detach_file(db, data, file_id)
+            labelings.remove_of_file(db, data, file_id)
             db.execute(delete(files).where(files.c.id == file_id))
             remains.leave_paths(db, data, [data.files / file_id, *data.datasets.glob(f"*{file_id}*")])
             mark_for_scrubbing(db)

@@ -3,15 +3,17 @@
 They have none of a request's limits, so whatever was once stored can always be read and shown.
 """
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Table
 
 from tiletune.app.answering.rows import Review
+from tiletune.app.answering.texts import LabelTask
 from tiletune.app.errors import Fault
 from tiletune.app.planning.job_settings import StoredSettings
-from tiletune.app.planning.survey import Survey
+from tiletune.app.planning.survey import AnyColumns, Survey
 from tiletune.app.store import tables
 from tiletune.app.store.database import AnyRow
 from tiletune.engine.data.options import DataOptions
@@ -24,6 +26,7 @@ from tiletune.engine.training.events import Checkpoint, MetricsRow, Results, mer
 Status = Literal["validating_files", "queued", "running", "paused", "succeeded", "failed", "cancelled"]
 EvaluationStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 StopRequest = Literal["paused", "cancelled", "queued"]  # only a sweep sends a job back to the queue
+LabelingKind = Literal["label", "check", "review"]
 Level = Literal["info", "warn", "error"]
 
 WAITING = ("validating_files", "queued")
@@ -150,6 +153,69 @@ class EvaluationRecord(WorkRecord, EvaluationSettings):
     @property
     def total_rows(self) -> int | None:
         return self.survey.rows if self.survey else None
+
+
+class Label(Record):
+    """One of a labeling's labels."""
+
+    name: str
+    description: str = ""
+    merged_into: int | None = None  # the number of a label that is not merged itself
+
+
+class LabelingSettings(Record):
+    """What a labeling is created with."""
+
+    kind: LabelingKind
+    data: AnyColumns
+    task: LabelTask | None
+    labels: tuple[str, ...]
+    model: str | None  # the encoder, unless it is chosen from the texts
+    job_model: str  # which a job on its answers starts from
+    evaluation_id: str | None
+    seed: int
+
+
+class LabelingSurvey(Record):
+    """What is in a labeling's file, and how it is written with its answers."""
+
+    task: LabelTask
+    rows: int
+    labelled_rows: int
+    labels: tuple[str, ...]  # the first labels, as they were named then
+    encoder: str
+    columns: dict[str, str]  # each with its heading. The answer's is among them, even if the file lacks it.
+    answer_column: str
+    separator: str | None  # of tags
+    delimiter: str
+    job_data: dict[str, str]  # the columns by which a job reads the written file
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class LabelingRecord(RequestedRecord):
+    """A row of `tables.labelings`, which explains the fields."""
+
+    table = tables.labelings
+
+    file_id: str
+    settings: LabelingSettings
+    survey: LabelingSurvey
+    labels: tuple[Label, ...]
+    revision: int
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        """The numbers of the labels that are not merged, by their names."""
+        return {label.name: number for number, label in enumerate(self.labels) if label.merged_into is None}
+
+    def merged(self, number: int) -> int:
+        """Returns the number of the label that one has become."""
+        return number if (into := self.labels[number].merged_into) is None else into
+
+    def names(self, numbers: Iterable[int]) -> list[str]:
+        """Returns what some labels are called now, each once."""
+        return sorted({self.labels[self.merged(number)].name for number in numbers})
 
 
 class EarlyStopping(Record):

@@ -175,6 +175,27 @@ aliases = Table(
     Column("history", Json, nullable=False),  # the models that rollbacks would return to, the latest first
 )
 
+labelings = Table(
+    "labelings",
+    metadata,
+    *_requested_columns(),
+    Column("file_id", Text, nullable=False, index=True),
+    Column("settings", Json, nullable=False),  # from which the same rows can be read again
+    Column("survey", Json, nullable=False),  # what the reading found
+    Column("labels", Json, nullable=False),  # a label's number is its place here, so none is ever removed
+    Column("revision", Integer, nullable=False, server_default="0"),  # counts the changes to its answers and labels
+)
+
+answers = Table(
+    "answers",
+    metadata,
+    Column("labeling", ForeignKey("labelings.number"), primary_key=True),
+    Column("row", Integer, primary_key=True),  # the first that has the text
+    Column("labels", Json),  # their numbers, or null if the row was skipped
+    Column("revision", Integer, nullable=False),  # of the labeling, once this was stored
+    sqlite_with_rowid=False,
+)
+
 remains = Table(
     "remains",
     metadata,

@@ -4,6 +4,8 @@ import { CompareView } from "./compare/view.js";
 import { EvaluationScreen } from "./job/evaluation_screen.js";
 import { JobView } from "./job/view.js";
 import { JobList, JobsView } from "./job_list.js";
+import { LabelStart } from "./label/start.js";
+import { LabelView } from "./label/view.js";
 import { useAction } from "./lib/action.js";
 import { announce, send } from "./lib/api.js";
 import { html, useLayoutEffect, useRef } from "./lib/html.js";
@@ -21,6 +23,7 @@ import { SweepView } from "./sweeps/view.js";
 // `Item` is the screen of one thing, whose id follows in the path. Those with a `title` are in the navigation.
 const SCREENS = new Map([
   ["new", { title: "New job", View: NewJobView }],
+  ["label", { title: "Label", View: LabelStart, Item: LabelView }],
   ["jobs", { title: "Jobs", View: JobsView, Item: JobView }],
   ["compare", { title: "Compare", View: CompareView }],
   ["sweeps", { title: "Sweeps", View: SweepsView, Item: SweepView }],

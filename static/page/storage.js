@@ -14,7 +14,7 @@ import { Table, minor } from "./parts/table.js";
 import { KINDS, loadContents, ofKind, readersOf, sizeOf } from "./storage/contents.js";
 import { Selection } from "./storage/selection.js";
 
-const SHOWN_KINDS = ["job", "upload", "evaluation"];
+const SHOWN_KINDS = ["job", "upload", "evaluation", "labeling"];
 const NAME = {
   title: "Name",
   kind: "prose",
@@ -25,6 +25,7 @@ const NAME = {
 const CREATED = { title: "Created", cell: (thing) => date(thing.created_at), sortKey: (thing) => thing.created_at };
 const STATUS = { title: "Status", cell: (thing) => html`<${Status} of=${thing} />` };
 const ROWS = { title: "Rows", kind: "number", cell: ({ progress }) => count(progress.rows) };
+const ANSWERS = { title: "Answers", kind: "number", cell: (thing) => count(thing.answered) };
 const SIZE = { title: "Size", kind: "number", cell: (thing) => bytes(thing.bytes), sortKey: (thing) => thing.bytes };
 const ACTION = { title: "Action", kind: "number", cell: (thing) => html`<${Delete} thing=${thing} />` };
 
@@ -57,11 +58,12 @@ function Stored({ kind, things, found, ticks, query, change }) {
   const readBy = {
     title: "Read by",
     cell(upload) {
-      const [jobs, answered] = ["job", "evaluation"].map((each) => ofKind(readersOf(upload, things), each).length);
-      return counted(jobs, "job") + (answered ? `, ${counted(answered, ...KINDS.evaluation.nouns)}` : "");
+      const readers = (each) => ofKind(readersOf(upload, things), each).length;
+      const kinds = ["job", ...["evaluation", "labeling"].filter(readers)];
+      return kinds.map((each) => counted(readers(each), ...KINDS[each].nouns)).join(", ");
     },
   };
-  const details = { job: [STATUS], upload: [readBy], evaluation: [STATUS, ROWS] }[kind];
+  const details = { job: [STATUS], upload: [readBy], evaluation: [STATUS, ROWS], labeling: [ANSWERS] }[kind];
   const boxes = tickColumn(rows, `Select all: ${counted(rows.length, ...nouns)}`, ticks);
   return html`
     <${Card} title=${title}>
@@ -101,7 +103,8 @@ function Contents({ things, query, change }) {
   }
   const words = (query.search ?? "").toLowerCase().split(/\s+/);
   function matches(thing) {
-    const work = thing.kind === "upload" ? [] : [stateOf(thing, service).name, modelName(thing.model)];
+    const isWork = ["job", "evaluation"].includes(thing.kind);
+    const work = isWork ? [stateOf(thing, service).name, modelName(thing.model)] : [];
     const text = [thing.name, thing.training_filename, ...work].join(" ").toLowerCase();
     return words.every((word) => text.includes(word) || word === thing.id);
   }

@@ -47,7 +47,8 @@ def test_a_full_column_with_none_of_the_labels_is_the_answer_only_if_it_is_named
 
 def test_the_file_decides_between_labels_and_tags(read):
     rows = tickets(30)
-    assert [row.labels for row in read(as_csv(rows)).rows] == [(label,) for _, label in rows]
+    for content in (as_csv(rows), as_csv(rows, header=()).lstrip()):
+        assert [row.labels for row in read(content).rows] == [(label,) for _, label in rows]
     tagged = [{"text": text, "tags": ["x", "y"][: at % 3]} for at, (text, _) in enumerate(rows)]
     found = read(jsonl(tagged).encode(), name="rows.jsonl")
     assert (found.task, [row.labels for row in found.rows[:3]]) == ("tags", [(), ("x",), ("x", "y")])

@@ -1,5 +1,6 @@
 // One file that a model answers: its progress, its scores or its predictions, and the file again to download.
 
+import { hasLabels, useOpening } from "../label/opening.js";
 import { useAction } from "../lib/action.js";
 import { EVALUATIONS, getList, pathOf, post, remove, withQuery } from "../lib/api.js";
 import { count, counted, date, loss, modelName, percent, roundPercent } from "../lib/format.js";
@@ -100,6 +101,16 @@ function FilledFile({
   `;
 }
 
+function Review({ evaluation: { id, status, task, data, coverage } }) {
+  const opening = useOpening();
+  if (status !== "succeeded" || !data || !hasLabels(task) || (coverage ?? 1) === 1) return null;
+  const open = () => opening.run({ evaluation: id });
+  return html`
+    <${Button} label="Review the unsure rows" isOff=${opening.isBusy} onClick=${open} />
+    <${Failure} of=${opening} />
+  `;
+}
+
 function Actions({ evaluation, path, query, onDeleted }) {
   const { status, progress, data, task } = evaluation;
   const steering = useAction((verb) => (verb === "delete" ? remove(path).then(onDeleted) : post(`${path}/${verb}`)));
@@ -131,6 +142,7 @@ export function Evaluation({ evaluation, isLatest, query, onDeleted, ...rest }) 
       ${!hasEnded(evaluation) && html`<${Progress} of=${evaluation} ...${rows} />`}
       ${status === "succeeded" && html`<p class="lead">${resultInWords(evaluation)}</p>`}
       ${status === "succeeded" && evaluation.coverage !== null && html`<p>${reviewInWords(evaluation)}</p>`}
+      <${Review} evaluation=${evaluation} />
       <${Rereading} ...${{ evaluation, query, ...rest }} />
       <${Actions} ...${{ evaluation, path, query, onDeleted }} />
       ${status === "succeeded" && html`<${Details} evaluation=${evaluation} path=${path} isLatest=${isLatest} />`}

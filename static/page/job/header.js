@@ -1,5 +1,6 @@
 // A job's name, its state, what to do about that state, and its buttons.
 
+import { hasLabels, useOpening } from "../label/opening.js";
 import { useAction } from "../lib/action.js";
 import { JOBS, pathOf, post, remove } from "../lib/api.js";
 import { counted, date, duration, jobName, modelName } from "../lib/format.js";
@@ -20,6 +21,8 @@ const END_REASONS = {
   budget_joules: "its energy was spent",
   patience: "it stopped improving",
 };
+
+const canBeChecked = (job) => job.training_filename && hasLabels(job.data_summary?.task);
 
 function modelInWords(job) {
   if (job.model === "auto") return hasEnded(job) ? "No model was chosen" : "The model is still to be chosen";
@@ -56,6 +59,7 @@ export function Header({ job, model }) {
     await remove(path);
     leave(`jobs/${job.id}`, "new"); // an update may have found the job gone first, and removed this view
   });
+  const checking = useOpening();
   useEffect(() => {
     if (steering.error) steering.reset();
   }, [job.status]);
@@ -70,6 +74,7 @@ export function Header({ job, model }) {
       ${model && html`<a class="button primary" href=${href("playground", { model })}>Try it</a>`}
       ${job.resumable ? button("Resume", "resume") : isActive(job) && button("Pause", "pause")}
       ${!hasEnded(job) && button("Cancel", "cancel")}
+      ${canBeChecked(job) && html`<${Button} label="Check the labels" isOff=${checking.isBusy} onClick=${() => checking.run({ job: job.id })} />`}
       <a class="button" href=${href("new", { from: job.id })}>Run again</a>
       ${job.status !== "running" && button("Delete", "delete")}
     <//>
@@ -80,5 +85,6 @@ export function Header({ job, model }) {
     ${!hasEnded(job) && html`<${Progress} of=${job} unit="Step" done=${step} total=${total} />`}
     <${Trouble} job=${job} />
     <${Failure} of=${steering} />
+    <${Failure} of=${checking} />
   `;
 }

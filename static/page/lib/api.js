@@ -3,6 +3,7 @@
 export const JOBS = "/fine_tuning/jobs";
 export const SWEEPS = "/fine_tuning/sweeps";
 export const EVALUATIONS = "/evaluations";
+export const LABELINGS = "/labelings";
 export const ALIASES = "/aliases";
 export const NO_ANSWER = { message: "The service is not answering.", code: "offline" };
 

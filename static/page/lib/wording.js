@@ -58,7 +58,7 @@ const PHRASES = [
   [/a finished job's fine_tuned_model/g, "one of your own models"],
   [/Use format=transformers/g, "Download it for transformers"],
   [/^There is no file '[^']*'\./, "That upload has been deleted. Choose the file again."],
-  [/^There is no (job|sweep) '.*'\./, "There is no such $1. It may have been deleted."],
+  [/^There is no (job|sweep|labeling) '.*'\./, "There is no such $1. It may have been deleted."],
   [/ GET \/v1\/models lists those that there are\.| Check the id against the list of \w+\./g, ""],
   [/ \(--[a-z-]+\)/g, ""],
 ];

@@ -1,11 +1,18 @@
 // What the service has stored, and how several of those things are deleted together.
 
-import { EVALUATIONS, JOBS, getList, pathOf, remove } from "../lib/api.js";
+import { labelingName } from "../label/opening.js";
+import { EVALUATIONS, JOBS, LABELINGS, getList, pathOf, remove } from "../lib/api.js";
 import { jobName, modelName } from "../lib/format.js";
 import { href } from "../lib/route.js";
 
 /** The kinds of thing, in the order in which they can be deleted: each may need those that follow it. */
 export const KINDS = {
+  labeling: {
+    title: "Labelings",
+    list: LABELINGS,
+    nouns: ["labeling"],
+    loses: "A labeling's answers are lost, and its upload stays.",
+  },
   evaluation: {
     title: "Scores and predictions",
     list: EVALUATIONS,
@@ -17,7 +24,8 @@ export const KINDS = {
     title: "Uploads",
     list: "/files",
     nouns: ["upload"],
-    loses: "The predictions for an upload's rows go with it. Models that were trained on it stay.",
+    loses:
+      "The predictions for an upload's rows go with it, and so do its labelings' answers. Models that were trained on it stay.",
   },
 };
 
@@ -31,9 +39,17 @@ export const readersOf = (upload, things) => things.filter(({ reads }) => reads.
  */
 export async function loadContents(signal) {
   const lists = await Promise.all(Object.values(KINDS).map(({ list }) => getList(list, {}, signal)));
-  const [evaluations, jobs, uploads] = lists.map(({ items }) => items);
+  const [labelings, evaluations, jobs, uploads] = lists.map(({ items }) => items);
   const filenames = new Map(uploads.map(({ id, filename }) => [id, filename]));
   return [
+    ...labelings.map((labeling) => ({
+      ...labeling,
+      kind: "labeling",
+      name: labelingName(labeling),
+      bytes: labeling.disk_bytes,
+      reads: [labeling.file],
+      link: href(`label/${labeling.id}`),
+    })),
     ...evaluations.map((evaluation) => ({
       ...evaluation,
       kind: "evaluation",

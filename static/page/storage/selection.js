@@ -21,7 +21,8 @@ function namesOf(things) {
   return [...things.slice(0, MOST_NAMES).map(({ name }) => name), ...more].join("; ");
 }
 
-const keptInWords = (kept) => kept.length > 0 && `Kept, since other jobs or predictions read them: ${namesOf(kept)}.`;
+const keptInWords = (kept) =>
+  kept.length > 0 && `Kept, since other jobs, predictions or labelings read them: ${namesOf(kept)}.`;
 
 const hiddenInWords = (hidden) => hidden.length > 0 && `The search hides ${tally(hidden)} of these.`;
 
@@ -30,12 +31,13 @@ function question(going, kept, hidden, things) {
   const readers = things.filter(
     (thing) => !going.includes(thing) && uploads.some(({ id }) => thing.reads.includes(id)),
   );
-  const [jobs, emptied] = ["job", "evaluation"].map((kind) => ofKind(readers, kind));
+  const [jobs, emptied, lost] = ["job", "evaluation", "labeling"].map((kind) => ofKind(readers, kind));
   const part = (kind) => `${KINDS[kind].title}: ${namesOf(ofKind(going, kind))}.\n${KINDS[kind].loses}`;
   const parts = [
     `Delete ${tally(going)}? This cannot be undone.`,
     ...kindsIn(going).map(part),
     hiddenInWords(hidden),
+    lost.length > 0 && `These labelings go with their uploads, and their answers are lost: ${namesOf(lost)}.`,
     emptied.length > 0 && `These predictions lose their rows, and keep only their scores: ${namesOf(emptied)}.`,
     jobs.length > 0 && `These jobs stay, without the uploads that they read: ${namesOf(jobs)}.`,
     keptInWords(kept),
