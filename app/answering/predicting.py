@@ -18,6 +18,7 @@ from tiletune.engine.record import Record
 from tiletune.engine.tasks.base import TaskType
 from tiletune.engine.text.answers import redacted
 from tiletune.engine.text.counts import counted
+from tiletune.engine.text.repeats import with_repeats
 
 CONFIDENCE = (
     "For a label, tags or spans, this estimates the chance that the whole answer is right. For a written answer, it is "
@@ -100,8 +101,8 @@ class Predicting:
         """Takes the answer to one of the questions. With `redact`, it holds none of the text that is hidden."""
         value, text = self._kind.value_of(prediction.predicted), None
         if self._order.redact:
-            value = [span._asdict() for span in prediction.hidden or ()]
-            text = redacted(self.questions[number].text, prediction.hidden or ())
+            hidden = with_repeats(self.questions[number].text, prediction.hidden or ())
+            value, text = [span._asdict() for span in hidden], redacted(self.questions[number].text, hidden)
         self._answers.append(
             Predicted(
                 index=self._indices[number],

@@ -9,12 +9,15 @@ import pytest
 from arro3.core import DataType
 
 from tests.evaluating import from_csv
+from tiletune.app.answering.orders import PredictionOrder
+from tiletune.app.answering.predicting import Predicting
 from tiletune.app.answering.rows import AnsweredRow
 from tiletune.app.models.switching import switch_warnings
 from tiletune.app.planning.survey import Survey
 from tiletune.app.prediction_files.redaction import Redaction
 from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.writing import write_table
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.evaluation.comparison import Answers, compare
 from tiletune.engine.evaluation.scores import Found, Prediction
 from tiletune.engine.tasks.registry import TASKS
@@ -118,6 +121,16 @@ def test_a_cell_loses_what_is_hidden_and_no_more(cell, left):
 def test_a_repeat_in_the_text_is_hidden_too():
     assert Redaction("Ann met ann and Anna", [Span(0, 3, "name")]).text == "[name] met [name] and Anna"
     assert Redaction("田中です。田中様", [Span(0, 2, "name")]).text == "[name]です。[name]様"
+    for text in ("\uff21nn met \uff21nn", "Ren\u00e9e met Rene\u0301e", "Rene\u0301e met Ren\u00e9e"):
+        assert Redaction(text, [Span(0, text.index(" "), "name")]).text == "[name] met [name]"
+
+
+def test_a_prediction_hides_the_repeats_that_a_file_does():
+    text, order = "Ann met ann", PredictionOrder("ft", ["Ann met ann"], None, True, None)
+    own = Predicting(order, lambda _: Question([1], text=text), None, TASKS["spans"])
+    own.take_whole(0, Prediction(predicted="[]", hidden=(Span(0, 3, "name"),)))
+    (answer,) = own.finished().data
+    assert (answer.redacted, [span["start"] for span in answer.prediction]) == ("[name] met [name]", [0, 8])
 
 
 def test_a_row_that_was_not_read_is_emptied_by_a_redaction():
