@@ -17,6 +17,8 @@ from tiletune.engine.data.rows.paths import paths_to_texts
 from tiletune.engine.data.rows.tags import flag_of, listed_in, tags_of
 from tiletune.engine.data.rows.token_tags import token_tags_in, tokens_in
 
+_LEAST_LISTS = 0.1  # of the cells
+
 
 def _mostly(column: Column, holds: Callable[[object], object]) -> bool:
     def is_held(cell: object) -> bool:
@@ -79,8 +81,10 @@ def holds_sets(column: Column) -> bool:
 
 
 def holds_tags(column: Column) -> bool:
-    """Tells whether most cells are lists or maps of tags."""
-    return _mostly(column, lambda cell: listed_in(cell) and all(len(x) <= MAX_LABEL_CHARS for x in tags_of(cell)))
+    """Tells whether the cells are lists or maps of tags. Beside those, a tag that is alone may stand bare."""
+    lists = sum(bool(listed_in(cell)) for cell in column.sample)
+    are_short = _mostly(column, lambda cell: all(len(tag) <= MAX_LABEL_CHARS for tag in tags_of(cell)))
+    return are_short and lists >= _LEAST_LISTS * len(column.sample)
 
 
 def columns_with_tags(profile: Profile, tags: Sequence[str]) -> list[str]:

@@ -77,6 +77,6 @@ def _format_of(name: str, start: bytes) -> Format | None:
         return "fasttext"
     if is_rasa(head):
         return "rasa"
-    if conll.layout_of(head):
+    if conll.layout_of(head) or conll.is_universal(head):
         return "conll"
     return "tsv" if suffix not in (".tsv", ".tab") and has_labelled_columns(head) else None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tiletune.engine.data.formats.grid import MAX_COLUMNS
 from tiletune.engine.data.formats.values import as_text, is_blank
+from tiletune.engine.data.formats.wrapped_answers import unwrapped
 from tiletune.engine.data.items import Entry, Findings, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries
@@ -40,7 +41,7 @@ class Column:
     sample: list[object] = field(default_factory=list)  # the first cells, as they are
 
     def add(self, value: object) -> None:
-        if isinstance(value, bytes) or is_blank(value):
+        if isinstance(value, bytes) or is_blank(value := unwrapped(value)):
             return
         self.filled += 1
         if len(self.sample) < _CELLS_SAMPLED and value != "[]" and len(str(value)) <= _LONGEST_SAMPLED:
@@ -123,7 +124,7 @@ class Profile:
     def columns_with_few_values(self, taken: Iterable[str | None], rows_each: int) -> list[str]:
         """Returns the columns that may hold labels, though their names do not say so."""
         free = [name for name in self.free(taken) if folded(name) not in names.NEVER_LABELS]
-        full = [name for name in free if 2 * self.columns[name].filled >= self.rows]
+        full = [name for name in free if 2 * self.columns[name].filled >= self.rows and not names.is_suggestion(name)]
         return [name for name in full if self.columns[name].has_few_values(rows_each) and not self.describes(name)]
 
     def possible_answers(self, text: str) -> list[str]:
@@ -144,8 +145,9 @@ class Profile:
         return folded(name) == "dump" or (not column.text_chars and names.is_statistic(name, self.columns))
 
     def columns_of_objects(self) -> list[str]:
-        """Returns the columns in which most rows have a JSON object."""
-        return [name for name in self.free(()) if 2 * self.columns[name].objects > self.rows]
+        """Returns the columns in which most rows have a JSON object, but for the settings in Prodigy's records."""
+        free = self.free(["config"] if "_task_hash" in self.columns else ())
+        return [name for name in free if 2 * self.columns[name].objects > self.rows]
 
     def free(self, taken: Iterable[str | None]) -> list[str]:
         """Returns the columns that are not taken, and are no metadata."""

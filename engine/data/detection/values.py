@@ -1,12 +1,13 @@
 """Tells from the different values in a column whether they are labels, sets of tags or numbers."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tiletune.engine.data.detection.separator import find_separator, parts_of
 from tiletune.engine.data.items import Where
 from tiletune.engine.data.rows import names
-from tiletune.engine.data.rows.labels import MAX_LABELS, are_strays, is_placeholder
+from tiletune.engine.data.rows.labels import MAX_LABELS, are_strays, is_placeholder, why_not_closed
 from tiletune.engine.data.rows.numbers import Written, written
 from tiletune.engine.text.task import TaskName
 
@@ -14,6 +15,7 @@ _AMOUNTS = frozenset(
     {"score", "rating", "price", "cost", "amount", "salary", "age", "value", "quantity", "total", "percent", "revenue"}
     | {"duration", "seconds", "minutes", "hours", "days", "points", "weight", "fee", "budget", "effort", "estimate"}
 )
+_CLASSES = frozenset(("category", "class", "classification", "intent", "queue", "department", "team", "topic", "code"))
 _FEW_VALUES = 12  # of whole numbers, which then stay labels whatever their column is called
 _LEAST_SETS = 0.02  # of the rows. Fewer with several tags are slips in a column of labels.
 
@@ -44,18 +46,32 @@ def meaning_of(cells: Mapping[str, int], name: str, file: Where) -> Meaning:
             error.code, error.choices = "unclear_task", ["number", "tags"]
             raise error
         separator = None
+    is_closed = not why_not_closed(Counter(cells))
+    to_keep = "To take each cell for one label instead, set task to 'label'."
     if separator:
         sets = sum(count for cell, count in cells.items() if len(parts_of(cell, separator)) > 1)
-        if is_plural or sets >= _LEAST_SETS * sum(cells.values()):
-            return Meaning("tags")
-        return Meaning("label", f"a few cells of {name!r} look like several labels. To part them, set task to 'tags'.")
+        are_common = is_plural or sets >= _LEAST_SETS * sum(cells.values())
+        if are_common and not (is_closed and _are_levels(cells, separator)):
+            return Meaning("tags", f"{name!r} is read as tags. {to_keep}" if is_closed and not is_plural else None)
+        return Meaning("label", f"some cells of {name!r} look like several labels. To part them, set task to 'tags'.")
     values = {number.value() for number in numbers.values()}
     if len(values) < 3 or any(cell[0] == "0" and cell[1:2].isdigit() for cell in numbers):  # as codes have
         return Meaning("label")
-    if not all(value.is_integer() for value in values) or _are_amounts(cells, numbers, values, name):
-        return Meaning("number")
+    words, are_whole = set(names.letters_of(name)), all(value.is_integer() for value in values)
+    is_named_so = not _CLASSES.isdisjoint(words) or (are_whole and bool(names.label_names([name])))
+    are_classes = is_closed and is_named_so and _AMOUNTS.isdisjoint(words)
+    if not are_classes and (not are_whole or _are_amounts(cells, numbers, values, name)):
+        is_doubtful = is_closed and (are_whole or len(values) <= _FEW_VALUES)
+        return Meaning("number", f"{name!r} is read as an amount. {to_keep}" if is_doubtful else None)
     cure = "If they are amounts, so that a near miss is better than a far one, set task to 'number'."
-    return Meaning("label", f"the whole numbers in {name!r} are taken for labels. {cure}")
+    return Meaning("label", f"the {'whole ' * are_whole}numbers in {name!r} are taken for labels. {cure}")
+
+
+def _are_levels(cells: Mapping[str, int], separator: str) -> bool:
+    """Tells whether all cells have as many parts, each of which keeps its place, as in `Paris, France`."""
+    rows = [parts_of(cell, separator) for cell in cells]
+    places = {(part, at) for parts in rows for at, part in enumerate(parts)}
+    return len(set(map(len, rows))) == 1 and len(places) == len({part for part, _ in places})
 
 
 def _may_be_tags(cells: Mapping[str, int]) -> bool:

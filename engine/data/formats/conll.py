@@ -12,6 +12,9 @@ from tiletune.engine.data.items import Where
 MARKED_TAG = re.compile(r"([BIESLUM])[-_](\S.*)")  # a token's place in its span, and the span's kind
 OUTSIDE = "O"
 
+# A word's line in CoNLL-U, whose last column may name an entity. An id such as 1-2 stands for words that follow it.
+_UNIVERSAL = re.compile(r"\d+([-.]\d+)?(\t[^\t]+){5}\t(\d+|_)(\t[^\t]+){3}")
+_ENTITY = re.compile(r"(?i)(?:^|\|)(?:ner?|name)=([^|]+)")
 _LEAST_FITTING = 0.9  # of the lines
 _LEAST_OUTSIDE, _MOST_KINDS = 0.4, 100  # where the tags have no marks
 
@@ -24,10 +27,16 @@ class Layout(NamedTuple):
     tag: int
 
 
+def is_universal(head: str) -> bool:
+    """Tells whether a text starts as a CoNLL-U file."""
+    lines = [line for line in head.split("\n") if line.strip() and not line.startswith("#")]
+    return "\n\n" in head and sum(bool(_UNIVERSAL.fullmatch(line)) for line in lines) > _LEAST_FITTING * len(lines)
+
+
 def layout_of(head: str) -> Layout | None:
     """Returns the layout of a text that starts as a CoNLL file, or else None."""
     lines = head.strip().split("\n")
-    rows = [_fields(line) for line in lines if line.strip() and not line.startswith(("# ", "-DOCSTART-"))]
+    rows = [row for line in lines if not line.startswith(("# ", "-DOCSTART-")) and (row := _fields(line))]
     if not rows or all(map(str.strip, lines)):
         return None
     width = Counter(map(len, rows)).most_common(1)[0][0]
@@ -54,12 +63,21 @@ def _kinds(tags: Sequence[str]) -> set[str]:
 
 
 def _fields(line: str) -> list[str]:
+    """Returns a line's columns. In CoNLL-U the last is the entity's tag, and a line that is no word has none."""
+    if _UNIVERSAL.fullmatch(line):
+        *fields, last = line.split("\t")
+        tag = found[1] if (found := _ENTITY.search(last)) else OUTSIDE if last == "_" or "=" in last else last
+        return [*fields, tag.strip()] if fields[0].isdigit() else []
     return [field.strip() for field in line.rstrip().split("\t")] if "\t" in line.rstrip() else line.split()
 
 
 def read_conll(text: IO[str], head: str, where: Where) -> Iterator[tuple[Where, object]]:
     """Yields a record for each sentence, with its tokens and their tags."""
-    if not (layout := layout_of(head)):
+    layout = layout_of(head)
+    if not layout and is_universal(head):
+        cure = "Mark them in the last column, as in NER=B-PER. To train on the file as it stands, set task to 'text'."
+        raise where.error(f"this CoNLL-U file marks no entities, and its grammar cannot be learnt. {cure}", "task")
+    if not layout:
         cure = "Give each token a line with its tag, such as B-PER or O, and end each sentence with a blank line."
         raise where.error(f"this is not a CoNLL file. {cure}", "data.format")
     for is_filled, lines in groupby(lines_of(text, where), lambda line: bool(line[1].strip())):
@@ -70,7 +88,8 @@ def read_conll(text: IO[str], head: str, where: Where) -> Iterator[tuple[Where, 
 
 def _token_and_tag(line: str, layout: Layout, where: Where) -> tuple[str, str] | None:
     """Returns None for a comment, a header, the start of a document, or a token that is white space."""
-    fields = _fields(line)
+    if not (fields := _fields(line)):
+        return None
     tag = fields[layout.tag] if len(fields) == layout.width else ""
     is_tag = tag == OUTSIDE or MARKED_TAG.fullmatch(tag)
     if line.startswith("-DOCSTART-") or (line.startswith("#") and not is_tag):

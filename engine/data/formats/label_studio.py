@@ -23,14 +23,14 @@ def flattened(task: Mapping[str, Any]) -> dict[str, object]:
     answers: dict[str, list[object]] = {}
     for result in results if isinstance(results, list) else ():
         value = result.get("value") if isinstance(result, dict) else None
-        if isinstance(value, dict) and (members := _members(value, str(result.get("type")))):
+        if isinstance(value, dict) and (members := members_of(value, str(result.get("type")))):
             answers.setdefault(str(result.get("from_name", "label")), []).extend(members)
     for name, members in answers.items():
         record[name] = members[0] if len(members) == 1 and not isinstance(members[0], dict) else members
     return record
 
 
-def _members(value: dict[str, object], kind: str) -> list[object]:
+def members_of(value: dict[str, object], kind: str) -> list[object]:
     """Returns a result's spans, choices or number. A path in a taxonomy is one choice."""
     if "start" in value:  # a choice about one span is no answer for the whole text
         return [value] if "labels" in value else []

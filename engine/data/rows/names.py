@@ -109,6 +109,7 @@ _METADATA = re.compile(
     r"|(created|updated|modified|edited|published)(_.*)?|unnamed:_\d+|__index_level_\d+__|#|no\.?|row|number"
     r"|source|origin|link|author|username|licen[cs]e|lang|language|dataset|file|file_?name|path|page|year"
     r"|meta|metadata|model|total|usage|finish_reason|conv|thread|session"
+    r"|annotators?|annotation_(agent|approver)|completed_by"
 )
 
 
@@ -225,7 +226,12 @@ def is_plural(name: str) -> bool:
 
 def is_prediction(name: str) -> bool:
     """Tells whether a name stands for what a model answered, which is not the right answer."""
-    return folded(name).startswith(("predict", "needs_review"))
+    return folded(name).startswith(("predict", "needs_review")) or is_suggestion(name)
+
+
+def is_suggestion(name: str) -> bool:
+    """Tells whether a name stands for what a labelling tool proposed, as Argilla's `label.suggestion` does."""
+    return re.search(r"[.-]suggestion\b", name) is not None
 
 
 def numbered(column: int) -> str:

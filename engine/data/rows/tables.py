@@ -9,6 +9,7 @@ from tiletune.engine.data.items import Entry, Findings, Header, Item, Where
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.rows import header
 from tiletune.engine.data.rows.fields import choose_fields
+from tiletune.engine.data.rows.footer import with_footer_told
 from tiletune.engine.data.rows.names import label_names, numbered
 
 
@@ -65,7 +66,7 @@ def read_table(
     if has_header:
         typed = {**first[place].cells, **first[place].as_typed}
         headings = {name: typed.get(column, "") for column, name in enumerate(columns)}
-    for row in _unmerged(chain(below, rows)):
+    for row, footer in with_footer_told(_unmerged(chain(below, rows))):
         at = where.at("row", row.number)
         overflows = delimited and any(column >= named and cell.strip() for column, cell in row.cells.items())
         if overflows and not (is_even and row.width == width):
@@ -77,6 +78,9 @@ def read_table(
             columns = _distinct([*columns, *map(numbered, range(len(columns), row.width))])
         cells = {columns[column]: cell for column, cell in row.cells.items() if column < len(columns)}
         fault = "it repeats the header" if len(names) > 1 and header.repeats_header(row, by_column) else None
+        if footer and not options.known.is_earlier:
+            findings.note(at, f"this is left out, since {footer}.")
+            fault = footer
         as_typed = {columns[column]: cell for column, cell in row.as_typed.items() if column < len(columns)}
         builder = partial(build, cells, as_typed, at)
         yield Entry(at, columns, cells, builder, fault, True, headings, as_typed, header_row, row.hidden)
