@@ -505,10 +505,10 @@ class _Surveyor:
                 return self._of_sets(options)
             if self._is_open and not self._has_labels:
                 task, offer = meaning_of(counts, column, self._file)
-                if task != "label":
-                    return self._of_cells(task, options)
                 if offer:
                     self._findings.note(self._file, offer)
+                if task != "label":
+                    return self._of_cells(task, options)
         if OUTSIDE in counts and any(map(MARKED_TAG.fullmatch, counts)):
             cure = "To learn spans, give each sentence one row with its tokens and their tags, or use a CoNLL file."
             self._findings.warn(self._file, f"the labels look like tags of tokens, and each is learnt alone. {cure}")

@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from tiletune.engine.data.formats import values
 from tiletune.engine.data.formats.values import UntrainableError, as_text, is_blank, parsed, truth
+from tiletune.engine.data.formats.wrapped_answers import unwrapped
 from tiletune.engine.data.items import Conversation, Document, Findings, Item, Where
 from tiletune.engine.data.options import CellReader
 from tiletune.engine.data.prompt_template import fill_template
@@ -130,6 +131,8 @@ class _Row:
         else:
             raise UntrainableError(f"{name!r} is blank")
         cells = {name: self._value(name) for name in fields.answers}
+        if fields.label:
+            cells[fields.label] = unwrapped(cells[fields.label])
         return Conversation(self._where, [*prompt, self._answer(reader, cells, cell)])
 
     def _answer(self, reader: CellReader, cells: Mapping[str, object], text_cell: object) -> Message:
@@ -193,7 +196,7 @@ class _Row:
 
     def _label(self, name: str) -> str:
         """Returns a row's label as it is spelled in the file. A list of one label is that label."""
-        value = self._value(name)
+        value = unwrapped(self._value(name))
         if isinstance(listed := parsed(value), list) and len(listed) < 2:
             value = listed = next(iter(listed), None)
         if isinstance(listed, list | dict) and not self._needs_answer:
