@@ -69,7 +69,8 @@ def predictor_for(
     """Returns what answers a file's rows. Unless it is given `passages`, a search is among the rows' own."""
     predictor = type_of(task).predictor(task, *loaded)
     if isinstance(predictor, Searcher):
-        pairs = [(row.prompt, row.question.expected) for row in rows() if row.question.expected]
+        asked = (row.question for row in rows() if isinstance(row.question, Question))
+        pairs = [(question.text, passage) for question in asked for passage in question.passages]
         predictor.add_answers(pairs)
         predictor.add_passages((passage for _, passage in pairs) if passages is None else passages, should_stop)
     return predictor

@@ -1,5 +1,6 @@
 """Reads a file's rows as questions for a model, to score its answers or to fill them in."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -17,6 +18,7 @@ from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.data.rows.examples import Fields
 from tiletune.engine.data.rows.fields import reading_of
 from tiletune.engine.data.rows.labels import Spellings, is_placeholder
+from tiletune.engine.data.rows.listed_texts import by_lines
 from tiletune.engine.data.rows.names import among, folded
 from tiletune.engine.data.rows.records import with_messages_named
 from tiletune.engine.data.rows.spans import unanswered
@@ -67,7 +69,10 @@ def read_rows(
     options = matched(source, options, task, type_of(task), findings)
     reader = _RowReader(options, task, findings)
     asker = _Asker(task, tokenizer, context_length, findings, _only_label(source, options, task))
-    for number, entry in enumerate(read_entries(source, options, findings), 1):
+    entries = read_entries(source, options, findings)
+    if task.encoder and not options.known.is_earlier:
+        entries = by_lines(entries, findings, keeps_paragraphs=type_of(task).is_verbatim)
+    for number, entry in enumerate(entries, 1):
         cells, item = reader.read(entry)
         prompt, question = asker.ask(item) if item else ("", _NOTHING)
         headings = entry.headings if isinstance(entry, Entry) else {}
@@ -219,7 +224,8 @@ class _Asker:
             tokens, trained = self._tokenizer.encode_conversation([*earlier, reply])
             answer = [token for token, is_trained in zip(tokens, trained, strict=True) if is_trained]
         room = None if self._task.encoder else self._context_length - len(prompt)  # an encoder's text may be longer
-        return Question(prompt, answer[:room], encodable(expected), text)
+        passages = json.loads(encodable(reply.content)) if self._form.has_passages else ()
+        return Question(prompt, answer[:room], encodable(expected), text, passages)
 
     def _expected(self, answer: str, where: Where) -> str | None:
         """Returns an answer as it would be trained, or None if it is blank or not of the task's form."""

@@ -102,7 +102,7 @@ class Searcher(EncoderPredictor):
             )
 
     def add_answers(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """Notes each query's passages. Where it has several, none of them counts against another."""
+        """Notes each query's passages. Where it has several, the one that ranks highest counts."""
         for query, passage in pairs:
             self._answers[comparable(query)].add(comparable(passage))
 
@@ -129,11 +129,11 @@ class Searcher(EncoderPredictor):
         if question.expected is None:
             return own
         rank, loss = None, UNKNOWN_LABEL_LOSS
-        if (right := self._numbers.get(comparable(question.expected))) is not None:
-            answers = self._answers.get(comparable(question.text), ())
-            rivals = np.delete(cosines, [right, *(self._numbers[each] for each in answers if each in self._numbers)])
-            rank = 1 + int(np.count_nonzero(rivals >= cosines[right]))
-            loss = math.log1p(np.exp(SHARPNESS * (rivals - cosines[right]), dtype=np.float64).sum())
+        answers = comparable(question.expected), *self._answers.get(comparable(question.text), ())
+        if right := [self._numbers[each] for each in answers if each in self._numbers]:
+            leads = np.delete(cosines, right) - cosines[right].max()  # of the other passages
+            rank = 1 + int(np.count_nonzero(leads >= 0))
+            loss = math.log1p(np.exp(SHARPNESS * leads, dtype=np.float64).sum())
         return own.model_copy(update={"right": rank == 1, "rank": rank, "summed_loss": loss, "loss_tokens": 1})
 
 
@@ -172,10 +172,8 @@ class SearchTask(EncoderTask):
                 yield Conversation(where, [*query, Message("assistant", passage)])
 
     def expected(self, task: Task, answer: str, where: Where, findings: Findings) -> str | None:
-        first, *others = json.loads(answer)
-        if others:
-            findings.note(Where(where.file), "a query that lists several passages is scored by the first.")
-        return str(first)
+        """The first passage stands for all that a row lists."""
+        return str(json.loads(answer)[0])
 
     def completed(self, task: Task, answers: Iterator[str], file: Where) -> Task:
         first = comparable(next(answers))

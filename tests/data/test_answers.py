@@ -58,10 +58,11 @@ def read(source):
 
 @pytest.fixture
 def expected(source, models):
-    def expected(content, task, labels=(), **options):
+    def expected(content, task, labels=(), name="a.csv", **options):
         use = EncoderUse(pooling="mean", window=64, opening=(), closing=())
         task = Task(name=task, labels=labels, columns=Columns(**options), encoder=use)
-        rows = read_rows(source(content), DataOptions(**options), task, load_tokenizer(models["llama"]), 64, Findings())
+        tokenizer = load_tokenizer(models["llama"])
+        rows = read_rows(source(content, name), DataOptions(**options), task, tokenizer, 64, Findings())
         return [(row.question.text, row.question.expected) for row in rows]
 
     return expected
@@ -250,3 +251,98 @@ def test_a_rejected_row_is_skipped_except_under_earlier_rules(source):
     file = source([{"text": f"Loaf {n}", "label": "ab"[n % 2], "answer": answer} for n, answer in enumerate(answers)])
     rows = [survey(file, DataOptions().knowing(is_earlier=flag), "label").texts.rows for flag in (False, True)]
     assert rows == [2, 4]
+
+
+@pytest.mark.parametrize("as_table", [True, False], ids=["csv", "json-min"])
+@pytest.mark.parametrize(
+    ("cells", "task", "answers"),
+    [
+        ([{"choices": ["rye", "oats"]}, "rye", "spelt"], "tags", ['["oats", "rye"]', '["rye"]', '["spelt"]']),
+        ([[{"rating": stars}] for stars in (1, 3, 5)], "label", ["1", "3", "5"]),
+        ([[{"number": value}] for value in (0.5, 1.25, 3)], "number", ["0.5", "1.25", "3.0"]),
+        ([[{"taxonomy": [["Bread", kind]]}] for kind in ("rye", "oats")], "label", ["Bread > rye", "Bread > oats"]),
+    ],
+)
+def test_label_studios_flat_exports_give_their_answer_and_never_the_annotator(read, as_table, cells, task, answers):
+    rows = [
+        {"text": f"The loaf number {n} is stale", "verdict": cell, "annotator": n % 2, "lead_time": n / 7}
+        for n, cell in enumerate(cells * 6)
+    ]
+    columns = {name: [x if isinstance(x := row[name], str) else json.dumps(x) for row in rows] for name in rows[0]}
+    assert read(table(columns) if as_table else rows) == (task, answers * 6)
+
+
+def test_what_a_tool_only_proposed_or_was_set_to_is_not_the_answer(read):
+    tasks = [{"text": f"Loaf {n} is stale", "accept": ["rye", "oats"][n % 2 :], "_task_hash": n} for n in range(12)]
+    own = {"answer": "accept", "config": {"choice_style": "multiple"}}
+    assert read([task | own for task in tasks]) == ("tags", ['["oats", "rye"]', '["oats"]'] * 6)
+
+    kinds = ["rye", "oats"] * 6
+    with pytest.raises(DataError, match="may hold the answer"):
+        read(answered(kinds, "label.suggestion"))
+    others = [{"user_id": 1, "value": "spelt", "status": status} for status in ("submitted", "discarded")]
+    responses = [[others[0], {"user_id": 2, "value": kind, "status": "submitted"}, others[1]] for kind in kinds]
+    assert read([{"text": f"Loaf {n} is stale", "label": each} for n, each in enumerate(responses)]) == ("label", kinds)
+
+
+@pytest.mark.parametrize(
+    "passages",
+    [
+        {"is_selected": [0, 1], "passage_text": ["White.", "Dark."]},
+        [{"text": "White.", "is_selected": 0}, {"text": "Dark.", "is_selected": 1}],
+    ],
+)
+def test_a_listed_passage_that_is_not_relevant_is_only_searched(read, source, passages):
+    rows = [{"query": f"Is rye {n} dark?", "passages": passages} for n in range(2)]
+    assert read(rows) == ("search", ["Dark."] * 2)
+    assert read_passages(source(rows), None) == ["White.", "Dark."] * 2
+
+
+def test_conll_u_gives_the_entities_in_its_last_column_and_is_refused_without_any(read):
+    lasts = ["NER=B-PER", "SpaceAfter=No|NER=I-PER", "_", "SpaceAfter=No", "name=B-LOC"]
+    words = [f"{n}\t{word}\t_\tX\t_\t_\t0\tdep\t_\t{lasts[n - 1]}\n" for n, word in enumerate(TOKENS, 1)]
+    content = "".join([f"# text = {TEXT}\n", "1-2\tAnnLee" + "\t_" * 8 + "\n", *words, "\n"]) * 3
+    task, answers = read(content, "a.conllu")
+    assert (task, read.texts, marked(answers[0])) == ("spans", [TEXT] * 3, SPANS)
+    with pytest.raises(DataError, match="marks no entities"):
+        read(content.replace("NER", "Gloss").replace("name", "Gloss"), "a.conllu")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("label", [str(n % 77) for n in range(120)]),
+        ("category", ["1.1", "1.2", "2.1", "1.10"] * 6),
+        ("labels", ["Paris, France", "Lyon, France", "Rome, Italy", "Milan, Italy"] * 6),
+    ],
+)
+def test_numbered_classes_and_levels_stay_labels(read, name, cells):
+    assert read(answered(cells, name, times=1)) == ("label", cells)
+
+
+@pytest.mark.parametrize(("cells", "task"), [(["1", "1.5", "2", "4.5"], "number"), (["a, b", "a", "b"], "tags")])
+def test_what_could_be_labels_gets_a_note_that_offers_them(read, cells, task):
+    assert read(answered(cells))[0] == task
+    assert any("set task to 'label'" in note for note in read.findings.notes)
+
+
+def test_a_total_and_a_fence_at_the_end_are_no_rows(read):
+    prices = answered(["0.5", "1.5", "4.0"], "price")
+    assert read(f"{prices}Total,36.0\nAverage:,2.0\n")[1] == ["0.5", "1.5", "4.0"] * 6
+    assert read.findings.skipped.reasons == {"it sums up the rows above it": 2}
+    assert read(f"{prices}total,2.5\nOne more loaf,3.5\n")[1][-2:] == ["2.5", "3.5"]
+    tags = ("tags", ['["a", "b"]', '["a"]'] * 6)
+    assert read(f"```csv\n{answered(['a;b', 'a'], 'tags')}```\n") == tags
+    lines = "".join(f"__label__a __label__b Loaf {n} of rye\n__label__a Loaf {n} of oats\n" for n in range(6))
+    assert read(f"```\n{lines}```\n", "a.txt") == tags
+
+
+def test_an_encoder_is_asked_about_each_line_of_a_text_file(expected):
+    def asked(content, task="search", name="a.txt"):
+        return [text for text, _ in expected(content, task, name=name)]
+
+    assert asked("Any rye?\nAny oats?\n\nAny spelt?\n") == ["Any rye?", "Any oats?", "Any spelt?"]
+    assert asked("Ann rang\nBo wrote\n", "spans") == ["Ann rang", "Bo wrote"]
+    assert asked("Dear Ann\nLee,\n\nCome soon.", "spans") == ["Dear Ann\nLee,\n\nCome soon."]
+    assert asked("A\nB\n<|endoftext|>\nC\nD") == asked(zipped({"a.txt": "A\nB", "b.txt": "C\nD"}), name="a.zip")
+    assert asked("A\nB", name="a.md") == ["A\nB"]

@@ -248,6 +248,13 @@ def test_a_search_ranks_given_passages_by_the_cosines_of_its_embeddings(trained)
         model.predict("the lamp")
 
 
+def test_a_query_is_right_if_any_of_its_passages_comes_first(trained):
+    model, passages = trained("search"), [f"all about the {word}" for word in WORDS]
+    best, second, *_, fifth = (found.text for found in model.predict("my lamp", passages=passages)[0].passages)
+    for own, mrr in (([fifth, best], 1), ([fifth, second], 0.5)):
+        assert model.evaluate([{"query": "my lamp", "positive": own}], passages=passages).scores["mrr"] == mrr
+
+
 def test_a_search_that_training_spoils_ends_as_its_base(bert, tmp_path):
     rows = [{"query": row["text"], "passage": f"{row['text']} lamp"} for row in rows_for("tags", 100)]
     model = tiletune.train(rows, output=tmp_path / "out", model=bert, task="search", learning_rate=1.0, max_steps=4)

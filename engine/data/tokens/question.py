@@ -11,6 +11,7 @@ class Question(NamedTuple):
     answer: Sequence[int] = ()  # as it would be trained, with the token that ends it
     expected: str | None = None  # the answer as text
     text: str = ""  # the prompt as it was typed, for an encoder that needs more of it than its tokens
+    passages: Sequence[str] = ()  # all that the row gives its query, of which the first is `expected`
 
 
 class Passage(NamedTuple):
