@@ -121,7 +121,10 @@ class View:
         if offered.twin:
             other = self.row(offered.twin)
             twin = schemas.NearDuplicate(
-                row=other.number, text=other.text[:_TEXT_CHARS], in_file=self._answer(other.labels)
+                row=other.number,
+                location=other.location,
+                text=other.text[:_TEXT_CHARS],
+                in_file=self._answer(other.labels),
             )
         suggestions: dict[tuple[str, ...], schemas.Suggestion] = {}  # two labels may have been merged since
         for labels, probability in offered.suggestions:

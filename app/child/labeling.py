@@ -79,10 +79,11 @@ class _Work:
             are_tags=labeling.survey.task == "tags",
         )
         twins = {at: other for pair in reversed(found.twins) for at, other in (pair[:2], pair[1::-1])}
+        doubted = {max(pair[:2], key=found.suspicion.item) for pair in found.twins}  # the other is shown beside it
         offered: dict[int, Offered] = {}
         for at in np.argsort(-found.suspicion, kind="stable").tolist():
             row, first, labels = rows[at]
-            if found.suggested[at] != labels or at in twins:
+            if found.suggested[at] != labels or at in doubted:
                 suggested, twin = ((found.suggested[at], None),), rows[twins[at]][0] if at in twins else None
                 offered.setdefault(first, Offered(row, first, suggested, float(found.suspicion[at]), twin))
         return Offer(

@@ -160,6 +160,7 @@ class NearDuplicate(Record):
     """This row says nearly the same as another, and has a different answer in the file."""
 
     row: int
+    location: str
     text: str
     in_file: Answer | None
 

@@ -153,7 +153,7 @@ def test_a_check_offers_flipped_rows_first_and_a_review_keeps_predictions_out(se
     job = served.until(served.post(JOBS, {"model": MODEL, "training_file": file_id})["id"], "succeeded")
     path = f"{LABELINGS}/{served.post(LABELINGS, {'job': job['id']})['id']}"
     assert settled(served, path)["near_duplicates"] > 0
-    first = next_rows(served, path, limit=len(flipped))
+    first = next_rows(served, path)  # a sound row is not asked for being like a wrong one
     assert {row["text"] for row in first} == flipped
     assert all(row["suggestions"][0]["answer"] == truth(row["text"]) != row["in_file"] for row in first)
     answer(served, path, first[0]["row"], truth(first[0]["text"]))
@@ -183,6 +183,28 @@ def test_tags_are_checked_and_written_as_the_file_parts_them(served):
     assert download(served, path)[8][1] == "sun|wet"
     uploaded, job = trained(served, path)
     assert (uploaded[8][1], job["data_summary"]["task"]) == ('["sun", "wet"]', "tags")
+
+
+def chat(text, label):
+    return {"messages": [{"role": "user", "content": text}, {"role": "assistant", "content": label}]}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        chat,
+        lambda text, label: {"prompt": text, "completion": label},
+        lambda text, label: {"subject": f"About {text}", "body": f"I write of {text}", "category": label},
+        lambda text, label: {"text": text, **{name: int(name == label) for name in WORDS}},
+    ],
+)
+def test_a_job_reads_the_upload_of_any_shape_of_file(served, record):
+    rows = with_flips(60)[0]
+    path = create(served, jsonl([record(*row) for row in rows]).encode(), "rows.jsonl", labels=[], check=True)
+    served.http.put(f"{path}/labels", json={"name": "rain", "rename_to": "drizzle"})
+    body = served.get(path)["job"] | {"training_file": served.post(f"{path}/file")["id"]}
+    found = served.post("/v1/fine_tuning/previews", body)["data"]
+    assert {label["label"] for label in found["labels"]} == {"Zanzibar wind", "drizzle", "sun"}
 
 
 @pytest.mark.parametrize("whole", ["labeling", "file"])

@@ -8,6 +8,7 @@ import { Button, Input } from "../parts/controls.js";
 import { labelsOf } from "./asking.js";
 
 const KEYS = 9;
+const CELL_CHARS = 300; // at which the service cuts a cell
 
 const inWords = (answer) => labelsOf(answer).map(quoted).join(", ") || "no tags";
 const withKey = (words, key) => html`${words} <kbd aria-hidden="true">${key}</kbd>`;
@@ -40,14 +41,14 @@ function Why({ row: { kept_apart: isApart, in_file: own, suspicion, suggestions,
     <p class="why">${words.filter(Boolean).join(" ") || "Nothing is suggested for this row yet."}</p>
     ${
       twin &&
-      html`<p>Data row ${twin.row} says nearly the same, and has ${inWords(twin.in_file)}:</p>
+      html`<p>Another row says nearly the same, and has ${inWords(twin.in_file)} (${twin.location}):</p>
         <${Text} value=${twin.text} isShort />`
     }
   `;
 }
 
 function Cells({ row: { cells, text } }) {
-  const others = Object.entries(cells).filter(([, cell]) => cell && !text.startsWith(cell));
+  const others = Object.entries(cells).filter(([, cell]) => cell && cell !== text.slice(0, CELL_CHARS));
   const cell = ([name, value]) => html`<p><span class="faint">${name}</span> ${value}</p>`;
   return others.length > 0 && html`<${Fold} title="Its other columns">${others.map(cell)}<//>`;
 }
