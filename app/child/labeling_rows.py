@@ -1,5 +1,6 @@
 """The process that reads a new labeling's upload into its folder. It needs no model."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 from pathlib import Path
@@ -145,5 +146,6 @@ def _survey(found: FileTexts, settings: LabelingSettings) -> LabelingSurvey:
 
 
 if __name__ == "__main__":
+    gc.disable()  # which would go through all rows again and again, in a process that reads one file and ends
     own_channel = Channel()
     own_channel.serve(lambda request: own_channel.send(read_into(own_channel.database, *request)))
