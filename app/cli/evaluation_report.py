@@ -4,7 +4,7 @@ from tiletune.app.cli.client import Json
 from tiletune.app.cli.display import duration, print_table, printable
 from tiletune.engine.text.answer_words import answer_in_words, label_noun
 from tiletune.engine.text.counts import counted
-from tiletune.engine.text.figures import figure, score_title
+from tiletune.engine.text.figures import figure, margin_in_words, score_title
 
 _LINES = 8  # in each table
 CELL_CHARS = 70
@@ -49,6 +49,8 @@ def print_task_figures(report: Json) -> None:
         print(f"Its 95% intervals held the right number in {within:.1%} of these rows.")
     if (missed := report.get("redaction_missed")) is not None:
         print(f"A redaction misses {missed:.1%} of these rows' spans, in whole or in part.")
+    if report.get("base_margin") is not None:
+        print(f"After training, {margin_in_words(report)}.")
 
 
 def label_heads(task: str) -> list[str]:

@@ -34,8 +34,11 @@ def train(
         bool, Option("--continue-adapter", help="Train the adapter of a LoRA job's model further.")
     ] = False,
     task: Annotated[
-        Literal["label", "tags", "number", "spans", "search", "json", "reply", "text"] | None,
+        Literal["label", "tags", "number", "spans", "search", "json", "reply", "preference", "text"] | None,
         Option(help="By default, it is found in the file."),
+    ] = None,
+    method: Annotated[
+        Literal["supervised", "dpo"] | None, Option(help="dpo learns from pairs of a chosen and a rejected reply.")
     ] = None,
     minutes: Annotated[float | None, Option(help="Choose the number of steps so that the job takes this long.")] = None,
     min_precision: MinPrecision = None,
@@ -75,6 +78,7 @@ def train(
     fields: Json = {
         "model": model,
         "task": task,
+        "method.type": method,
         "min_precision": min_precision,
         "continue_adapter": continue_adapter or None,
         "budget.seconds": 60 * minutes if minutes else None,

@@ -111,6 +111,8 @@ def train(
 def _request(model: StrPath, sources: dict[str, Source], fields: dict[str, Any]) -> JobRequest:
     fields = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in fields.items()}  # numpy's
     body = {"sample_prompts": [], "model": os.fspath(model)[-500:]} | dict.fromkeys(sources, "given") | fields
+    if isinstance(body.get("method"), str):
+        body["method"] = {"type": body["method"]}
     for group, names in _GROUPS.items():
         own = {name: body.pop(name) for name in list(body) if name in names and name not in JobRequest.model_fields}
         if own and isinstance(given := body.get(group) or {}, dict):

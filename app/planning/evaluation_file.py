@@ -117,6 +117,7 @@ def _training_prompts(training: TrainingFile | None, like: AskedRow | None) -> _
         options = with_named_format(source, options) if options.labelling else options
         if like and like.options.known.cells:
             options = options.knowing(cells=CellKeeper())
+        options = options.knowing(has_pairs=bool(like and like.options.known.has_pairs))
         return _Prompts(map(_prompt_of, read_items(source, options, Findings())))
     except (DataError, FileNotFoundError):  # an earlier release read it otherwise, or it has just been deleted
         return None

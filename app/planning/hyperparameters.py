@@ -38,6 +38,8 @@ def _stored(name: str, field: Any) -> tuple[object, object]:
     """Drops a field's limits, so that whatever was once stored can be read."""
     if name == "max_steps":
         return field.annotation, None
+    if name == "beta":  # which only one task has
+        return field.annotation, Field(default=None, exclude_if=lambda beta: beta is None)
     return field.annotation | Auto, "auto" if field.is_required() else field.default
 
 

@@ -34,15 +34,21 @@ def resolve_at_once(request: JobRequest, config: Config | None, adapter: Lora | 
     if request.budget.patience and not (request.validation_file or request.data.validation_fraction):
         message = "budget.patience needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="budget.patience")
-    if request.min_precision and request.task != "auto":
-        check_has_labels(has_labels=form_named(request.task).is_calibrated)
+    if request.min_precision and request.implied_task != "auto":
+        check_has_labels(has_labels=form_named(request.implied_task).is_calibrated)
     lora = _continued_lora(request, adapter) if request.continue_adapter else request.lora
     asked = request.given_hyperparameters()
     fields: dict[str, Any] = {name: getattr(request, name) for name in JobSettings.model_fields} | {"lora": lora}
     fields["hyperparameters"] = asked
-    fields["left_open"] = LeftOpen(hyperparameters=asked, eval_tokens_is_auto=request.eval_tokens == "auto")
+    fields["left_open"] = LeftOpen(
+        hyperparameters=asked,
+        eval_tokens_is_auto=request.eval_tokens == "auto",
+        is_supervised="supervised" in request.methods,
+    )
     fields["request"] = request.model_dump(mode="json", exclude_unset=True, exclude={"method"})
     fields["request"]["hyperparameters"] = asked
+    if request.implied_task != request.task:
+        fields["task"] = fields["request"]["task"] = request.implied_task
     if request.eval_tokens == "auto":
         takes_all = request.validation_file or request.data.split_by == "rows"
         fields["eval_tokens"] = None if takes_all else defaults.EVAL_TOKENS
@@ -111,6 +117,9 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
         _check_will_be_calibrated(dataset)
     chosen = {name: value for name, value in settings.hyperparameters if value != "auto"}
     if left_open := settings.left_open:
+        if left_open.is_supervised and type_of(dataset.task).has_pairs:
+            cure = "Leave method out or, to train the chosen replies alone, set task to 'reply'."
+            raise SettingError(f"The file has preference pairs, and the method is supervised. {cure}", param="method")
         if not settings.budget.fit:
             defaults.check_length(left_open.hyperparameters, data)
         lora = settings.lora is not None

@@ -10,17 +10,18 @@ from tiletune.engine.errors import SettingError
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import Precision, TaskName
-from tiletune.engine.training.spec import BackendName, Budget, Lora
+from tiletune.engine.training.spec import MOST_BETA, BackendName, Budget, Lora
 
 MAX_PROMPT_CHARS = 4000
 
 Steps = Annotated[int, Field(ge=1, le=10_000_000, strict=True)]
 Name = Annotated[str, Field(min_length=1, max_length=500)]
+AskedBeta = Annotated[float, Field(gt=0, le=MOST_BETA, strict=True)] | Auto | None
 SamplePrompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARS)]
 
 
-class Supervised(Record):
-    """This object holds the hyperparameters of supervised training, as in OpenAI's API."""
+class MethodSettings(Record):
+    """This object holds the hyperparameters of one method, as in OpenAI's API."""
 
     hyperparameters: AskedHyperparameters = AskedHyperparameters()
 
@@ -28,8 +29,21 @@ class Supervised(Record):
 class Method(Record):
     """The method is OpenAI's place for the hyperparameters. They may be given here or at the top level."""
 
-    type: Literal["supervised"] = "supervised"
-    supervised: Supervised = Supervised()
+    type: Literal["supervised", "dpo"] | None = Field(default=None, description="`dpo` implies the task `preference`.")
+    supervised: MethodSettings | None = None
+    dpo: MethodSettings | None = None
+    beta: AskedBeta = Field(default="auto", description="This is short for `dpo.hyperparameters.beta`.")
+
+    @property
+    def named(self) -> set[str]:
+        """Returns the methods that its fields speak of."""
+        spoken = {"supervised": self.supervised, "dpo": self.dpo or self.beta not in (None, "auto")}
+        return {name for name, is_given in spoken.items() if is_given or name == self.type}
+
+    def given(self) -> list[dict[str, Any]]:
+        """Returns the hyperparameters in each of its places."""
+        nested = [each.hyperparameters.given() for each in (self.supervised, self.dpo) if each]
+        return [*nested, AskedHyperparameters(beta=self.beta).given()]
 
 
 class JobRequest(Record):
@@ -47,7 +61,7 @@ class JobRequest(Record):
     task: Literal[TaskName, Auto] = Field(
         default="auto",
         description="This says what the model is to answer with: `text` (documents), `reply` (free replies), `label` "
-        "(one of a closed set) or `json` (an object). `auto` finds that in the training file.",
+        "(one of a closed set) or `json` (an object), among others. `auto` finds that in the training file.",
     )
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
     suffix: str | None = Field(
@@ -107,15 +121,28 @@ class JobRequest(Record):
 
     @model_validator(mode="after")
     def _spellings_agree(self) -> Self:
-        """Refuses a hyperparameter that has one value at the top level and another in `method`."""
-        here = self.hyperparameters.given()
-        there = (self.method or Method()).supervised.hyperparameters.given()
-        for name in sorted(here.keys() & there.keys()):
-            if here[name] != there[name]:
+        """Refuses a hyperparameter that has two values, and a method that does not go with the task."""
+        given = self.given_hyperparameters()
+        for name, value in (each for place in (self.method or Method()).given() for each in sorted(place.items())):
+            if given[name] != value:
                 message = f"{name} has one value in hyperparameters and another in method. Give it once."
                 raise SettingError(message, param=f"hyperparameters.{name}")
+        if len(self.methods) > 1:
+            raise SettingError("method speaks of both supervised and dpo. Give one of them.", param="method")
+        if self.methods and self.task != "auto" and (self.task == "preference") != ("dpo" in self.methods):
+            message = f"The method {min(self.methods)!r} does not go with the task {self.task!r}."
+            raise SettingError(f"{message} Leave one of them out.", param="method")
         return self
 
+    @property
+    def methods(self) -> set[str]:
+        return self.method.named if self.method else set()
+
+    @property
+    def implied_task(self) -> Literal[TaskName, Auto]:
+        return "preference" if "dpo" in self.methods else self.task
+
     def given_hyperparameters(self) -> dict[str, Any]:
-        """Returns the hyperparameters that were chosen, in either of their two places."""
-        return (self.method or Method()).supervised.hyperparameters.given() | self.hyperparameters.given()
+        """Returns the hyperparameters that were chosen, in any of their places."""
+        places = [*(self.method or Method()).given(), self.hyperparameters.given()]
+        return {name: value for place in places for name, value in place.items()}

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
+from pydantic import Field
+
 from tiletune.app.planning.hyperparameters import Auto, JobHyperparameters
 from tiletune.engine.data.options import DataOptions, FileOptions
 from tiletune.engine.data.summary import DataSummary
@@ -76,6 +78,7 @@ class LeftOpen(Record):
     hyperparameters: dict[str, Any]  # those that it gave
     eval_tokens_is_auto: bool
     evaluations: int | None = None  # how many an `eval_every` of `auto` must give, for a sweep's early stopping
+    is_supervised: bool = Field(default=False, exclude_if=lambda said: not said)  # whether its `method` said so
 
 
 class StoredSettings(JobSettings):

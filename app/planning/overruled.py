@@ -20,7 +20,7 @@ def check_job(request: JobRequest) -> None:
         message = "validation_data says how to read a validation_file, and there is none. Give one, or leave it out."
         raise SettingError(message, param="validation_data")
     given = request.given_hyperparameters().keys()
-    if not given >= AskedHyperparameters.model_fields.keys():
+    if not given >= AskedHyperparameters.model_fields.keys() - {"beta"}:
         check_fields(request, [f"hyperparameters.{name}" for name in given])
 
 

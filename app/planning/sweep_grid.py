@@ -62,7 +62,7 @@ def _source_of_tokens(request: JobRequest) -> tuple[object, ...]:
     """Returns all the settings that decide which tokens a file gives."""
     sample_seed = request.seed if request.data.max_examples else None
     length = request.given_hyperparameters().get("sequence_length")
-    return request.model, request.task, length, sample_seed, request.data.model_dump(exclude={"shuffle"})
+    return request.model, request.implied_task, length, sample_seed, request.data.model_dump(exclude={"shuffle"})
 
 
 def reading_of(settings: StoredSettings) -> tuple[object, ...]:

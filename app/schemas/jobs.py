@@ -11,24 +11,30 @@ from tiletune.app.planning.job_settings import JobSettings
 from tiletune.app.schemas.common import Paging, filled
 from tiletune.app.store.records import Activity, EventRecord, JobRecord, Status
 from tiletune.engine.data.summary import DataSummary
-from tiletune.engine.evaluation.scores import Report
+from tiletune.engine.evaluation.scores import Report, unless_null
 from tiletune.engine.export.options import ExportDtype, ExportFormat
 from tiletune.engine.models.calibration import Threshold, rows_to_promise
 from tiletune.engine.record import Record
 from tiletune.engine.training.events import MetricsRow, Mistake, Results, Sampled
 
 
-class JobSupervised(Record):
+class JobMethodSettings(Record):
     """This object holds a job's hyperparameters, as in OpenAI's API."""
 
     hyperparameters: JobHyperparameters
 
 
 class JobMethod(Record):
-    """The method repeats a job's hyperparameters in OpenAI's place for them."""
+    """The method repeats a job's hyperparameters in OpenAI's place for them, which its `type` names."""
 
-    type: Literal["supervised"] = "supervised"
-    supervised: JobSupervised
+    type: Literal["supervised", "dpo"]
+    supervised: JobMethodSettings | None = unless_null()
+    dpo: JobMethodSettings | None = unless_null()
+
+    @classmethod
+    def of(cls, settings: JobSettings) -> Self:
+        own = JobMethodSettings(hyperparameters=settings.hyperparameters)
+        return cls(type="dpo", dpo=own) if settings.task == "preference" else cls(type="supervised", supervised=own)
 
 
 class Progress(Record):
@@ -89,7 +95,7 @@ class Job(JobSettings):
             resumable=job.resumable,
             sweep=job.sweep_id,
             stop_reason=job.shown_stop_reason,
-            method=JobMethod(supervised=JobSupervised(hyperparameters=job.settings.hyperparameters)),
+            method=JobMethod.of(job.settings),
             progress=filled(Progress, job, stopping=None if job.stop_request == "queued" else job.stop_request),
             results=job.shown_results,
         )

@@ -14,6 +14,7 @@ from tiletune.engine.training.checkpoints import Checkpoints
 from tiletune.engine.training.config_folder import CONFIG_FOLDER
 from tiletune.engine.training.events import Event
 from tiletune.engine.training.memory import peak_memory_bytes
+from tiletune.engine.training.reference import REFERENCE_FILE
 from tiletune.engine.training.spec import Host, RunSpec
 
 
@@ -29,6 +30,7 @@ class JobOrder:
         folders = [spec.dataset_folder, *map(checkpoints.folder, checkpoints.steps())]
         files = [path for folder in folders for path in folder.iterdir() if path.is_file()]
         files += [*model_files(spec.model_folder), *config_files(self.directory / CONFIG_FOLDER)]
+        files += self.directory.glob(REFERENCE_FILE)
         return [*files, spec.adapter_file] if spec.adapter_file else files
 
     def memory_bytes(self) -> int:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 from tiletune.engine.data.detection.answers import untrained
@@ -20,6 +21,7 @@ from tiletune.engine.data.rows.fields import reading_of
 from tiletune.engine.data.rows.labels import Spellings, is_placeholder
 from tiletune.engine.data.rows.listed_texts import by_lines
 from tiletune.engine.data.rows.names import among, folded
+from tiletune.engine.data.rows.pairs import SAME_REPLIES, Preferred
 from tiletune.engine.data.rows.records import with_messages_named
 from tiletune.engine.data.rows.spans import unanswered
 from tiletune.engine.data.tokens.question import Asked, Passage, Question
@@ -66,7 +68,7 @@ def read_rows(
     """
     if task is None:
         task, options = _task_and_options(source, options)
-    options = matched(source, options, task, type_of(task), findings)
+    options = matched(source, options.knowing(has_pairs=type_of(task).has_pairs), task, type_of(task), findings)
     reader = _RowReader(options, task, findings)
     asker = _Asker(task, tokenizer, context_length, findings, _only_label(source, options, task))
     entries = read_entries(source, options, findings)
@@ -213,6 +215,8 @@ class _Asker:
         if not fitted:
             return _NOTHING
         earlier, prompt = fitted
+        if self._form.has_pairs:
+            return self._pair_question(earlier, prompt, reply, where)
         expected = self._expected(reply.content, where)
         text = encodable(text_of(earlier)) if self._form.needs_encoder else ""
         if expected is None:
@@ -226,6 +230,20 @@ class _Asker:
         room = None if self._task.encoder else self._context_length - len(prompt)  # an encoder's text may be longer
         passages = json.loads(encodable(reply.content)) if self._form.has_passages else ()
         return Question(prompt, answer[:room], encodable(expected), text, passages)
+
+    def _pair_question(self, earlier: list[Message], prompt: list[int], reply: Message, where: Where) -> Question:
+        """Returns a prompt with both its replies. Without a pair, it has no answer to be scored by."""
+        if not isinstance(reply, Preferred):
+            if reply.content.strip():
+                self._findings.note(Where(where.file), "a row is scored only if it has a chosen and a rejected reply.")
+            return Question(prompt)
+        room = self._context_length - len(prompt)
+        encoded = (self._tokenizer.encode_conversation([*earlier, each]) for each in (reply.chosen, reply.rejected))
+        chosen, rejected = (list(compress(tokens, trained))[:room] for tokens, trained in encoded)
+        if chosen == rejected:
+            self._findings.warn(where, f"a row is not scored if {SAME_REPLIES}. Mend it.")
+            return Question(prompt)
+        return Question(prompt, chosen, encodable(reply.content), rejected=rejected)
 
     def _expected(self, answer: str, where: Where) -> str | None:
         """Returns an answer as it would be trained, or None if it is blank or not of the task's form."""

@@ -14,7 +14,7 @@ from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothin
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.rows.names import listed
 from tiletune.engine.data.summary import DataSummary, LabelCount
-from tiletune.engine.data.tokens import holdout, whole_texts
+from tiletune.engine.data.tokens import holdout, pairs, whole_texts
 from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
 from tiletune.engine.data.tokens.label_warnings import warn_of_labels, warn_of_rare_names, warn_of_unknown_labels
@@ -185,7 +185,7 @@ class _Builder:
         )
         return Manifest(
             summary=summary,
-            examples=tuple(previews),
+            examples=tuple(map(pairs.as_shown, previews) if self._form.has_pairs else previews),
             chat_template=tokenizer.chat_template,
             rules=tokenizer.rules,
             task=task,
@@ -201,7 +201,7 @@ class _Builder:
         if self._scores_out_of_fold():
             self._out_of_fold_rows = len(corpus)
             return holdout.nothing(corpus)
-        if self._form.has_one_answer:
+        if self._form.has_one_answer or self._form.has_pairs:
             least = min(_LARGEST_SHARE, self._form.least_held_out / len(corpus)) * self._inputs.share_is_left_open
             fraction = max(options.validation_fraction, least)
             return holdout.share_of_rows(corpus, corpus.label_ranks(), fraction, options.max_held_out)
@@ -225,8 +225,9 @@ class _Builder:
 
     def _summary(self, found: dict[str, object]) -> DataSummary:
         inputs, findings = self._inputs, self._findings
+        is_named = self._form.has_one_answer or self._form.has_pairs  # the other tasks follow from the kind
         own = {
-            "task": self._form.name if self._form.has_one_answer else None,  # the others follow from the kind
+            "task": self._form.name if is_named else None,
             "labels": [LabelCount(label=label, count=count) for label, count in self._label_counts().items()] or None,
             "sequence_length": self._trimmer.sequence_length,
             "for_encoder": bool(self._plan.encoder),

@@ -33,6 +33,7 @@ class Known(NamedTuple):
     cells: CellReader | None = None
     names_classes: bool = True  # whether a Parquet file's numbered classes get the names in its metadata
     is_earlier: bool = False  # whether the file is read as it was under token rules 1 to 3
+    has_pairs: bool = False  # whether a row's rejected reply is read too
 
 
 class FileOptions(Record):

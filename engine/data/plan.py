@@ -85,12 +85,13 @@ def plan_reading(inputs: Inputs, tokenizer: Tokenizer) -> Plan:
     """Finds the task and the rows, for a tokenizer whose chat template is settled."""
     known = inputs.parent.labels if inputs.parent else ()
     found = survey_of(inputs)
-    kept = known if form_named(found.task).has_labels else ()
+    usual = form_named(found.task)
+    kept = known if usual.has_labels else ()
     spellings = Spellings(kept)
     own = [spellings.find(label) or label for label in found.labels]
     found.labels = tuple(dict.fromkeys([*own, *kept]))
     read: Read = partial(examples_of, inputs.training, found.options, found)
-    plan = Plan(found, read, tokenizer, kept_labels=kept)
+    plan = Plan(found, read, tokenizer, kept_labels=kept, tokenizing=usual.tokenizing, trimmer=usual.trimmer)
     use = tokenizer.encoder_use(inputs.context_length, inputs.sequence_length, embeds=plan.form.has_passages)
     if plan.form.needs_encoder and not use:
         cure = "Leave model out, or name an encoder, such as sentence-transformers/all-MiniLM-L6-v2."

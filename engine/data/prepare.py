@@ -19,7 +19,7 @@ from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import TaskName
 from tiletune.engine.text.tokenizer import Tokenizer, load_tokenizer
 
-_READING_VERSION = 7  # part of the cache's key: raise it when the same files would give another dataset
+_READING_VERSION = 8  # part of the cache's key: raise it when the same files would give another dataset
 
 
 def prepare(

@@ -14,7 +14,7 @@ from tiletune.engine.text.answers import Span
 from tiletune.engine.text.task import Task
 from tiletune.engine.wilson import wilson_bounds
 
-ScoreName = Literal["accuracy", "exact_match", "micro_f1", "pearson", "span_f1", "recall_at_1"]
+ScoreName = Literal["accuracy", "exact_match", "micro_f1", "pearson", "span_f1", "recall_at_1", "preference_accuracy"]
 
 # A model cannot give a label that it lacks, so that row's loss is infinite. It counts as a probability of a millionth.
 UNKNOWN_LABEL_LOSS = math.log(1e6)
@@ -51,6 +51,7 @@ class Prediction(Record):
     hidden: tuple[Span, ...] | None = unless_null()  # what a redaction replaces, which is the spans and more
     passages: tuple[Found, ...] | None = unless_null()  # the nearest first
     rank: int | None = unless_null()  # of the right passage, from 1, if it is among the passages
+    margin: float | None = unless_null()  # of a pair's chosen reply over its rejected one
 
     @property
     def is_answered(self) -> bool:
@@ -110,6 +111,8 @@ class TaskFigures(Record):
     within_interval: float | None = unless_null("This share of the right numbers lies in its prediction's interval.")
     points: tuple[tuple[float, float], ...] | None = unless_null("Some rows' right numbers, each with its prediction.")
     redaction_missed: float | None = unless_null("A redaction leaves a part of this share of the right spans.")
+    base_margin: float | None = unless_null("For a job's pairs, this is the base model's `margin`.")
+    reward_accuracy: float | None = unless_null("In this share of a job's pairs, training favoured the chosen reply.")
 
 
 class Report(TaskFigures):

@@ -89,6 +89,7 @@ class ModelCard(Record):
             f"card and `{TASK_FILE}` have no row's text. They do hold its columns' names, its labels, schema or "
             "numbers' mean and spread, and a system message that all its rows share.",
             "\n".join(["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in rows.items())]),
+            *([model.type.words.losses] if model.type.has_pairs else []),
             *self._choice(),
             *self._roundings(record),
             "The training ran on a CPU. The `npu` backend emulates an NPU's arithmetic, and saves no energy.",

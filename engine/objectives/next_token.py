@@ -1,13 +1,14 @@
 """Next-token prediction: the mean cross-entropy of the trained tokens."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.kernels.arrays import Array, Floats, Ints
+from tiletune.engine.kernels.bfloat16 import to_float32
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.heads import VocabularyHead
 from tiletune.engine.models.model import CausalModel
@@ -39,21 +40,38 @@ class NextToken(Objective[Example]):
     def summed_loss(
         self, model: CausalModel, backend: Backend, examples: Sequence[Example], gradient_scale: float | None = None
     ) -> float:
-        return float(_pass(model, backend, examples, gradient_scale).sum(dtype=np.float64))
+        return float(one_pass(model, backend, examples, gradient_scale).sum(dtype=np.float64))
 
     def token_losses(self, model: CausalModel, backend: Backend, examples: Sequence[Example]) -> list[Floats]:
         ends = np.cumsum([example.trained_tokens for example in examples])
-        return np.split(_pass(model, backend, examples, None), ends[:-1])
+        return np.split(one_pass(model, backend, examples, None), ends[:-1])
 
 
-def _pass(model: CausalModel, backend: Backend, examples: Sequence[Example], gradient_scale: float | None) -> Floats:
-    """Returns the loss of each trained token. With a scale, it adds that times the gradient of their sum."""
-    batch = _batch_of(backend, examples, training=gradient_scale is not None)
+def one_pass(
+    model: CausalModel,
+    backend: Backend,
+    examples: Sequence[Example],
+    gradient_scale: float | None,
+    weights_of: Callable[[Floats], Floats] | None = None,
+) -> Floats:
+    """Returns the loss of each trained token. With a scale, it adds that times the gradient of their sum.
+
+    `weights_of` is given all those losses, and returns each one's weight in the sum.
+    """
+    batch, table = _batch_of(backend, examples, training=gradient_scale is not None), model.head.words.trained
     targets = np.concatenate([example.targets for example in examples], dtype=np.int32)
     states = model.body.forward(batch)
-    losses, dstates = _cross_entropy(model.head, batch, states, targets[targets >= 0], gradient_scale or 0)
-    if batch.training:
-        model.body.backward(dstates, batch)
+    losses, dlogits, dstates = _cross_entropy(model.head, batch, states, targets[targets >= 0], gradient_scale or 0)
+    if dlogits is None:
+        return losses
+    if weights_of:  # they go on the narrow factor of each product, so that no logits are made twice
+        weights = weights_of(losses)[:, None]
+        dstates *= weights
+        states = (to_float32(states) * weights).astype(states.dtype)
+    if table:
+        table.add_product(dlogits, states)
+    del dlogits, states
+    model.body.backward(dstates, batch)
     return losses
 
 
@@ -73,8 +91,8 @@ def _batch_of(backend: Backend, examples: Sequence[Example], *, training: bool) 
 
 def _cross_entropy(
     head: VocabularyHead, batch: Batch, states: Array, targets: Ints, scale: float
-) -> tuple[Floats, Floats]:
-    """Returns each row's loss, and in training the gradient of the states. The logits are made a chunk at a time."""
+) -> tuple[Floats, Array | None, Floats]:
+    """Returns each row's loss, and in training the gradients of the logits and the states. It goes chunk by chunk."""
     ops, M, V = batch.ops, len(states), head.words.rows
     chunk_rows = math.ceil(M / math.ceil(M * V / LOGITS_AT_ONCE))
     losses, dstates = np.empty(M, np.float32), ops.empty(states.shape)
@@ -89,6 +107,4 @@ def _cross_entropy(
         losses[rows] = ops.cross_entropy(head.logits(states[rows], batch.backend), targets[rows], dlogits, scale)
         if dlogits is not None:
             head.logits_backward(dlogits, batch, out=dstates[rows])
-    if head.words.trained and all_dlogits is not None:
-        head.words.trained.add_product(all_dlogits, states)
-    return losses, dstates
+    return losses, all_dlogits, dstates

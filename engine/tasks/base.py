@@ -27,6 +27,7 @@ from tiletune.engine.text.tokenizer import Tokenizer
 MANY_ROWS = 20_000
 SCORED_RATE_FACTOR, FEW_ROWS_RATE_FACTOR = 3, 0.5  # the second is an encoder's
 SPARSE_RATE_FACTOR = 2  # for tags and spans, most of whose targets are zero
+PREFERENCE_RATE_FACTOR = 0.1
 _LONGEST_ANSWER_TOKENS = 1024
 _ENOUGH_STEPS, _MOST_EPOCHS, _MOST_SCORED_EPOCHS = 100, 3, 10
 
@@ -52,6 +53,8 @@ class Defaults(NamedTuple):
     word_dropout: float = 0.0
     max_steps: int | None = None  # for a job that says nothing of how it is to train
     most_scores: int = 5  # along the way, after the first
+    lora_rate_factor: float = 1
+    beta: float | None = None  # if it takes one
 
 
 def scored_defaults(rows: int, *, enough_rows: int, least_epochs: int) -> Defaults:
@@ -113,7 +116,7 @@ class TaskType(Form):
 
     def facts(self) -> dict[str, Any]:
         """Returns what the page and the command line need to show this task."""
-        traits = ("has_prompts", "has_one_answer", "has_labels", "has_label_column", "has_passages")
+        traits = ("has_prompts", "has_one_answer", "has_labels", "has_label_column", "has_passages", "has_pairs")
         return self.words._asdict() | {
             name: getattr(self, name) for name in (*traits, "needs_encoder", "is_calibrated")
         }

@@ -11,6 +11,7 @@ from tiletune.engine.tasks.encoder import EncoderTask
 from tiletune.engine.tasks.json import JsonTask
 from tiletune.engine.tasks.label import EncoderLabelTask, LabelTask
 from tiletune.engine.tasks.number import NumberTask
+from tiletune.engine.tasks.preference import PreferenceTask
 from tiletune.engine.tasks.reply import ReplyTask
 from tiletune.engine.tasks.search import SearchTask
 from tiletune.engine.tasks.spans import SpansTask
@@ -20,7 +21,7 @@ from tiletune.engine.text.task import Task, TaskName
 
 _ONLY_ON_ENCODERS = (TagsTask(), NumberTask(), SpansTask(), SearchTask())
 TASKS: dict[TaskName, TaskType] = {
-    task.name: task for task in (LabelTask(), *_ONLY_ON_ENCODERS, ReplyTask(), JsonTask(), TextTask())
+    task.name: task for task in (LabelTask(), *_ONLY_ON_ENCODERS, ReplyTask(), PreferenceTask(), JsonTask(), TextTask())
 }
 ENCODER_TASKS: dict[TaskName, EncoderTask] = {task.name: task for task in (EncoderLabelTask(), *_ONLY_ON_ENCODERS)}
 

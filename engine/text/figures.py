@@ -1,6 +1,9 @@
 """Puts scores into words."""
 
-_NOT_SHARES = ("loss", "perplexity", "calibration_error", "pearson", "mae", "rmse", "mrr")
+from collections.abc import Mapping
+from typing import Any
+
+_NOT_SHARES = ("loss", "perplexity", "calibration_error", "pearson", "mae", "rmse", "mrr", "margin")
 _IN_UNITS = ("mae", "rmse")  # those of the file
 _TITLES = {
     "macro_f1": "macro F1",
@@ -29,6 +32,14 @@ def figure(score_name: str, value: float) -> str:
     if is_a_share(score_name):
         return f"{value:.1%}"
     return f"{value:.3g}" if score_name in _IN_UNITS and 0 < value < 0.1 else f"{value:,.3f}"
+
+
+def margin_in_words(report: Mapping[str, Any]) -> str:
+    """Sets a preference job's margin beside its base model's."""
+    return (
+        f"the margin is {report['scores']['margin']:.3f}, against the base model's {report['base_margin']:.3f}, and "
+        f"training favoured the chosen reply in {report['reward_accuracy']:.1%} of the held-out pairs (measured)"
+    )
 
 
 def score_words(score_name: str) -> str:

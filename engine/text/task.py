@@ -11,7 +11,7 @@ from tiletune.engine.text.chat import Message
 from tiletune.engine.text.settings import damaged, read_object
 from tiletune.engine.text.tokenizer import Tokenizer
 
-TaskName = Literal["text", "reply", "label", "json", "tags", "number", "spans", "search"]
+TaskName = Literal["text", "reply", "label", "json", "tags", "number", "spans", "search", "preference"]
 Precision = Annotated[float, Field(gt=0, lt=1)]
 
 TASK_FILE = "tiletune_task.json"  # beside a tuned model's config.json

@@ -7,7 +7,13 @@ from typing import Any
 from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.errors import SettingError
 from tiletune.engine.models.config import Config
-from tiletune.engine.tasks.base import FEW_ROWS_RATE_FACTOR, SCORED_RATE_FACTOR, SPARSE_RATE_FACTOR, Defaults
+from tiletune.engine.tasks.base import (
+    FEW_ROWS_RATE_FACTOR,
+    PREFERENCE_RATE_FACTOR,
+    SCORED_RATE_FACTOR,
+    SPARSE_RATE_FACTOR,
+    Defaults,
+)
 from tiletune.engine.tasks.registry import type_for
 from tiletune.engine.training.schedule import steps_per_epoch
 from tiletune.engine.training.spec import Hyperparameters
@@ -20,7 +26,8 @@ _SCORING_SHARE = 0.08  # of the training's own cost
 def check(asked: Mapping[str, Any], config: Config, *, lora: bool) -> None:
     """Refuses hyperparameters that do not suit the model, or each other."""
     factors = (1, FEW_ROWS_RATE_FACTOR, SPARSE_RATE_FACTOR) if config.is_encoder else (1, SCORED_RATE_FACTOR)
-    rates = [_default_rate(config, factor, lora=lora) for factor in factors]
+    usual = [*map(Defaults, factors), Defaults(PREFERENCE_RATE_FACTOR, lora_rate_factor=PREFERENCE_RATE_FACTOR)]
+    rates = [_default_rate(config, own, lora=lora) for own in usual]
     multiplier = asked.get("learning_rate_multiplier")
     if multiplier and "learning_rate" in asked:
         if not any(math.isclose(multiplier, asked["learning_rate"] / rate, rel_tol=1e-4) for rate in rates):
@@ -60,7 +67,10 @@ def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, 
     if data and not type_for(data).dropout and asked.get("word_dropout"):
         message = f"word_dropout is for labels, tags and numbers, and this job's task is {data.task!r}. Leave it out."
         raise SettingError(message, param="hyperparameters.word_dropout")
-    default_rate = _default_rate(config, own.rate_factor, lora=lora)
+    if data and not own.beta and asked.get("beta"):
+        message = f"beta is for preference pairs, and this job's task is {data.task!r}. Leave it out."
+        raise SettingError(message, param="hyperparameters.beta")
+    default_rate = _default_rate(config, own, lora=lora)
     multiplier = asked.get("learning_rate_multiplier", 1.0)
     rate = asked.get("learning_rate") or _rounded(min(default_rate * multiplier, 1e6))
     return {
@@ -71,6 +81,7 @@ def fill_in(asked: Mapping[str, Any], config: Config, data: DataSummary | None, 
         "weight_decay": 0.0,
         "max_grad_norm": 1.0,
         "word_dropout": own.word_dropout,
+        **({"beta": own.beta} if own.beta else {}),
         **asked,
         "learning_rate": rate,
         "learning_rate_multiplier": _rounded(rate / default_rate) if "learning_rate" in asked else multiplier,
@@ -117,8 +128,9 @@ def scoring_tokens(data: DataSummary) -> float:
     return max(1, read / 3 + (held_out.trained_tokens if type_for(data).has_objects else 0))
 
 
-def _default_rate(config: Config, factor: float, *, lora: bool) -> float:
-    return config.default_rates.lora if lora else _rounded(config.default_rates.full * factor)
+def _default_rate(config: Config, own: Defaults, *, lora: bool) -> float:
+    rates = config.default_rates
+    return _rounded(rates.lora * own.lora_rate_factor if lora else rates.full * own.rate_factor)
 
 
 def _rounded(rate: float) -> float:

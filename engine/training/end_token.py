@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tiletune.engine.data.tokens.dataset import Dataset
+from tiletune.engine.data.tokens.pairs import halves
 from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels.quantized import row_pieces
 from tiletune.engine.models.weights import Weights
@@ -51,7 +52,8 @@ def _ends_a_reply(spec: RunSpec, weights: Weights, dataset: Dataset, token: int)
     """
     stepper = Stepper(weights, choose_backend(Host(), spec.backend), spec.hyperparameters, spec.lora, spec.seed)
     step = math.ceil(len(dataset.train) / _REPLIES_TRIED)
-    for example in map(dataset.train.__getitem__, range(0, len(dataset.train), step)):
+    for stored in map(dataset.train.__getitem__, range(0, len(dataset.train), step)):
+        example = halves(stored)[0] if type_of(dataset.task).has_pairs else stored
         (losses,) = stepper.token_losses([example])
         if (losses[example.targets[example.targets >= 0] == token] < math.log(2)).any():
             return True

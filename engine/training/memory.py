@@ -167,11 +167,12 @@ def _largest_batch(lengths: NDArray[np.int64], h: Hyperparameters) -> tuple[int,
 
 def _largest_pass(spec: RunSpec, dataset: Dataset) -> _Pass:
     h, all_lengths = spec.hyperparameters, dataset.train.lengths
-    lengths = np.minimum(all_lengths, h.sequence_length)  # a suggested length is shorter than the dataset's
+    longest = h.sequence_length * (2 if type_of(dataset.task).has_pairs else 1)  # a pair's replies share a pass
+    lengths = np.minimum(all_lengths, longest)  # a suggested length is shorter than the dataset's
     count, step_tokens = _largest_batch(lengths, h)
     shared = 0 if dataset.train.blocks else dataset.summary.shared_prefix_tokens  # blocks of text do not have it
     step_tokens = max(1, min(lengths.max(), step_tokens), step_tokens - (count - 1) * shared)
-    tokens = min(step_tokens, pass_tokens(h))
+    tokens = min(step_tokens, max(pass_tokens(h), lengths.max()))
     trained_share = dataset.summary.train.trained_tokens / max(1, all_lengths.sum() - len(lengths) * shared)
     return _Pass(tokens, tokens * min(1, trained_share), is_whole_step=step_tokens <= tokens)
 
@@ -219,7 +220,7 @@ def _asking_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     model = config.build()
     prompts = (len(dataset.prompts.get(prompt, ())) or len(prompt) / _CHARS_PER_TOKEN for prompt in spec.sample_prompts)
     sampling = token_bytes(model) * sum(length + samples.LATER_TOKENS for length in prompts)
-    if not type_of(dataset.task).score_name or not len(dataset.validation):
+    if not (kind := type_of(dataset.task)).score_name or kind.has_pairs or not len(dataset.validation):
         return sampling
     length, shared = dataset.validation.lengths.mean(), dataset.summary.shared_prefix_tokens
     rows = min(QUESTIONS_AT_ONCE, len(dataset.validation))

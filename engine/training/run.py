@@ -13,7 +13,6 @@ from tiletune.engine.energy.meter import Meter
 from tiletune.engine.energy.report import joint_source, summarise
 from tiletune.engine.errors import DivergedError, NoMemoryError, StoppedError
 from tiletune.engine.evaluation.review import promise_of
-from tiletune.engine.evaluation.scores import unknown_labels_warning
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.npu.ledger import Ledger
 from tiletune.engine.operating_system import clock_while_awake
@@ -39,6 +38,8 @@ from tiletune.engine.training.events import (
     merit,
 )
 from tiletune.engine.training.head_first import HeadFirst
+from tiletune.engine.training.pair_validation import PairValidation
+from tiletune.engine.training.reference import Reference
 from tiletune.engine.training.samples import sample, sample_steps
 from tiletune.engine.training.saver import Saver, weights_seconds
 from tiletune.engine.training.spec import Host, RunSpec
@@ -107,9 +108,11 @@ class _Run:
         self._base = Weights(spec.model_folder)
         self._backend = choose_backend(host, spec.backend, spec.npu)
         self._stepper = stepper_for(spec, self.task, self._base, self._backend)
-        if state.row.step:
+        examples, self._reference = self._type.training_examples(self._dataset, self.tokenizer), None
+        if self._type.has_pairs:
+            examples = self._reference = Reference(spec, self._dataset, saver.directory, saver.workspace)
+        if state.row.step and (self._reference is None or self._reference.is_whole):  # which needs the base's weights
             saver.restore(self._stepper, state.row.step)
-        examples = self._type.training_examples(self._dataset, self.tokenizer)
         self._batches = schedule.batches_for(spec, self._dataset, self.tokenizer, examples)
         self._total = state.fitted_steps or schedule.total_steps(spec.hyperparameters, len(examples))
         self._head_first, self._validation = None, Validation(spec, self._dataset, self.tokenizer)
@@ -117,6 +120,8 @@ class _Run:
             self._head_first = HeadFirst(self._dataset, self.tokenizer, examples, self._base)
             parts = spec, self._dataset, self.tokenizer, self._head_first
             self._validation = Folds(*parts, state) if self._dataset.summary.out_of_fold_rows else HeldOutRows(*parts)
+        elif self._reference is not None:
+            self._validation = PairValidation(spec, self._dataset, self.tokenizer, self._reference)
         self._initial_step = self._validation.initial_step
         self._ledger = Ledger(spec.npu, state.ledger) if spec.backend == "npu" else None
         self._ledger_reported = -math.inf
@@ -137,6 +142,9 @@ class _Run:
                 message=f"The kernel was {state.kernel} and is now {kernel}: the last bits may differ.",
             )
         state.kernel = kernel
+        if not (yield from self._complete_reference()):
+            yield Stopped(step=state.row.step, results=state.results)
+            return
         try:
             self._find_leader()
             while not (stop := self._should_stop()):
@@ -154,6 +162,16 @@ class _Run:
             raise self._diverged(f"the weights after step {state.row.step} are") from None
         yield from self._report_ledger()
         yield Stopped(step=state.row.step, results=state.results)
+
+    def _complete_reference(self) -> Generator[Event, None, bool]:
+        """Measures the starting model on the pairs that lack that, before any checkpoint is read. False if stopped."""
+        if self._reference is None or self._reference.is_whole:
+            return True
+        if not (yield from self._reference.measure(self._stepper, self._should_stop)):
+            return False
+        if self._state.row.step:
+            self._saver.restore(self._stepper, self._state.row.step)
+        return True
 
     def _find_leader(self) -> None:
         """Measures the best step again, if the checkpoint is from a release that kept no details of it."""
@@ -220,6 +238,8 @@ class _Run:
             save_seconds = weights_seconds(self._stepper)
             closing = self._validation.closing_seconds(state), self._validation.closing_share
             self._total = fitting.steps_that_fit(spec, state, paces or [state.row.seconds], save_seconds, *closing)
+            if self._reference is not None and self._reference.most_steps:
+                self._total = min(self._total, self._reference.most_steps)
             state.fitted_steps, state.step_ends = self._total, []
             yield Fitted(total_steps=self._total)
 
@@ -325,8 +345,7 @@ class _Run:
             self._update_results(best_valid_loss=loss, best_score=score, best_step=step)
         if scored:
             yield scored
-            if step == self._initial_step and (warning := unknown_labels_warning(scored.report)):
-                yield Notice(level="warn", message=warning)
+            yield from self._validation.notices(scored, before)
         return True
 
     def _end_reason(self) -> EndReason | None:

@@ -28,6 +28,7 @@ def weights_seconds(stepper: Stepper) -> float:
 class Saver:
     def __init__(self, spec: RunSpec, directory: Path, workspace: Workspace) -> None:
         self._spec, self._checkpoints = spec, CheckpointWriter(directory, workspace)
+        self.directory, self.workspace = directory, workspace
         self._weights_file = ADAPTER_FILE if spec.lora else MODEL_FILE
         self._cost_seconds: float | None = None
         self._last_time = clock_while_awake()

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tiletune.engine.data.tokens.dataset import Dataset, Examples
 from tiletune.engine.data.tokens.word_dropout import WordDropout
@@ -29,6 +30,12 @@ def learning_rate(h: Hyperparameters, step: int, total: int) -> float:
     return h.learning_rate * shares[h.lr_schedule]
 
 
+def order_of(examples: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    """Returns an epoch's shuffled order."""
+    # numpy promises a bit generator's raw stream for all releases, but not what `permutation` makes of it.
+    return np.argsort(np.random.PCG64([seed, epoch]).random_raw(examples), kind="stable")
+
+
 class Batches:
     """Deals a split's examples to the steps. An epoch's last batch may be short."""
 
@@ -43,9 +50,7 @@ class Batches:
     def at(self, step: int) -> list[Any]:
         epoch, batch = divmod(step - 1, self._per_epoch)
         if self._shuffle and epoch != self._epoch:
-            # numpy promises a bit generator's raw stream for all releases, but not what `permutation` makes of it.
-            keys = np.random.PCG64([self._seed, epoch]).random_raw(len(self._split))
-            self._epoch, self._order = epoch, np.argsort(keys, kind="stable")
+            self._epoch, self._order = epoch, order_of(len(self._split), self._seed, epoch)
         indices = self._order[batch * self._size : (batch + 1) * self._size]
         examples = [self._split[index] for index in indices.tolist()]
         return self._dropout.apply(examples, step) if self._dropout else examples

@@ -15,6 +15,7 @@ Schedule = Literal["constant", "linear", "cosine"]
 BackendName = Literal["npu", "cpu"]
 
 MOST_STEPS = 10_000_000
+MOST_BETA = 100
 
 
 class Hyperparameters(Record):
@@ -38,6 +39,13 @@ class Hyperparameters(Record):
         ge=0,
         le=0.9,
         description="For `label`, each word of a training text is left out with this probability.",
+    )
+    beta: float | None = Field(
+        default=None,
+        gt=0,
+        le=MOST_BETA,
+        exclude_if=lambda beta: beta is None,
+        description="For `preference`, a higher one keeps the model nearer to its base. Other tasks have none.",
     )
 
 

@@ -14,6 +14,7 @@ from tiletune.engine.models.gradients import Parameter
 from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.weights import Weights, load_model, read_into
 from tiletune.engine.objectives.next_token import NextToken
+from tiletune.engine.objectives.preference import PreferenceLoss
 from tiletune.engine.objectives.protocol import Objective
 from tiletune.engine.tasks.registry import on_encoder, type_of
 from tiletune.engine.tensor_file import TensorFile
@@ -110,6 +111,8 @@ class Stepper:
 def stepper_for(spec: RunSpec, task: Task, base: Weights, backend: Backend) -> Stepper:
     """Returns a run's stepper as it is before the first step."""
     h, objective = spec.hyperparameters, type_of(task).objective(task)
+    if h.beta and isinstance(objective, PreferenceLoss):
+        objective = PreferenceLoss(h.beta)
     outputs = on_encoder(task.name).outputs(task) if task.encoder else 0
     stepper = Stepper(base, backend, h, spec.lora, spec.seed, objective, recompute=spec.recompute, outputs=outputs)
     if spec.adapter_file:

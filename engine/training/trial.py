@@ -54,6 +54,8 @@ def working_seconds(spec: RunSpec, host: Host, config: Config, dataset: Dataset,
     seconds = trial.loading_seconds + steps / per_epoch * trial.epoch_tokens * trial.seconds_per_token
     seconds += evaluations * evaluation + decodes_samples * sampled * trial.decode_seconds
 
+    if type_of(dataset.task).has_pairs:  # the starting model reads each pair that is trained once
+        seconds += min(1, steps / per_epoch) * trial.epoch_tokens * trial.forward_seconds_per_token
     if type_of(dataset.task).has_labels:  # each later score also reads the rows for its centres
         rows = min(len(dataset.train), max(ROWS_FOR_CENTRES, LEAST_ROWS_EACH * len(dataset.task.labels)))
         seconds += max(0, evaluations - 1) * rows * dataset.train.lengths.mean() * trial.forward_seconds_per_token
@@ -140,7 +142,8 @@ class _CausalTrial:
         rates: list[tuple[float, float, float]] = []
         deadline = time.perf_counter() + _TRIAL_SECONDS
         while len(rates) < 3 or (time.perf_counter() < deadline and len(rates) < 20):
-            shrunk = (Example(e.inputs % V, np.minimum(e.targets, V - 1)) for e in batches.at(len(rates) + 1))
+            whole = (Example(e.inputs % V, np.minimum(e.targets, V - 1)) for e in batches.at(len(rates) + 1))
+            shrunk = (_cut([example], config.context_length)[0] for example in whole)  # a pair may be longer
             groups = list(islice(stepper.passes(shrunk), 2))
             if small.parameter_count > _LARGE_TRIAL_WEIGHTS:
                 groups = [_cut(groups[0], _LARGE_TRIAL_TOKENS)]

@@ -2,7 +2,7 @@
 
 import heapq
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from tiletune.engine.evaluation.calibrating import rows_of_each_label
 from tiletune.engine.evaluation.causal import LabelChooser
 from tiletune.engine.evaluation.paired import part_losses
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor
-from tiletune.engine.evaluation.scores import Prediction, Report
+from tiletune.engine.evaluation.scores import Prediction, Report, unknown_labels_warning
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.models.calibration import Calibration
 from tiletune.engine.models.weights import TrainedWeights, Weights, load_model
@@ -27,7 +27,7 @@ from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.checkpoints import RunState
 from tiletune.engine.training.choice import Standing
-from tiletune.engine.training.events import Mistake, Scored
+from tiletune.engine.training.events import Mistake, Notice, Results, Scored
 from tiletune.engine.training.spec import RunSpec
 from tiletune.engine.training.stepper import Stepper
 
@@ -119,6 +119,11 @@ class Validation:
             return self._score(stepper, base, step, should_stop)
         except NotFiniteOutputError:
             return Measured(np.nan)
+
+    def notices(self, latest: Scored, before: Results) -> Iterator[Notice]:
+        """Yields what a user should know of a step's scores. `before` has the run's results without them."""
+        if latest.step == self.initial_step and (warning := unknown_labels_warning(latest.report)):
+            yield Notice(level="warn", message=warning)
 
     def _loss(self, stepper: Stepper, should_stop: Callable[[], object]) -> Measured:
         losses: list[Floats] = []

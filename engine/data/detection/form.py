@@ -17,6 +17,7 @@ class Form:
     has_one_answer: ClassVar = False
     has_labels: ClassVar = False  # whether the answers are a closed set, which the model keeps
     has_objects: ClassVar = False  # whether they are JSON objects
+    has_pairs: ClassVar = False  # whether each row has a chosen reply and a rejected one
     needs_encoder: ClassVar = False  # whether a causal model cannot learn it
     has_passages: ClassVar = False  # whether each answer is one of some passages, which come with the questions
     is_verbatim: ClassVar = False  # whether its answers point into the text, which must then stay as it was typed

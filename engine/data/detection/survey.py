@@ -11,6 +11,7 @@ from tiletune.engine.data.detection.joining import columns_of_text
 from tiletune.engine.data.detection.json_shape import Schema, Shape, read_reply
 from tiletune.engine.data.detection.labelled_files import label_folders, with_named_format
 from tiletune.engine.data.detection.offers import Replies
+from tiletune.engine.data.detection.pairs import are_mostly_pairs, is_pair
 from tiletune.engine.data.detection.profile import Profile, profile_of
 from tiletune.engine.data.detection.prompts import Prompts, context_columns
 from tiletune.engine.data.detection.readers import Answers
@@ -167,6 +168,8 @@ class _Surveyor:
         self._check_template()
         if options.answer_columns:
             return self._of_columns([self._column(name, "answer_columns") for name in options.answer_columns])
+        if found := self._of_preferences():
+            return found
         if pair := self._query_with_passage():
             return self._of_cells("search", pair)
         if profile.has_conversations or options.completion_column:
@@ -250,6 +253,22 @@ class _Surveyor:
 
     def _answers(self, options: DataOptions) -> Answers:
         return Answers(self._source, options, self._findings, self._held_out)
+
+    def _of_preferences(self) -> Survey | None:
+        """Reads preference pairs, if they are asked for, or if most rows have a rejected reply."""
+        has_column = among(self._profile.columns, names.REJECTED) and not self._is_earlier
+        if self._asked != "preference" and (self._asked or not has_column):
+            return None
+        options, findings = self._options.knowing(has_pairs=True), Findings()
+        is_readable = self._profile.has_conversations or options.completion_column
+        items = self._items(options, findings) if is_readable else ()
+        if any(map(is_pair, items)) if self._asked else are_mostly_pairs(items, findings):
+            return Survey("preference", self._for_all_tables(options))
+        if not self._asked:
+            return None
+        why = "".join(f" A row is skipped if {reason}." for reason, _ in findings.skipped.reasons.most_common(1))
+        cure = "Give each row a 'prompt', a 'chosen' reply and a 'rejected' one, or leave task and method out."
+        raise self._file.error(f"the task 'preference' needs pairs of replies, and this has none.{why} {cure}", "task")
 
     def _query_with_passage(self) -> DataOptions | None:
         """Returns the options for `search`, if it is asked for, or if the columns can mean nothing else."""

@@ -15,6 +15,7 @@ from tiletune.engine.data.rows import names
 from tiletune.engine.data.rows.labels import ERROR_VALUES, LONG_LABEL, MAX_LABEL_CHARS, SEVERAL_LABELS
 from tiletune.engine.data.rows.messages import as_messages, as_reply, holds_messages
 from tiletune.engine.data.rows.names import folded
+from tiletune.engine.data.rows.pairs import NO_REJECTED, paired
 from tiletune.engine.data.rows.unused import warn_of_label
 from tiletune.engine.text.chat import Message
 
@@ -44,10 +45,11 @@ class Fields:
     cells: CellReader | None = None  # which reads the text and the answer, unless each is its cell's text
     verdict: str | None = None  # where Prodigy says "reject" or "ignore"
     relevance: str | None = None  # where 0 says that a passage is not its query's
+    rejected: str | None = None  # the worse reply of a preference pair
 
     def __iter__(self) -> Iterator[str]:
         single: tuple[str | None, ...] = (self.text, self.messages, self.prompt, self.completion, self.label)
-        single += (self.system, self.history, self.reasoning, self.relevance, *self.answer_columns)
+        single += (self.system, self.history, self.reasoning, self.relevance, self.rejected, *self.answer_columns)
         in_template = (column for _, column in self.placeholders)
         return iter(dict.fromkeys(filter(None, (*single, *self.context, *self.marks, *self.media, *in_template))))
 
@@ -107,7 +109,23 @@ class _Row:
         is_wrong = rejection or (mark and folded(mark) in names.VERDICTS)
         if is_wrong and isinstance(item, Conversation):  # a wrong reply scores nothing
             return Conversation(item.where, [*item.messages[:-1], _NO_ANSWER])
-        return item
+        return self._with_rejected(item) if self._fields.rejected else item
+
+    def _with_rejected(self, chosen: Item) -> Item:
+        """Reads the row again with the rejected reply in the chosen one's place, and joins the two."""
+        if isinstance(chosen, Conversation) and chosen.messages[-1] is _NO_ANSWER:
+            return chosen
+        fields = replace(self._fields, completion=self._fields.rejected)
+        try:
+            if is_blank(parsed(self._value(fields.completion))):
+                raise UntrainableError(NO_REJECTED)
+            other = _Row(fields, self._record, self._where, self._findings, needs_answer=True)
+            return paired(chosen, other._unmarked_item(), self._findings)
+        except UntrainableError as reason:
+            if self._needs_answer:
+                raise
+            self._findings.warn(self._where, f"a row is not scored if {reason}. Mend it.")
+            return chosen
 
     def _rejection(self) -> str | None:
         """Says why the row's answer is known not to be the right one, if it is."""
@@ -301,7 +319,7 @@ class _Row:
             return messages
         if not messages or messages[-1].role != "assistant":
             return _joined(messages, self._reply()) if messages or folded(completion) in names.CHOSEN else []
-        if folded(completion) in names.CHOSEN:  # the last message may be the rejected reply
+        if folded(completion) in (*names.CHOSEN, *names.REJECTED):  # the last message may be the pair's other reply
             return _joined(messages[:-1], self._reply())
         if as_text(self._value(completion)) != messages[-1].content:
             lost = f"{completion!r} is not trained on where {name!r} already ends with a reply."

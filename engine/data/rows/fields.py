@@ -62,7 +62,8 @@ def choose_fields(
     if fields.cells and (fields.cells.is_verbatim or fields.prompt):
         cure = unused.KEEP_AS_ANSWER
     own = _PRODIGYS_OWN if fields.verdict and "_task_hash" in names else ()
-    unused.report_unused(left, cure, Where(where.file), findings, metadata_too=own, never_metadata=inputs)
+    repeated = among(left, ["prompt"]) if fields.rejected and fields.messages else []  # as in UltraFeedback
+    unused.report_unused(left, cure, Where(where.file), findings, metadata_too=(*own, *repeated), never_metadata=inputs)
     findings.detect(
         columns=tuple(map(encodable, names)),
         text_column=fields.text,
@@ -120,12 +121,14 @@ def _roles(names: Sequence[str], options: DataOptions, where: Where) -> Fields:
         )
     if among(names, usual.CHOSEN):
         marks = [name for name in marks if folded(name) != "rejected"]
+    rejected = first((name for name in rest if name not in marks), usual.REJECTED) if options.known.has_pairs else None
     return replace(
         fields,
         context=tuple(among(rest, usual.CONTEXT)) if fields.prompt else (),
         system=first(rest, usual.SYSTEM),
         history=first(rest, usual.HISTORY),
-        reasoning=first(rest, usual.REASONING),
+        reasoning=None if rejected else first(rest, usual.REASONING),  # which would not say whose it is
+        rejected=rejected,
         marks=tuple(marks),
         media=tuple(among(rest, usual.MEDIA)),
     )

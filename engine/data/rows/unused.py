@@ -32,7 +32,7 @@ def report_unused(
         is_aside = is_metadata(name) or names.is_split(name) or key == "parallel_tool_calls"
         if key in names.REJECTED:
             lost = f"these are preference pairs: the chosen reply is trained, and {name!r} never is."
-            findings.warn(file, f"{lost} To learn from the contrast as well, use a tool for DPO.")
+            findings.warn(file, f"{lost} To learn from the contrast as well, set task to 'preference'.")
         elif key in names.TOOLS:
             lost = f"the model does not see the definitions in {name!r}, and rows that call a tool are skipped."
             findings.warn(file, f"{lost} To keep the definitions, put them in the system message.")

@@ -12,6 +12,7 @@ class Question(NamedTuple):
     expected: str | None = None  # the answer as text
     text: str = ""  # the prompt as it was typed, for an encoder that needs more of it than its tokens
     passages: Sequence[str] = ()  # all that the row gives its query, of which the first is `expected`
+    rejected: Sequence[int] = ()  # of a preference pair, the reply that is worse than `answer`
 
 
 class Passage(NamedTuple):
