@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from tiletune.app.limits import LIMITS
 from tiletune.app.planning.job_settings import Choice
 from tiletune.app.planning.model_choice import encoder_for
-from tiletune.engine.data.asking import _RowReader
+from tiletune.engine.data.asking import RowReader
 from tiletune.engine.data.detection.matching import matched
 from tiletune.engine.data.detection.survey import survey
 from tiletune.engine.data.detection.texts import Texts
@@ -63,7 +63,7 @@ def read_texts(
     task = task or "label"
     posed, file = Task(name=task, labels=tuple(labels) or own_labels), Where(source.name)
     options = matched(source, options, posed, type_of(posed), findings)
-    reader, sample = _RowReader(options, posed, findings), Texts()
+    reader, sample = RowReader(options, posed, findings), Texts()
     rows: list[TextRow] = []
     columns: dict[str, str] = {}
     for number, entry in enumerate(read_entries(source, options, findings), 1):

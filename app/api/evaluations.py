@@ -198,7 +198,7 @@ async def _download(service: Service, request: FileRequest) -> Response:
         message = f"The evaluation is {status}, so the file would lack rows. Wait for it, or cancel it."
         raise conflict("evaluation_not_ended", message, "format")
     headers = {
-        "content-disposition": _attachment(download_name(request.filename, request.format, redact=request.redact))
+        "content-disposition": attachment(download_name(request.filename, request.format, redact=request.redact))
     }
     if _is_quick(request):
         await run_in_threadpool(write_predictions, service.database.data, request, file := io.BytesIO())
@@ -214,7 +214,7 @@ def _is_quick(request: FileRequest) -> bool:
     return formats <= {"csv", "tsv"} and evaluation.rows_bytes <= _QUICK_BYTES
 
 
-def _attachment(name: str) -> str:
+def attachment(name: str) -> str:
     """Returns the header that names a download. A client that knows only ASCII gets `_` for any other character."""
     plain = re.sub(r"[^A-Za-z0-9 ._()-]", "_", name)
     return f'attachment; filename="{plain}"' + ("" if plain == name else f"; filename*=UTF-8''{quote(name, safe='')}")

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
-from tiletune.app.api.evaluations import _attachment
+from tiletune.app.api.evaluations import attachment
 from tiletune.app.api.files import BINARY
 from tiletune.app.api.labeling_view import View
 from tiletune.app.api.service import ServiceOf
@@ -212,7 +212,7 @@ def download_labeled_file(labeling_id: str, service: ServiceOf) -> StreamingResp
     """Download every row as CSV, with its answer if it has one. A cell that a spreadsheet could run is guarded."""
     view = View(service, labeling_id)
     view.whole_order()
-    headers = {"content-disposition": _attachment(_name_of(view))}
+    headers = {"content-disposition": attachment(_name_of(view))}
     return StreamingResponse(view.as_csv(for_training=False), headers=headers, media_type="text/csv")
 
 

@@ -69,7 +69,7 @@ def read_rows(
     if task is None:
         task, options = _task_and_options(source, options)
     options = matched(source, options.knowing(has_pairs=type_of(task).has_pairs), task, type_of(task), findings)
-    reader = _RowReader(options, task, findings)
+    reader = RowReader(options, task, findings)
     asker = _Asker(task, tokenizer, context_length, findings, _only_label(source, options, task))
     entries = read_entries(source, options, findings)
     if task.encoder and not options.known.is_earlier:
@@ -109,7 +109,7 @@ def _task_and_options(source: Source, options: DataOptions) -> tuple[Task, DataO
     return Task(name="text" if has_documents and not profile.has_conversations else "reply"), found.options
 
 
-class _RowReader:
+class RowReader:
     """Gives each row its cells as text, and its document or conversation. A missing answer is a blank reply."""
 
     def __init__(self, options: DataOptions, task: Task, findings: Findings) -> None:
