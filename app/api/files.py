@@ -76,7 +76,7 @@ def get_file_content(file_id: str, service: ServiceOf) -> FileResponse:
 def delete_file(file_id: str, service: ServiceOf) -> Deleted:
     """Delete a file, with its tokens, its evaluations' rows and its labelings.
 
-    A file that unfinished work needs is refused."""
+    A file is refused while unfinished work needs it, or a labeling with answers."""
     files.remove(service.database, file_id)
     service.learning.forget_deleted()
     service.caretaker.after_deletion()

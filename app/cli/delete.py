@@ -13,12 +13,19 @@ from tiletune.app.cli.service import DataDir
 from tiletune.engine.errors import EngineError
 
 # By the first word of an id.
-_ROUTES = {"ftjob": "/fine_tuning/jobs", "ftsweep": "/fine_tuning/sweeps", "file": "/files", "eval": "/evaluations"}
+_ROUTES = {
+    "ftjob": "/fine_tuning/jobs",
+    "ftsweep": "/fine_tuning/sweeps",
+    "file": "/files",
+    "eval": "/evaluations",
+    "labeling": "/labelings",
+}
 
 Target = Annotated[
     str,
     Argument(
-        metavar="JOB_OR_FILE", help="The id of a job, sweep, upload or evaluation, or an upload's or an alias's name."
+        metavar="JOB_OR_FILE",
+        help="The id of a job, sweep, upload, evaluation or labeling, or an upload's or an alias's name.",
     ),
 ]
 

@@ -43,7 +43,10 @@ def add(database: Database, upload: Path, filename: str, purpose: str) -> FileRe
 
 
 def remove(database: Database, file_id: str) -> None:
-    """Deletes an upload, and the tokens, rows and labelings that were made from it. No unfinished work may need it."""
+    """Deletes an upload, and the tokens, rows and labelings that were made from it.
+
+    No unfinished work may need it, and no labeling with answers.
+    """
     data = database.data
     uses = or_(*(jobs.c.settings[field].as_string() == file_id for field in ("training_file", "validation_file")))
 

@@ -16,6 +16,7 @@ from tiletune.app.store.records import Label, LabelingRecord, LabelingSettings, 
 from tiletune.app.store.tables import answers, labelings
 from tiletune.engine.data.formats.values import comparable
 from tiletune.engine.data.rows.labels import MAX_LABELS
+from tiletune.engine.text.counts import counted
 
 Answers = dict[int, Sequence[int] | None]  # labels' numbers by row, the oldest first. A skipped row has None.
 
@@ -125,9 +126,12 @@ def remove(database: Database, labeling_id: str) -> None:
 
 
 def remove_of_file(db: Connection, data: DataDir, file_id: str) -> None:
-    """Deletes a file's labelings, in the transaction that deletes the file."""
-    for row in db.execute(select(labelings.c.number, labelings.c.id).filter_by(file_id=file_id)).all():
-        _remove(db, data, row.number, row.id)
+    """Deletes a file's labelings, in the transaction that deletes the file. Refuses if one has a person's answers."""
+    for labeling in map(LabelingRecord.of, db.execute(select(labelings).filter_by(file_id=file_id)).all()):
+        if given := sum(labels is not None for labels in answers_of(db, labeling).values()):
+            cause = f"The labeling {labeling.id} needs this file for its {counted(given, 'answer')}."
+            raise conflict("file_in_use", f"{cause} Download what you want to keep, and delete that labeling first.")
+        _remove(db, data, labeling.number, labeling.id)
 
 
 def _remove(db: Connection, data: DataDir, number: int, labeling_id: str) -> None:

@@ -65,7 +65,7 @@ const PHRASES = [
 
 // Either a name in backticks, or one with a dot or an underscore. What stands in straight quotes is the user's own.
 const FIELD = /(?<!\w)'[^'\n]*'(?!\w)|`([a-z_.]+)`|(?<![\w./-])([a-z]+(?:[._][a-z]+)+)(?![\w/])/g;
-const ID = /\b(?:ftjob|eval|file)-[0-9a-f]{24}\b/g;
+const ID = /\b(?:ftjob|eval|file|labeling)-[0-9a-f]{24}\b/g;
 const ABOUT_TYPED_JSON = /There is no field `/; // its names are the ones to type
 
 const rephrased = (message) => PHRASES.reduce((words, [phrase, better]) => words.replace(phrase, better), message);

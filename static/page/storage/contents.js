@@ -24,8 +24,7 @@ export const KINDS = {
     title: "Uploads",
     list: "/files",
     nouns: ["upload"],
-    loses:
-      "The predictions for an upload's rows go with it, and so do its labelings' answers. Models that were trained on it stay.",
+    loses: "The predictions for an upload's rows go with it. Models that were trained on it stay.",
   },
 };
 

@@ -31,13 +31,16 @@ function question(going, kept, hidden, things) {
   const readers = things.filter(
     (thing) => !going.includes(thing) && uploads.some(({ id }) => thing.reads.includes(id)),
   );
-  const [jobs, emptied, lost] = ["job", "evaluation", "labeling"].map((kind) => ofKind(readers, kind));
+  const [jobs, emptied, labelings] = ["job", "evaluation", "labeling"].map((kind) => ofKind(readers, kind));
+  const holding = labelings.filter(({ answered }) => answered);
+  const lost = labelings.filter(({ answered }) => !answered);
   const part = (kind) => `${KINDS[kind].title}: ${namesOf(ofKind(going, kind))}.\n${KINDS[kind].loses}`;
   const parts = [
     `Delete ${tally(going)}? This cannot be undone.`,
     ...kindsIn(going).map(part),
     hiddenInWords(hidden),
-    lost.length > 0 && `These labelings go with their uploads, and their answers are lost: ${namesOf(lost)}.`,
+    holding.length > 0 && `These labelings have answers, so their uploads are not deleted: ${namesOf(holding)}.`,
+    lost.length > 0 && `These labelings have no answers, and go with their uploads: ${namesOf(lost)}.`,
     emptied.length > 0 && `These predictions lose their rows, and keep only their scores: ${namesOf(emptied)}.`,
     jobs.length > 0 && `These jobs stay, without the uploads that they read: ${namesOf(jobs)}.`,
     keptInWords(kept),
