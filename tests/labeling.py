@@ -25,6 +25,11 @@ def with_flips(count, every=31):
     return rows, {text for text, label in rows if label != truth(text)}
 
 
+def with_tags(rows):
+    """Gives labelled rows a second tag. Tags that always kept their places would be read as one label's levels."""
+    return [[text, "|".join(sorted([label, "wet" if label == "rain" else "dry"]))] for text, label in rows]
+
+
 def settled(service, path):
     """Waits until the suggestions know every answer, and returns the labeling."""
 

@@ -1,5 +1,6 @@
 """Reads a file's rows as texts, each with its label or its tags if it has any. It needs no model."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -9,7 +10,7 @@ from tiletune.app.planning.job_settings import Choice
 from tiletune.app.planning.model_choice import encoder_for
 from tiletune.engine.data.asking import RowReader
 from tiletune.engine.data.detection.matching import matched
-from tiletune.engine.data.detection.survey import survey
+from tiletune.engine.data.detection.survey import Survey, survey
 from tiletune.engine.data.detection.texts import Texts
 from tiletune.engine.data.formats.grid import MAX_COLUMNS
 from tiletune.engine.data.formats.values import encodable
@@ -17,13 +18,22 @@ from tiletune.engine.data.items import Conversation, Document, Entry, Findings, 
 from tiletune.engine.data.options import DataOptions
 from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.data.rows.labels import MAX_LABELS, commonest_first, is_placeholder, merged, speller
-from tiletune.engine.data.rows.names import first, folded
+from tiletune.engine.data.rows.listed_texts import by_lines
+from tiletune.engine.data.rows.names import first, folded, is_prediction, listed
+from tiletune.engine.errors import DataError
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.answers import tags_in
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.task import Task, text_of
 
 LabelTask = Literal["label", "tags"]
+
+TUNED = (
+    "The encoder has been tuned. If that was on these rows, it hides their wrong labels and flatters any accuracy. "
+    "The model auto has not."
+)
+_FEW_ROWS = 10  # of a label, for a head to learn it without one of them
+_OTHER_TASKS = re.compile(r", or (?:set task to|leave task out)[^.]*| (?:If|To) [^.]*, set task to [^.]*\.")
 
 
 class TextRow(NamedTuple):
@@ -56,8 +66,7 @@ def read_texts(
     findings, is_named = Findings(), bool(options.labelling or options.completion_column)
     own_labels: tuple[str, ...] = ()
     if not labels:
-        found = survey(source, options, task, held_out=True)
-        found = found if found.task in ("label", "tags") else survey(source, options, "label", held_out=True)
+        found = _as_labelled(source, options, task)
         task, options, findings = "tags" if found.task == "tags" else "label", found.options, found.findings
         own_labels = found.labels
     task = task or "label"
@@ -66,20 +75,25 @@ def read_texts(
     reader, sample = RowReader(options, posed, findings), Texts()
     rows: list[TextRow] = []
     columns: dict[str, str] = {}
-    for number, entry in enumerate(read_entries(source, options, findings), 1):
+    entries = by_lines(read_entries(source, options, findings), findings, keeps_paragraphs=False)
+    for number, entry in enumerate(entries, 1):
         cells, item = reader.read(entry)
         text, answer = _text_and_answer(item, task)
         if text:
             sample.add(Conversation(entry.where, [Message("user", text), Message("assistant", "")]))
         headings, is_hidden = (entry.headings, entry.hidden) if isinstance(entry, Entry) else ({}, False)
         rows.append(TextRow(number, cells, text, answer, entry.where, is_hidden))
-        columns |= {name: encodable(headings.get(name, name)) for name in cells if name not in columns}
+        if not cells.keys() <= columns.keys():
+            columns |= {name: encodable(headings.get(name, name)) for name in cells if name not in columns}
         if number > LIMITS.labeling_rows or len(columns) > MAX_COLUMNS:
             raise file.error(f"this has over {LIMITS.labeling_rows:,} rows or {MAX_COLUMNS:,} columns. Split it.")
     if not sample.rows:
         raise file.error("no row has a text. Add rows, or check the columns.")
 
     column = first(columns, [folded(options.label_column or options.completion_column or "")]) or None
+    if not is_named and column and is_prediction(column):
+        cure = "If a person has confirmed them, name it in data.label_column."
+        raise file.error(f"{column!r} holds a model's guesses, which are not taken for labels. {cure}")
     rows = _spelled(rows, tuple(labels))
     own = Counter(label for row in rows for label in row.labels or ())
     if labels and not is_named and 2 * own.total() > len(rows) and own.keys().isdisjoint(labels):
@@ -90,6 +104,25 @@ def read_texts(
     if len(known) > MAX_LABELS:
         raise file.error(f"there are over {MAX_LABELS:,} different labels. Name another column.", "data.label_column")
     return FileTexts(task, rows, known, columns, column, options, findings, encoder_for(sample))
+
+
+def about_rare_labels(found: FileTexts) -> list[str]:
+    """Warns of the labels whose rows a check doubts only because they are so few."""
+    counts = Counter(label for row in found.rows for label in row.labels or ())
+    if not (rare := [label for label in found.labels if 0 < counts[label] < _FEW_ROWS]):
+        return []
+    return [f"A label with under {_FEW_ROWS} rows is often doubted even where it is right: {listed(rare)}."]
+
+
+def _as_labelled(source: Source, options: DataOptions, task: LabelTask | None) -> Survey:
+    """Finds a file's labels or tags. A refusal offers no other task, since none can be chosen here."""
+    try:
+        found = survey(source, options, task, held_out=True)
+        return found if found.task in ("label", "tags") else survey(source, options, "label", held_out=True)
+    except DataError as error:
+        error.message = _OTHER_TASKS.sub("", error.message)
+        error.args = (error.message,)
+        raise
 
 
 def _text_and_answer(item: Item | None, task: LabelTask) -> tuple[str, tuple[str, ...] | None]:

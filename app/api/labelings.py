@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
+from tiletune.app.answering.texts import TUNED
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.evaluations import attachment
 from tiletune.app.api.files import BINARY
@@ -36,6 +37,7 @@ from tiletune.app.store.labeling_folder import Offered
 from tiletune.app.store.records import Label, LabelingRecord, LabelingSettings, LabelingSurvey
 from tiletune.engine import durable
 from tiletune.engine.errors import SettingError
+from tiletune.engine.text.task import read_task
 
 router = APIRouter(prefix="/v1/labelings", tags=["labelings"])
 
@@ -98,6 +100,11 @@ def _resolve(database: Database, body: LabelingRequest) -> tuple[str, LabelingSe
     return file_id, LabelingSettings.model_validate(fields | own | {"model": model or own.get("model")})
 
 
+def _is_tuned(database: Database, model: str) -> bool:
+    base, folder = catalog.inspect(database, model)
+    return bool(base.job_id or read_task(folder))
+
+
 @router.post("")
 def create_labeling(body: LabelingRequest, service: ServiceOf, idempotency_key: IdempotencyKey = None) -> Labeling:
     """Read a file, and begin to suggest or to check its labels. The same `Idempotency-Key` gives the same labeling."""
@@ -112,6 +119,8 @@ def create_labeling(body: LabelingRequest, service: ServiceOf, idempotency_key: 
             (folder := workspace.path / "labeling").mkdir()
         with service.file_check_process("labeling_rows") as process:
             survey: LabelingSurvey = process.ask((folder, file_id, settings))
+        if settings.model and _is_tuned(database, settings.model):
+            survey = survey.model_copy(update={"warnings": (*survey.warnings, TUNED)})
         described = {label.name: label for label in body.described}
         found = settings, survey, [described.get(name) or Label(name=name) for name in survey.labels]
         labeling_id = labelings.create(database, folder, file_id, found, idempotency_key or None, request_hash)

@@ -78,14 +78,11 @@ class _Work:
             self._backend,
             are_tags=labeling.survey.task == "tags",
         )
-        twins = {at: other for pair in reversed(found.twins) for at, other in (pair[:2], pair[1::-1])}
-        doubted = {max(pair[:2], key=found.suspicion.item) for pair in found.twins}  # the other is shown beside it
+        twins = {pair.row: rows[pair.other][0] for pair in found.twins}
         offered: dict[int, Offered] = {}
-        for at in np.argsort(-found.suspicion, kind="stable").tolist():
-            row, first, labels = rows[at]
-            if found.suggested[at] != labels or at in doubted:
-                suggested, twin = ((found.suggested[at], None),), rows[twins[at]][0] if at in twins else None
-                offered.setdefault(first, Offered(row, first, suggested, float(found.suspicion[at]), twin))
+        for at in sorted({*found.disputed, *twins}, key=lambda at: (-found.suspicion[at], at)):
+            (row, first, _), suggested = rows[at], ((found.suggested[at], None),)
+            offered.setdefault(first, Offered(row, first, suggested, float(found.suspicion[at]), twins.get(at)))
         return Offer(
             rows=list(offered.values()),
             embedded=len(pool),

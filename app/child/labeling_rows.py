@@ -7,14 +7,14 @@ from pathlib import Path
 from random import Random
 
 from tiletune.app.answering.rows import AnsweredRow
-from tiletune.app.answering.texts import FileTexts, read_texts
+from tiletune.app.answering.texts import FileTexts, about_rare_labels, read_texts
 from tiletune.app.child.channel import Channel
 from tiletune.app.errors import conflict
 from tiletune.app.models.job_data import source_of
-from tiletune.app.store import evaluation_rows, evaluations, files
+from tiletune.app.store import evaluation_rows, evaluations, files, work
 from tiletune.app.store.database import Database
 from tiletune.app.store.labeling_folder import Folder, Offer, Offered, StoredRow
-from tiletune.app.store.records import LabelingSettings, LabelingSurvey
+from tiletune.app.store.records import EvaluationRecord, LabelingSettings, LabelingSurvey
 from tiletune.engine.data.formats.values import comparable, encodable
 from tiletune.engine.data.plan import blaming
 from tiletune.engine.data.rows.names import among
@@ -31,9 +31,14 @@ def read_into(
     """Writes the rows and their order. If they are read again, they must be those of the `earlier` reading."""
     with database.read() as db:
         source = source_of(database, files.get(db, file_id, "file"))
-    predicted, doubtful = _predictions(database, settings)
+    predicted, doubtful = _predictions(database, settings, earlier)
     with blaming("file"):
-        found = read_texts(source, settings.data, [*dict.fromkeys([*settings.labels, *predicted])], settings.task)
+        try:
+            found = read_texts(source, settings.data, [*dict.fromkeys([*settings.labels, *predicted])], settings.task)
+        except DataError as error:
+            if settings.kind == "label" and not settings.labels:
+                error.message += " If the file has no labels yet, give their names."
+            raise
     survey = _survey(found, settings)
     if earlier and (survey.rows, survey.labels) != (earlier.rows, earlier.labels):
         message = "The labeling's rows are lost, and this release reads its file otherwise. Restore its folder."
@@ -74,11 +79,18 @@ def _labels_in(row: AnsweredRow, settings: LabelingSettings) -> list[str]:
     return tags_in(row.prediction.predicted) if settings.task == "tags" else [row.prediction.predicted]
 
 
-def _predictions(database: Database, settings: LabelingSettings) -> tuple[list[str], list[AnsweredRow]]:
-    """Returns the labels that an evaluation predicted, and its rows that need review, the least confident first."""
+def _predictions(
+    database: Database, settings: LabelingSettings, earlier: LabelingSurvey | None
+) -> tuple[list[str], list[AnsweredRow]]:
+    """Returns the labels that an evaluation predicted, and its rows that need review, the least confident first.
+
+    If it was deleted after an `earlier` reading, no row is left to review, and the answers can still be written.
+    """
     if not settings.evaluation_id:
         return [], []
     with database.read() as db:
+        if earlier and not work.find(db, EvaluationRecord, settings.evaluation_id):
+            return list(earlier.labels), []
         evaluation = evaluations.get(db, settings.evaluation_id)
     assert evaluation.review
     labels, doubtful = set(), []
@@ -128,7 +140,7 @@ def _survey(found: FileTexts, settings: LabelingSettings) -> LabelingSurvey:
         data = {"prompt_column": options.prompt_column, "completion_column": column}
     else:
         data["label_column"] = column
-    findings = found.findings
+    findings, rare = found.findings, about_rare_labels(found) if settings.kind == "check" else []
     return LabelingSurvey(
         task=found.task,
         rows=len(found.rows),
@@ -141,7 +153,7 @@ def _survey(found: FileTexts, settings: LabelingSettings) -> LabelingSurvey:
         delimiter=findings.delimiter if findings.format == "csv" and findings.delimiter else ",",
         job_data=data,
         notes=tuple(map(encodable, findings.notes)),
-        warnings=tuple(map(encodable, findings.warnings)),
+        warnings=tuple(map(encodable, [*findings.warnings, *rare])),
     )
 
 

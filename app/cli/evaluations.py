@@ -86,7 +86,9 @@ def predict(
     labels: Annotated[
         list[str] | None,
         Option(
-            metavar="A,B,C", help="Guess from these names, with the model auto. Write NAME=DESCRIPTION to say more."
+            metavar="A,B,C",
+            help="Guess from these names, with the model auto. To describe them, give the flag once for each: "
+            "--labels 'billing: charges, refunds' --labels delivery",
         ),
     ] = None,
     passages: Passages = None,

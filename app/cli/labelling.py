@@ -23,13 +23,15 @@ if TYPE_CHECKING:  # the command line starts without numpy
 _SHOWN = 5
 _DESCRIBED = re.compile(r"=|:\s")
 
+_Column = Annotated[str | None, Option(help="By default, it is found in the file.")]
+
 
 def check(
     file: Annotated[Path, Argument(metavar="FILE", exists=True, dir_okay=False)],
     output: Annotated[Path | None, Option("--output", "-o", help="Gets every row, the likeliest wrong first.")] = None,
     model: Annotated[str, Option(help="An encoder that has not been tuned on this file.")] = "auto",
-    text_column: str | None = None,
-    label_column: str | None = None,
+    text_column: _Column = None,
+    label_column: _Column = None,
     settings: DataSettings = None,
     url: Url = None,
     data_dir: DataDir = None,
@@ -104,10 +106,10 @@ def _print_check(found: Json) -> None:
         return shortened(labels if isinstance(labels, str) else "; ".join(labels) or "no tag")
 
     skipped = f", and skipped {count:,} that lack a text or a label" if (count := found["skipped_rows"]) else ""
-    print(f"Checked {counted(found['checked_rows'], 'row')}, each by a model that did not train on it{skipped}.")
-    print(f"It would label {found['suspect_rows']:,} of them otherwise (measured). Often it is the model that errs.")
+    print(f"Checked {counted(found['checked_rows'], 'row')}, each by a head that was fitted without it{skipped}.")
+    print(f"It would label {found['suspect_rows']:,} of them otherwise (measured).")
     if found["suspects"]:
-        print("\nLikeliest wrong")
+        print("\nLikeliest wrong, though often it is the model that errs")
     for row in found["suspects"][: 2 * _SHOWN]:
         print(f"At {printable(row['location'])}: {shortened(row['text'], 3 * CELL_CHARS)}")
         print(f"  {answer(row['label'])} -> {answer(row['suggested'])} (suspicion {row['suspicion']:.1%}, estimated)")

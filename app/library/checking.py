@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.app.answering.rows import AnsweredRow
-from tiletune.app.library.text_files import Loader, TextFile, embedded, write
+from tiletune.app.answering.texts import about_rare_labels
+from tiletune.app.library.text_files import Loader, TextFile, about_model, embedded, write
 from tiletune.app.prediction_files.formats import check_output
 from tiletune.app.prediction_files.gained import Gained, own_columns
 from tiletune.app.prediction_files.table import Answer, Table
@@ -43,7 +44,7 @@ def check(load: Loader, file: Path, output: Path | None, data: Mapping[str, Any]
     """Returns what was found, with the first suspects. Those are the rows whose suggestion is not their own label."""
     file_format, own = output and check_output(output, file), TextFile(file, data)
     labels, are_tags = own.texts.labels, own.texts.task == "tags"
-    rows = [row for row in own.texts.rows if row.text and (row.labels or are_tags)]
+    rows = [row for row in own.texts.rows if row.labels is not None]
     model, numbers = load(own.texts.encoder.model), {label: number for number, label in enumerate(labels)}
     answers = [tuple(sorted(numbers[label] for label in row.labels or ())) for row in rows]
     texts, names = [Likeness([row.text]).value for row in rows], model.embed(list(map(name_text, labels)))
@@ -69,11 +70,8 @@ def check(load: Loader, file: Path, output: Path | None, data: Mapping[str, Any]
             "label": spelled(answers[at]),
         }
 
-    twins = {
-        rows[at].number: shown(other)["location"] for *pair, _ in found.twins[::-1] for at, other in (pair, pair[::-1])
-    }
+    twins = {rows[pair.row].number: shown(pair.other)["location"] for pair in found.twins}
     guarded = write(_SuspectsFirst(own, answered, twins), file_format, output) if output and file_format else 0
-    doubted = [at for at in (-found.suspicion).argsort(kind="stable").tolist() if found.suggested[at] != answers[at]]
     return {
         "model": model.name,
         "task": own.texts.task,
@@ -81,10 +79,10 @@ def check(load: Loader, file: Path, output: Path | None, data: Mapping[str, Any]
         "checked_rows": len(rows),
         "skipped_rows": len(answered) - len(rows),
         "guarded_cells": guarded,
-        "suspect_rows": len(doubted),
+        "suspect_rows": len(found.disputed),
         "suspects": [
             shown(at) | {"suggested": spelled(found.suggested[at]), "suspicion": float(found.suspicion[at])}
-            for at in doubted[:_LISTED]
+            for at in found.disputed[:_LISTED]
         ],
         "near_duplicate_pairs": len(found.twins),
         "near_duplicates": [
@@ -95,5 +93,5 @@ def check(load: Loader, file: Path, output: Path | None, data: Mapping[str, Any]
             for pair in found.confused
         ],
         "notes": own.survey.notes,
-        "warnings": own.survey.warnings,
+        "warnings": [*own.survey.warnings, *about_rare_labels(own.texts), *about_model(model)],
     }

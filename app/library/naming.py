@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tiletune.app.library.text_files import Loader, TextFile, embedded, write
+from tiletune.app.library.text_files import Loader, TextFile, about_model, embedded, write
 from tiletune.app.prediction_files.formats import check_output
 from tiletune.app.prediction_files.table import Table
 from tiletune.engine.evaluation.scores import Prediction, wilson_interval
@@ -42,5 +42,5 @@ def predict_from_names(
         "scores": {"accuracy": sum(right) / len(right)} if right else None,
         "interval": wilson_interval(sum(right), len(right)) if right else None,
         "notes": survey.notes,
-        "warnings": survey.warnings,
+        "warnings": [*survey.warnings, *about_model(model)],
     }

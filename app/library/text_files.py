@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.app.answering.rows import AnsweredRow, answered_place
-from tiletune.app.answering.texts import FileTexts, TextRow, read_texts
+from tiletune.app.answering.texts import TUNED, FileTexts, TextRow, read_texts
 from tiletune.app.library import progress
 from tiletune.app.library.model import Model
 from tiletune.app.planning import evaluation_plan
@@ -67,6 +67,11 @@ class TextFile:
             )
             for row in self.texts.rows
         ]
+
+
+def about_model(model: Model) -> list[str]:
+    """Warns of an encoder that has been tuned."""
+    return [TUNED] if model.task else []
 
 
 def embedded(model: Model, rows: Sequence[TextRow]) -> Floats:

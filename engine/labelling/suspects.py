@@ -30,7 +30,7 @@ Answer = tuple[int, ...]  # the numbers of a row's tags in rising order, or that
 
 
 class Twins(NamedTuple):
-    """Names two rows that say nearly the same, and have different answers."""
+    """Names a doubtful row, and a less doubtful one that says nearly the same and has another answer."""
 
     row: int
     other: int
@@ -49,7 +49,8 @@ class Confused(NamedTuple):
 class Checked(NamedTuple):
     suspicion: Floats
     suggested: list[Answer]
-    twins: list[Twins]  # the nearest first
+    disputed: list[int]  # the rows whose suggestion is not their own answer, the likeliest wrong first
+    twins: list[Twins]  # at most one pair for each doubtful row, the nearest first
     confused: list[Confused]  # the most confused first
 
 
@@ -96,7 +97,9 @@ def check(
                     chosen = np.arange(len(names)) == logits.argmax(axis=1)[:, None]
                 for row, own in zip(rows.tolist(), chosen, strict=True):
                     suggested[row] = tuple(np.flatnonzero(own).tolist())
-    return Checked(suspicion, suggested, _twins(vectors, answers, suspicion), _confused(answers, suggested))
+    order = np.argsort(-suspicion, kind="stable")
+    disputed = [row for row in order.tolist() if suggested[row] != answers[row]]
+    return Checked(suspicion, suggested, disputed, _twins(vectors, answers, order), _confused(answers, suggested))
 
 
 def _folds(answers: Sequence[Answer], texts: Sequence[int]) -> NDArray[np.int64]:
@@ -107,19 +110,18 @@ def _folds(answers: Sequence[Answer], texts: Sequence[int]) -> NDArray[np.int64]
     return np.array([turns[text] % FOLDS for text in texts])
 
 
-def _twins(vectors: Floats, answers: Sequence[Answer], suspicion: Floats) -> list[Twins]:
-    """One of two such rows must be a suspect, so only those are compared with all others."""
+def _twins(vectors: Floats, answers: Sequence[Answer], order: NDArray[np.intp]) -> list[Twins]:
+    """Compares each of the first rows in the `order` of suspicion with all that follow it there."""
     numbers: dict[Answer, int] = {}
-    kinds, found = np.array([numbers.setdefault(answer, len(numbers)) for answer in answers]), {}
-    suspects = np.argsort(-suspicion, kind="stable")[:_MOST_COMPARED]
+    kinds, found = np.array([numbers.setdefault(answer, len(numbers)) for answer in answers]), []
+    suspects, ranks = order[:_MOST_COMPARED], np.argsort(order)
     for rows in np.split(suspects, range(128, len(suspects), 128)):
-        cosines = np.where(kinds[rows, None] == kinds, np.float32(-1), vectors[rows] @ vectors.T)
+        may_pair = (kinds[rows, None] != kinds) & (ranks[rows, None] < ranks)
+        cosines = np.where(may_pair, vectors[rows] @ vectors.T, np.float32(-1))
         for row, other, cosine in zip(rows.tolist(), cosines.argmax(1).tolist(), cosines.max(1).tolist(), strict=True):
             if cosine >= _NEAR:
-                found[min(row, other), max(row, other)] = min(cosine, 1.0)
-    return sorted(
-        (Twins(*pair, cosine) for pair, cosine in found.items()), key=lambda each: (-each.similarity, each.row)
-    )
+                found.append(Twins(row, other, min(cosine, 1.0)))
+    return sorted(found, key=lambda each: (-each.similarity, each.row))
 
 
 def _confused(answers: Sequence[Answer], suggested: Sequence[Answer]) -> list[Confused]:

@@ -10,6 +10,8 @@ from tests import tiny
 from tests.evaluating import as_csv, from_csv
 from tests.service.test_cli import tiletune
 from tests.training.test_encoders import TOPICS, rows
+from tiletune import train
+from tiletune.app.answering.texts import TUNED
 from tiletune.app.cli.labelling import labels_of
 
 
@@ -38,13 +40,23 @@ def test_check_puts_the_wrong_rows_first_with_their_places_and_types(bert, tmp_p
     assert header == ("id", "text", "label", "suggested", "suspicion", "location", "near_duplicate")
     first = {row[0]: (row[3], row[5]) for row in written[:3]}
     assert first == {10: ("goods", "row 12"), 100: ("goods", "row 102"), 240: ("money", "row 242")}
-    assert {row[0]: row[6] for row in written if row[0] in (0, 240)} == {0: "row 242", 240: "row 2"}
+    twins = {row[0]: row[6] for row in written}
+    assert twins[240] == "row 2" and "row 242" not in twins.values()
     assert [row[4] for row in written[:-1]] == sorted((row[4] for row in written[:-1]), reverse=True)
     assert (len(written), written[-1][:5]) == (242, (241, "=1+1", None, None, None))
     assert [each["row"] - 1 for each in found["suspects"][:3]] == list(first)
-    assert [each["label"] for each in found["near_duplicates"][0]["rows"]] == ["money", "goods"]
+    assert [each["label"] for each in found["near_duplicates"][0]["rows"]] == ["goods", "money"]
     printed = command("check", tmp_path / "rows.xlsx", "--model", bert)
-    assert "post -> goods" in printed and "skipped 1" in printed and "and row 242 (goods)" in printed
+    assert "post -> goods" in printed and "skipped 1" in printed and "At row 242 (goods)" in printed
+
+
+def test_a_tuned_encoder_and_a_rare_label_are_warned_of(bert, tmp_path, command):
+    (file := tmp_path / "rows.csv").write_bytes(as_csv([*rows(60), ["a lone row", "lone"]]))
+    (rare,) = command("check", file, "--model", bert, "--json")["warnings"]
+    assert "'lone'" in rare and "money" not in rare
+    train(file, model=bert, output=tmp_path / "tuned")
+    assert command("check", file, "--model", tmp_path / "tuned", "--json")["warnings"] == [rare, TUNED]
+    assert "has been tuned" in command("predict", tmp_path / "tuned", file, "--labels", "a,b", "-o", tmp_path / "o.csv")
 
 
 def test_check_takes_tags(bert, tmp_path, command):

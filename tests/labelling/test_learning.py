@@ -85,8 +85,17 @@ def test_near_duplicates_and_labels_that_cannot_be_told_apart_are_found():
     vectors[2] = unit(vectors[1:2] + 0.01)
     names = np.concatenate([names, names[:1]])
     found = suspects.check(vectors, [(label,) for label in labels.tolist()], names, range(300), BACKEND, are_tags=False)
-    assert [pair[:2] for pair in found.twins] == [(1, 2)]
+    assert [pair[:2] for pair in found.twins] == [(2, 1)]
     assert [pair[:2] for pair in found.confused] == [(0, LABELS)]
+
+
+def test_a_wrong_row_among_many_like_it_makes_one_pair():
+    vectors, labels, names = drawn(12, noise=0.8)
+    vectors, labels, flipped = np.tile(vectors, (20, 1)), np.tile(labels, 20), [3, 40, 77, 200]
+    labels[flipped] = (labels[flipped] + 1) % LABELS
+    found = suspects.check(vectors, [(label,) for label in labels.tolist()], names, range(240), BACKEND, are_tags=False)
+    assert sorted(pair.row for pair in found.twins) == sorted(found.disputed) == flipped
+    assert all((pair.row - pair.other) % 12 == 0 for pair in found.twins)
 
 
 def test_a_missing_tag_and_a_stray_one_are_both_suspect():

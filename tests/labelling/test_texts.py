@@ -54,3 +54,36 @@ def test_the_file_decides_between_labels_and_tags(read):
     assert (found.task, [row.labels for row in found.rows[:3]]) == ("tags", [(), ("x",), ("x", "y")])
     with pytest.raises(DataError):
         read(as_csv([[text] for text, _ in rows], ["text"]))
+
+
+def test_each_line_of_a_text_file_is_a_row_as_in_a_prediction(read):
+    found = read(b"My lamp broke\n\nWhere is it?\n", ["a", "b"], "inbox.txt")
+    assert [(row.number, row.text, row.where.number) for row in found.rows] == [
+        (1, "My lamp broke", 1),
+        (2, "Where is it?", 3),
+    ]
+
+
+def test_predictions_are_labels_only_if_their_column_is_named(read):
+    content = as_csv(
+        [[*row, 0.9 + at / 1000] for at, row in enumerate(tickets(30))], ("text", "prediction", "confidence")
+    )
+    with pytest.raises(DataError, match="a model's guesses"):
+        read(content)
+    assert {row.labels for row in read(content, sorted({label for _, label in tickets(30)})).rows} == {None}
+    assert all(row.labels for row in read(content, label_column="prediction").rows)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        as_csv([[text, "x"] for text, _ in tickets(20)], ("text", "label")),
+        as_csv([["the same text", label] for _, label in tickets(20)], ("text", "label")),
+        as_csv([[at, text] for at, (text, _) in enumerate(tickets(20))], ("id", "message")),
+    ],
+    ids=["one label", "one text", "no labels"],
+)
+def test_a_refusal_names_a_column_to_set_and_no_other_task(read, content):
+    with pytest.raises(DataError, match=r"data\.\w+_column") as raised:
+        read(content)
+    assert "task" not in raised.value.message and raised.value.message.endswith(".")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests import evaluating, tiny
 from tests.evaluating import WORDS, as_csv, from_csv
-from tests.labeling import LABELINGS, inbox, settled, truth, with_flips
+from tests.labeling import LABELINGS, inbox, settled, truth, with_flips, with_tags
 from tests.live import JOBS
 from tests.page.driving import (
     MARKUP,
@@ -100,6 +100,12 @@ def test_from_a_bare_file_to_a_job_by_the_keys(page, service):
     assert {text: label for _, text, label in from_csv(saved(download).read_bytes())[1:] if label} == given
     link(page, "Storage").click()
     expect(page.get_by_role("group", name="Uploads")).to_contain_text("1 labeling")
+    upload = page.get_by_role("group", name="Uploads").get_by_role("row").filter(has_text="1 labeling")
+    upload.get_by_role("checkbox").check()
+    with page.expect_event("dialog") as asking:
+        button(page, "Delete the selected").click()
+    assert "have answers, so their uploads are not deleted" in asking.value.message
+    expect(main(page)).to_contain_text("needs this file for its 13 answers")
     link(page, "Label").click()
     page.get_by_role("link", name="Label inbox.csv").click()
     button(page, "Train").click()
@@ -190,7 +196,7 @@ def test_a_job_has_its_labels_checked_and_its_predictions_reviewed(page, service
 
 
 def test_number_keys_tick_tags_and_enter_stores_them(page, service):
-    rows = [[text, f"{label}|{'wet' if label == 'rain' else 'dry'}"] for text, label in with_flips(150)[0]]
+    rows = with_tags(with_flips(150)[0])
     path = open_new(page, service, as_csv(rows, ("text", "tags")), check=True)
     names = [label["name"] for label in settled(service, path)["labels"]]
     ticked = page.locator(".choices [aria-pressed=true] span:not(.faint)").all_inner_texts()

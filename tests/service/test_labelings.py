@@ -7,10 +7,12 @@ import pytest
 
 from tests import evaluating, tiny
 from tests.evaluating import WORDS, as_csv, from_csv
-from tests.labeling import LABELINGS, answer, inbox, next_rows, settled, truth, with_flips
+from tests.labeling import LABELINGS, answer, inbox, next_rows, settled, truth, with_flips, with_tags
 from tests.live import JOBS, Service, is_gone, refusal, wait_for
 from tests.runs import jsonl
+from tests.service.test_cli import tiletune
 from tests.service.test_privacy import holders
+from tiletune.app.answering.texts import TUNED
 
 MODEL = "local:encoder"
 
@@ -108,6 +110,7 @@ def test_bad_requests_name_their_field_and_leave_nothing(served):
         assert refusal(served.http.post(LABELINGS, json=body), 400)["param"] == param
     for body in ({}, {"job": "x"}, {"evaluation": "x"}, {"file": file_id, "labels": ["a", "A"]}):
         refusal(served.http.post(LABELINGS, json=body), 400)
+    assert "give their names" in refusal(served.http.post(LABELINGS, json={"file": file_id}), 400)["message"]
     with ThreadPoolExecutor() as both:
         request = {"json": {"file": file_id, "labels": ["a", "b"]}, "headers": {"idempotency-key": "once"}}
         (only,) = set(both.map(lambda _: served.http.post(LABELINGS, **request).json()["id"], range(2)))
@@ -152,7 +155,9 @@ def test_a_check_offers_flipped_rows_first_and_a_review_keeps_predictions_out(se
     file_id = served.upload(as_csv(rows, header=()).lstrip(), "flipped.csv")
     job = served.until(served.post(JOBS, {"model": MODEL, "training_file": file_id})["id"], "succeeded")
     path = f"{LABELINGS}/{served.post(LABELINGS, {'job': job['id']})['id']}"
-    assert settled(served, path)["near_duplicates"] > 0
+    assert (settled(served, path)["near_duplicates"], served.get(path)["warnings"]) == (len(flipped), [])
+    tuned = {"file": file_id, "check": True, "model": job["fine_tuned_model"]}
+    assert served.post(LABELINGS, tuned)["warnings"] == [TUNED]
     first = next_rows(served, path)  # a sound row is not asked for being like a wrong one
     assert {row["text"] for row in first} == flipped
     assert all(row["suggestions"][0]["answer"] == truth(row["text"]) != row["in_file"] for row in first)
@@ -171,10 +176,14 @@ def test_a_check_offers_flipped_rows_first_and_a_review_keeps_predictions_out(se
     answer(served, path, offered[0]["row"], "rain")
     assert [row[2] for row in download(served, path)[1:] if row[2]] == ["rain"]
     assert len(trained(served, path)[0]) == 2
+    file = download(served, path)
+    served.http.delete(f"/v1/evaluations/{asked['id']}").raise_for_status()
+    shutil.rmtree(served.data_dir / "labelings" / path.rpartition("/")[2])
+    assert (settled(served, path)["left"], download(served, path)) == (0, file)
 
 
 def test_tags_are_checked_and_written_as_the_file_parts_them(served):
-    rows = [[text, f"{label}|{'wet' if label == 'rain' else 'dry'}"] for text, label in with_flips(90, every=1000)[0]]
+    rows = with_tags(with_flips(90, every=1000)[0])
     rows[7][1] = ""
     path = create(served, as_csv(rows, ("text", "tags")), labels=[], check=True)
     assert settled(served, path)["task"] == "tags"
@@ -207,11 +216,24 @@ def test_a_job_reads_the_upload_of_any_shape_of_file(served, record):
     assert {label["label"] for label in found["labels"]} == {"Zanzibar wind", "drizzle", "sun"}
 
 
+def test_an_upload_cannot_be_deleted_while_a_labeling_has_answers(served):
+    path = create(served, inbox(20))
+    answer(served, path, 1, "rain")
+    labeling = served.get(path)
+    unanswered = served.post(LABELINGS, {"file": labeling["file"], "labels": ["a", "b"], "model": MODEL})
+    error = refusal(served.http.delete(upload := f"/v1/files/{labeling['file']}"), 409)
+    assert error["code"] == "file_in_use" and labeling["id"] in error["message"]
+    assert (download(served, path)[1][2], served.get(f"{LABELINGS}/{unanswered['id']}")["rows"]) == ("rain", 20)
+    assert tiletune("delete", labeling["id"], "--url", served.url, "--json")["object"] == "labeling"
+    assert served.http.delete(upload).json()["deleted"]
+    assert served.get(LABELINGS, file=labeling["file"])["data"] == []
+
+
 @pytest.mark.parametrize("whole", ["labeling", "file"])
 def test_a_deleted_labeling_leaves_no_text(served, whole):
     rows = [{"text": f"Timbuktu {number}"} for number in range(600)]
     path = create(served, jsonl(rows).encode(), "rows.jsonl", labels=[{"name": "a", "description": "Ouagadougou"}, "b"])
-    answer(served, path, 1, "a")
+    answer(served, path, 1, "a" if whole == "labeling" else None)
     labeling = served.get(path)
     wait_for(lambda: list(served.data_dir.glob(f"labelings/{labeling['id']}/vectors.*")))
     process, upload = served.process("child.labeling"), f"/v1/files/{labeling['file']}"

@@ -31,7 +31,7 @@ function Why({ row: { kept_apart: isApart, in_file: own, suspicion, suggestions,
   const words = [
     isApart && "This row was drawn at random to measure the accuracy, so nothing is suggested.",
     own !== null && `The file has ${inWords(own)}.`,
-    suspicion !== null && `The chance that this is wrong is an estimated ${percent(suspicion)}.`,
+    suspicion !== null && `Its suspicion is an estimated ${percent(suspicion)}, though often the model errs.`,
     kind === "review" &&
       best &&
       `The model gave ${inWords(best.answer)}, with an estimated confidence of ${percent(best.probability)}.`,
