@@ -101,5 +101,5 @@ def test_a_run_gets_up_to_five_scores_and_fewer_if_it_is_short_or_they_are_dear(
 def test_words_are_dropped_only_from_labelled_rows_and_most_from_few():
     cases = [(1999, "label"), (2000, "label"), (20_000, "label"), (100, "json")]
     assert [resolve(rows, task=task).word_dropout for rows, task in cases] == [0.15, 0.1, 0, 0]
-    with pytest.raises(SettingError, match="word_dropout is for the task 'label'"):
+    with pytest.raises(SettingError, match="word_dropout is for labels, tags and numbers"):
         resolve(task="reply", word_dropout=0.1)
