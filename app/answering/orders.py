@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tiletune.engine.generation.decode import Piece
+from tiletune.engine.generation.sampling import Calling
 from tiletune.engine.text.chat import Message
 
 CONTINUATION_TOKENS = 256  # by default; a reply has an end of its own, and a document may have none
@@ -25,6 +26,7 @@ class Order:
     thinking: bool | None
     template_variables: list[str]  # the names of those that the request would set, besides the one for thinking
     schema: dict[str, Any] | None = None  # which the request itself asks for, if it asks for JSON
+    calling: Calling | None = None  # if its conversation has tools
 
 
 @dataclass(frozen=True)

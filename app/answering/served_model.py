@@ -16,6 +16,7 @@ from tiletune.app.answering.orders import (
     Progress,
 )
 from tiletune.app.answering.predicting import Predicting, Predictions
+from tiletune.app.answering.tool_orders import with_tools_settled
 from tiletune.engine import machine
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.formats.values import encodable
@@ -27,7 +28,7 @@ from tiletune.engine.evaluation.predictor import Predictor
 from tiletune.engine.evaluation.review import promise_of
 from tiletune.engine.generation.cache import token_bytes
 from tiletune.engine.generation.decoder import Request, Serving
-from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.generation.sampling import Calling, Sampling
 from tiletune.engine.tasks.base import answer_sampling
 from tiletune.engine.tasks.registry import check_has_head, form_named, type_of
 from tiletune.engine.tasks.spans import redaction_note
@@ -104,6 +105,7 @@ class ServedModel:
         decoder = self._decoder
         is_reply = bool(self._task.encoder) or (order.template == "chat" if order.template else self._type.has_prompts)
         if is_reply:
+            order = with_tools_settled(order, self._loaded.task, self._tokenizer)
             prompts = self._prompts(order)
         else:
             prompts = [self._tokenizer.encode_opening(messages[0].content) for messages in order.conversations]
@@ -158,11 +160,11 @@ class ServedModel:
             message = "This model continues texts, and has no answer to predict. Ask it through /v1/completions."
             raise SettingError(message, param="model", code="unsupported_model")
         trimmer = form.trimmer(self._tokenizer, self._context_length, Findings(), form)
-        room = self._label_tokens or trimmer.answer_room
+        room, tools = self._label_tokens or trimmer.answer_room, task.usual_tools
 
         def question_of(given: object) -> Question:
             if fitted := trimmer.fit_prompt(
-                input_messages(task.columns, given, verbatim=form.is_verbatim), room, Where("")
+                input_messages(task.columns, given, verbatim=form.is_verbatim, tools=tools), room, Where("")
             ):
                 return Question(fitted[1], text=encodable(text_of(fitted[0])))
             cause = f"The input leaves no room for an answer in the model's {self._context_length:,} tokens."
@@ -174,14 +176,16 @@ class ServedModel:
         if form.needs_encoder or not predicting.questions:
             self._encoding[number] = encoding.predicting(predicting, predictor, order.passages or ())
             return
-        request = Request([question.prompt for question in predicting.questions], answer_sampling(task))
+        sampling = answer_sampling(task, calling=Calling(tools=tools, as_text=True) if tools else None)
+        request = Request([question.prompt for question in predicting.questions], sampling)
         self._decoder.add(request)
         self._open[request] = _Open(number, 0, len(request.prompts), predicting)
 
     def _prompts(self, order: Order) -> list[list[int]]:
         """Returns the tokens that ask for each reply. A tuned model gets those that an evaluation gives it."""
-        # A schema holds from a reply's first token, and so leaves no room for thinking.
-        tokenizer = self._tokenizers[order.thinking if order.schema is None else False]
+        # A schema or a required call holds from a reply's first token, and so leaves no room for thinking.
+        is_free = order.schema is None and not (order.calling and order.calling.is_required)
+        tokenizer = self._tokenizers[order.thinking if is_free else False]
         if used := set(order.template_variables).intersection(re.findall(r"\w+", tokenizer.chat_template)):
             message = (
                 f"The model's chat template has `{min(used)}`, but only `enable_thinking` can be set. Leave it out."
@@ -207,7 +211,7 @@ class ServedModel:
         return tokenizer.encode_prompt(messages)
 
     def _sampling(self, order: Order, *, is_reply: bool) -> Sampling:
-        """Fills in what an order leaves open. A `json` model decodes as its scores were taken."""
+        """Fills in what an order leaves open. A model of JSON or tools decodes as its scores were taken."""
         schema, kind = order.schema, order.response_format
         defaults: dict[str, Any] = {"max_tokens": self._reply_tokens if is_reply else CONTINUATION_TOKENS}
         if self._type.has_labels and schema is not None:
@@ -217,4 +221,6 @@ class ServedModel:
             defaults = {"max_tokens": self._reply_tokens, "temperature": 0}
             if kind in (None, "json_object"):
                 schema = self._task.json_schema or schema
-        return Sampling(**defaults | order.options, json_schema=schema)
+        if self._task.tools:
+            defaults["temperature"] = 0
+        return Sampling(**defaults | order.options, json_schema=schema, calling=order.calling)

@@ -134,4 +134,5 @@ def _asking(task: Task) -> dict[str, Any]:
         "prompt_template": task.columns.prompt_template,
         "input_columns": input_columns(task.columns),
         "system": task.system,
+        "tools": list(task.tools),
     }

@@ -17,7 +17,9 @@ from tiletune.app.limits import LIMITS
 from tiletune.app.models import catalog
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.errors import EngineError
+from tiletune.engine.generation.calls import check_tools
 from tiletune.engine.generation.grammar import check_schema
+from tiletune.engine.text.tools import Tools
 from tiletune.engine.training.backend_choice import choose_backend
 
 _MODELS_HELD = 2  # a base model and a tuned one, side by side
@@ -30,7 +32,7 @@ class _Waiting(NamedTuple):
 
     order: AnyOrder
     found: Future[Found]
-    trial: Future[None] | None  # of its schema
+    trial: Future[None] | None  # of its schema and its tools
 
 
 class _Loading(NamedTuple):
@@ -38,6 +40,13 @@ class _Loading(NamedTuple):
 
     exact_name: str
     served: Future[ServedModel]
+
+
+def _try(schema: str | None, tools: Tools) -> None:
+    if schema:
+        check_schema(json.loads(schema))
+    if tools:
+        check_tools(tools)
 
 
 class Generator:
@@ -50,7 +59,7 @@ class Generator:
         self._channel, self._database = channel, channel.database
         self._threads = ThreadPoolExecutor(LIMITS.generation_requests)
         trials = ThreadPoolExecutor(_TRIALS_AT_ONCE)
-        self._trial_of = lru_cache(_TRIALS_KEPT)(lambda schema: trials.submit(check_schema, json.loads(schema)))
+        self._trial_of = lru_cache(_TRIALS_KEPT)(lambda schema, tools: trials.submit(_try, schema, tools))
         self._lookups: dict[str, Future[Found]] = {}  # those that are under way, by the names that orders give
         self._loading: _Loading | None = None
         self._held: dict[str, ServedModel] = {}  # by their exact names, the one that was last asked for last
@@ -75,8 +84,9 @@ class Generator:
     def _accept(self, number: int, order: AnyOrder) -> None:
         if order.model not in self._lookups:
             self._lookups[order.model] = self._threads.submit(look_up, self._database, order.model, self._held)
-        schema = order.schema if isinstance(order, Order) else None
-        trial = None if schema is None else self._trial_of(json.dumps(schema))
+        schema = json.dumps(order.schema) if isinstance(order, Order) and order.schema is not None else None
+        tools = order.calling.tools if isinstance(order, Order) and order.calling else ()
+        trial = self._trial_of(schema, tools) if schema or tools else None
         self._waiting[number] = _Waiting(order, self._lookups[order.model], trial)
 
     def _wait_if_idle(self) -> None:

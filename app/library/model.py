@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from tiletune.app.answering.encoding import Embeddings
-from tiletune.app.answering.orders import AnyOrder, EmbeddingOrder, PredictionOrder, Progress
+from tiletune.app.answering.orders import AnyOrder, EmbeddingOrder, Order, PredictionOrder, Progress
 from tiletune.app.answering.predicting import Predicted, Predictions
 from tiletune.app.answering.served_model import ServedModel
 from tiletune.app.library.names import Found, StrPath, open_model
@@ -25,14 +25,17 @@ from tiletune.app.planning.request_faults import parsed
 from tiletune.engine.data.rows.prompting import input_columns
 from tiletune.engine.errors import EngineError
 from tiletune.engine.export.options import ExportDtype, ExportFormat
+from tiletune.engine.generation.decode import Piece
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import Precision, TaskName
+from tiletune.engine.text.tools import calls_answer
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.spec import Host
 
 if TYPE_CHECKING:  # what only some methods need is imported by them, so that a program's first answer comes sooner
     from tiletune.app.library.evaluating import Asker, Evaluation
+    from tiletune.app.schemas.generation import AssistantMessage
     from tiletune.engine.training.events import Results
 
 
@@ -82,6 +85,11 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...]:
         return self._task.labels if self._task else ()
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """The tools that most of its training rows offered, in OpenAI's shape."""
+        return [tool.definition for tool in self._task.usual_tools] if self._task else []
 
     @property
     def input_columns(self) -> list[str]:
@@ -139,8 +147,22 @@ class Model:
             order = order_of(parsed(CompletionRequest, fields | {"prompt": prompt}))
         else:
             order = order_of(parsed(ChatRequest, fields | {"messages": prompt}))
+        pieces = self._pieces(order)
+        return calls_answer("".join(piece.text for piece in pieces), [call for each in pieces for call in each.calls])
+
+    def chat(self, messages: Sequence[Any], **fields: Any) -> "AssistantMessage":
+        """Returns the next message, with any `tool_calls`. It takes the chat route's fields, such as `tools`."""
+        from tiletune.app.schemas.choices import Choices
+        from tiletune.app.schemas.generation import ChatRequest
+        from tiletune.app.schemas.orders import order_of
+
+        turns = [each.model_dump() if isinstance(each, Record) else each for each in messages]
+        body = parsed(ChatRequest, {"model": self.name} | fields | {"messages": turns})
+        return Choices(body).for_chat(self._pieces(order_of(body))).message
+
+    def _pieces(self, order: Order) -> list[Piece]:
         with closing(self.steps(replace(order, choices=1))) as steps:
-            return "".join(piece.text for step in steps if isinstance(step, Progress) for piece in step.pieces)
+            return [piece for step in steps if isinstance(step, Progress) for piece in step.pieces]
 
     def evaluate(
         self,

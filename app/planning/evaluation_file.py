@@ -21,7 +21,7 @@ from tiletune.engine.data.tokens.layout import with_template
 from tiletune.engine.data.tokens.question import Passage
 from tiletune.engine.errors import DataError
 from tiletune.engine.tasks.registry import type_of
-from tiletune.engine.text.chat import RAW_TEMPLATE
+from tiletune.engine.text.chat import RAW_TEMPLATE, up_to_scored_reply
 from tiletune.engine.text.counts import counted
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.task import Task
@@ -135,7 +135,8 @@ def is_unmarked_utf8(source: Source, findings: Findings) -> bool:
 def _prompt_of(item: Item) -> str:
     if isinstance(item, Document):
         return item.whole_text() or ""
-    return item.messages[-2].content if len(item.messages) > 1 else ""
+    messages = up_to_scored_reply(item.messages)
+    return messages[-2].content if len(messages) > 1 else ""
 
 
 def _first_skipped(findings: Findings) -> str:

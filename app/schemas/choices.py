@@ -1,9 +1,11 @@
 """Turns the engine's pieces into choices, in the shapes of OpenAI's two routes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tiletune.app.schemas import generation as schemas
+from tiletune.app.schemas.tools import NamedTool, ToolCall, ToolCallDelta
 from tiletune.engine.generation.decode import Piece
 
 
@@ -17,13 +19,16 @@ class Choices:
         self._opens_empty = self._have_logprobs and isinstance(body, schemas.ChatRequest)
         self._prompts = prompts
         self._offsets: dict[int, int] = {}  # by a choice's index, the characters before its next token
+        self._calls: Counter[int] = Counter()  # by a choice's index, those that it has been given
+        # As at OpenAI, a call of the tool that the request names ends with `stop`.
+        self._names_a_tool = isinstance(body, schemas.ChatRequest) and isinstance(body.tool_choice, NamedTool)
 
     def for_stream(self, pieces: Sequence[Piece]) -> Iterator[Piece]:
         """Yields the pieces that get a chunk each."""
         for piece in pieces:
             if self._opens_empty and _begins(piece):
                 yield Piece(piece.prompt, text="", tokens=0, finish_reason=None, choice=piece.choice)
-            if piece.text or piece.finish_reason or self._have_logprobs or _begins(piece):
+            if piece.text or piece.calls or piece.finish_reason or self._have_logprobs or _begins(piece):
                 yield piece
 
     def for_completion(self, pieces: Sequence[Piece]) -> schemas.CompletionChoice:
@@ -31,21 +36,28 @@ class Choices:
         return schemas.CompletionChoice(**self._common(pieces[-1]), text=_text(pieces), logprobs=logprobs)
 
     def for_chat(self, pieces: Sequence[Piece]) -> schemas.ChatChoice:
-        message = schemas.AssistantMessage(content=_text(pieces))
+        calls = [ToolCall.of(call) for piece in pieces for call in piece.calls]
+        self._calls[self._index_of(pieces[0])] = len(calls)
+        text = _text(pieces)
+        message = schemas.AssistantMessage(content=text if text or not calls else None, tool_calls=calls or None)
         return schemas.ChatChoice(**self._common(pieces[-1]), message=message, logprobs=self._chat_logprobs(pieces))
 
     def for_chat_chunk(self, pieces: Sequence[Piece]) -> schemas.ChatChunkChoice:
         is_first = pieces[0].tokens == 0 if self._opens_empty else _begins(pieces[0])
-        delta = schemas.Delta(role="assistant" if is_first else None, content=_text(pieces))
+        index, new = self._index_of(pieces[0]), [call for piece in pieces for call in piece.calls]
+        calls = [ToolCallDelta.of(call, index=place) for place, call in enumerate(new, self._calls[index])]
+        self._calls[index] += len(calls)
+        delta = schemas.Delta(role="assistant" if is_first else None, content=_text(pieces), tool_calls=calls or None)
         return schemas.ChatChunkChoice(**self._common(pieces[-1]), delta=delta, logprobs=self._chat_logprobs(pieces))
 
     def _index_of(self, piece: Piece) -> int:
         return piece.prompt * self._per_prompt + piece.choice
 
     def _common(self, last: Piece) -> dict[str, Any]:
+        has_called = last.finish_reason == "stop" and self._calls[self._index_of(last)] and not self._names_a_tool
         return {
             "index": self._index_of(last),
-            "finish_reason": last.finish_reason,
+            "finish_reason": "tool_calls" if has_called else last.finish_reason,
             "label_probabilities": last.label_probabilities,
         }
 

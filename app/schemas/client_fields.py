@@ -19,10 +19,9 @@ _IGNORED = frozenset(
         *("backend_sampling", "cache_prompt", "id_slot", "n_keep", "return_progress", "timings_per_token"),
         *("keep_alive", "num_batch", "num_ctx", "num_gpu", "num_keep", "num_thread", "use_mlock", "use_mmap"),
         *("reasoning_control", "reasoning_format", "sse_ping_interval"),
-        # The details of samplers and tools.
+        # The details of samplers.
         *("dry_allowed_length", "dry_base", "dry_penalty_last_n", "dry_sequence_breakers", "dynatemp_exponent"),
-        *("min_keep", "mirostat_eta", "mirostat_tau", "parallel_tool_calls", "repeat_last_n", "samplers"),
-        "xtc_threshold",
+        *("min_keep", "mirostat_eta", "mirostat_tau", "repeat_last_n", "samplers", "xtc_threshold"),
     )
 )
 # Options that are not implemented, each with the values besides null that demand nothing.
@@ -47,7 +46,6 @@ _UNSUPPORTED: dict[str, list[object]] = {
     "store": [False],
     "suffix": [""],
     "tfs_z": [1],
-    "tool_choice": ["none", "auto"],
     "top_a": [0],
     "top_n_sigma": [-1, 0],
     "typ_p": [1],
@@ -56,33 +54,32 @@ _UNSUPPORTED: dict[str, list[object]] = {
     "web_search_options": [],
     "xtc_probability": [0],
 }
+_WITHOUT_TOOLS: dict[str, list[object]] = {
+    "parallel_tool_calls": [True, False],
+    "tool_choice": ["none", "auto"],
+    "tools": [[]],
+}
 _UNSUPPORTED_IN_MESSAGES: dict[str, list[object]] = {
     "audio": [],
     "function_call": [],
     "images": [[]],
     "prefix": [False],
-    "tool_call_id": [],
-    "tool_calls": [[]],
 }
 _OTHER_NAMES = {"n_predict": "max_tokens", "num_predict": "max_tokens", "repeat_penalty": "repetition_penalty"}
 # Each of these values means the same as null.
 _UNSET: dict[str, object] = {
     **dict.fromkeys(("frequency_penalty", "logit_bias", "logprobs", "n", "presence_penalty"), False),
-    **dict.fromkeys(("reasoning_effort", "response_format", "top_logprobs"), False),
+    **dict.fromkeys(("reasoning_effort", "response_format", "tool_choice", "tools", "top_logprobs"), False),
     **dict.fromkeys(("max_completion_tokens", "max_tokens", "seed"), -1),
 }
 
 
-def own_request_fields(body: Mapping[str, Any]) -> dict[str, Any]:
+def own_request_fields(body: Mapping[str, Any], *, takes_tools: bool) -> dict[str, Any]:
     """Returns what is left of a request for tiletune's own fields to check."""
     given = {name: value for name, value in body.items() if value is not None and name not in _IGNORED}
-    for name in ("tools", "functions"):
-        if given.pop(name, None):
-            message = (
-                f"`{name}` is not supported: tiletune's models cannot call tools. Leave it out, or turn tools off for "
-                "this model in your client. To get a tool's arguments, give its schema as `response_format`."
-            )
-            raise SettingError(message, param=name, code="unsupported_parameter")
+    if given.pop("functions", None):
+        message = "`functions` is not supported. Send each as one of `tools`, to /v1/chat/completions."
+        raise SettingError(message, param="functions", code="unsupported_parameter")
     for other, own in _OTHER_NAMES.items():
         if other in given:
             given.setdefault(own, given.pop(other))
@@ -93,15 +90,19 @@ def own_request_fields(body: Mapping[str, Any]) -> dict[str, Any]:
             del given[name]
     if given.get("best_of") == given.get("n"):  # all are returned, so none has to be chosen
         given.pop("best_of", None)
-    _refuse_demands(given, _UNSUPPORTED | {"reasoning_effort": ["none"]})
-    return {name: value for name, value in given.items() if name not in _UNSUPPORTED}
+    unsupported = _UNSUPPORTED if takes_tools else _UNSUPPORTED | _WITHOUT_TOOLS
+    _refuse_demands(given, unsupported | {"reasoning_effort": ["none"]})
+    return {name: value for name, value in given.items() if name not in unsupported}
 
 
 def own_message_fields(message: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a message's role and content. A client may send a reply back with all that its library added to it."""
+    """Returns a message's own fields. A client may send a reply back with all that its library added to it."""
     _refuse_demands(message, _UNSUPPORTED_IN_MESSAGES)
     own = {name: message[name] for name in ("role", "content") if message.get(name) is not None}
-    is_blank_reply = own.get("role") == "assistant" and (len(message) == 1 or message.keys() & {"content", "refusal"})
+    kept = "tool_calls" if own.get("role") == "assistant" else "tool_call_id"
+    own |= {kept: message[kept]} if message.get(kept) else {}
+    may_be_blank = len(message) == 1 or message.keys() & {"content", "refusal", "tool_calls"}
+    is_blank_reply = own.get("role") in ("assistant", "tool") and may_be_blank
     return {"content": ""} | own if is_blank_reply else own
 
 

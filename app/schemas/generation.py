@@ -6,13 +6,14 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from tiletune.app.answering.orders import CONTINUATION_TOKENS, Template
 from tiletune.app.schemas.client_fields import own_message_fields, own_request_fields
+from tiletune.app.schemas.tools import MAX_TOOLS, Tool, ToolCall, ToolCallDelta, ToolChoice
 from tiletune.engine.errors import SettingError
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
 MAX_CHOICES = 2048  # of one request: its prompts times `n`
 
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 TokenCount = Annotated[int, Field(ge=1, le=1_000_000)]
 StopText = Annotated[str, Field(min_length=1, max_length=1000)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -47,6 +48,7 @@ class Model(Record):
         "text. It is empty if the prompt is a plain text.",
     )
     system: str | None = Field(default=None, description="A conversation that has no system message gets this one.")
+    tools: list[dict[str, Any]] = Field(default=[], description="Most of its training rows offered these tools.")
 
 
 class StreamOptions(Record):
@@ -98,7 +100,7 @@ class GenerationRequest(Record):
         f"{CONTINUATION_TOKENS} tokens. The model's context ends either.",
     )
     temperature: float | None = Field(
-        default=None, ge=0, le=2, description="0 is greedy. Null means 1, but 0 for a `json` model."
+        default=None, ge=0, le=2, description="0 is greedy. Null means 1, but 0 for a model of JSON or tools."
     )
     top_p: float | None = Field(default=None, ge=0, le=1, description="Null means 1.")
     top_k: int | None = Field(default=None, ge=-1, le=1_000_000, description="Null, 0 and -1 keep all tokens.")
@@ -140,7 +142,7 @@ class GenerationRequest(Record):
     @model_validator(mode="before")
     @classmethod
     def _drop_what_demands_nothing(cls, body: Any) -> Any:
-        return own_request_fields(body) if isinstance(body, dict) else body
+        return own_request_fields(body, takes_tools="tools" in cls.model_fields) if isinstance(body, dict) else body
 
     @property
     def thinking(self) -> bool | None:
@@ -192,8 +194,10 @@ class TextPart(Record):
 class ChatMessage(Record):
     """A message is one turn of a conversation. The role `developer` is read as `system`."""
 
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[TextPart]
+    tool_calls: list[ToolCall] = Field(default=[], description="Only the assistant's message has these.")
+    tool_call_id: str | None = Field(default=None, description="A `tool` message is the result of this call.")
 
     @model_validator(mode="before")
     @classmethod
@@ -214,6 +218,13 @@ class ChatRequest(GenerationRequest):
 
     messages: list[ChatMessage] = Field(min_length=1)
     max_completion_tokens: TokenCount | None = Field(default=None, description="This replaces `max_tokens` if set.")
+    tools: list[Tool] = Field(
+        default=[],
+        max_length=MAX_TOOLS,
+        description="A model that has not learnt to call tools is not shown these, unless a call is required.",
+    )
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = Field(default=True, description="If false, a reply has at most one call.")
 
 
 class Usage(Record):
@@ -276,7 +287,8 @@ class AssistantMessage(Record):
     """This is the message that the model wrote."""
 
     role: Literal["assistant"] = "assistant"
-    content: str
+    content: str | None = Field(description="This is null if the message only calls tools.")
+    tool_calls: list[ToolCall] | None = Field(default=None, exclude_if=lambda calls: calls is None)
 
 
 class TopLogprob(Record):
@@ -315,12 +327,13 @@ class ChatCompletion(Reply):
 
 
 class Delta(Record):
-    """A delta is the text that one event adds to a streamed message."""
+    """A delta is the text, and any whole calls, that one event adds to a streamed message."""
 
     role: Literal["assistant"] | None = Field(
         default=None, description="Only a choice's first chunk has this.", exclude_if=lambda role: role is None
     )
     content: str
+    tool_calls: list[ToolCallDelta] | None = Field(default=None, exclude_if=lambda calls: calls is None)
 
 
 class ChatChunkChoice(Choice):

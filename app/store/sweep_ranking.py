@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from tiletune.app.figures import own_figures
 from tiletune.app.store.records import JobRecord
 from tiletune.engine.evaluation.scores import ScoreName
-from tiletune.engine.tasks.registry import TASKS
+from tiletune.engine.tasks.registry import type_for
 from tiletune.engine.training.events import merit
 
 Measure = Literal[ScoreName, "valid_loss"]
@@ -38,7 +38,7 @@ def basis_of(job: JobRecord) -> Basis | None:
     # Which examples `eval_tokens` takes depends on their number and their lengths.
     subset = (settings.eval_tokens, data.validation) if settings.eval_tokens else None
     rows = settings.validation_file or settings.training_file, data.validation_rows_fingerprint, subset
-    if score_name := TASKS[data.task].score_name:
+    if score_name := type_for(data).score_name:
         return Basis(score_name, rows, None)
     return Basis("valid_loss", rows, data.validation_tokens_fingerprint)
 

@@ -25,11 +25,13 @@ from tiletune.engine.data.rows.pairs import SAME_REPLIES, Preferred
 from tiletune.engine.data.rows.records import with_messages_named
 from tiletune.engine.data.rows.spans import unanswered
 from tiletune.engine.data.tokens.question import Asked, Passage, Question
+from tiletune.engine.data.tokens.tokenizing import skips_calls
 from tiletune.engine.errors import DataError
 from tiletune.engine.tasks.registry import form_named, type_of
-from tiletune.engine.text.chat import Message
+from tiletune.engine.text.chat import Message, offering, tools_of, up_to_scored_reply
 from tiletune.engine.text.task import Task, text_of
 from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.text.tools import calls_answer
 
 _SHAPES_KEPT = 16
 _ROWS_OF_A_PLACEHOLDER = 5  # a label that the model lacks is one, if it is the only label of so many rows
@@ -114,7 +116,7 @@ class RowReader:
 
     def __init__(self, options: DataOptions, task: Task, findings: Findings) -> None:
         self._options, self._plain, self._findings = options, without_columns(options), findings
-        self._form = type_of(task)
+        self._form, self._tools = type_of(task), task.usual_tools
         self._roles = lru_cache(_SHAPES_KEPT)(self._roles_of)
 
     def read(self, entry: Entry | Document) -> tuple[dict[str, str], Item | None]:
@@ -135,6 +137,8 @@ class RowReader:
                     return cells, None
                 record[name] = None
                 fields = replace(fields, cells=fields.cells and unanswered(fields.cells))  # a blank may be an answer
+        if self._form.has_one_answer or self._tools:
+            fields = replace(fields, reads_tools=bool(self._tools), usual_tools=self._tools)
         return cells, fields.item(record, entry.where, self._findings, needs_answer=False)
 
     def _document(self, document: Document) -> tuple[dict[str, str], Item | None]:
@@ -151,7 +155,8 @@ class RowReader:
         if "\n" in text.strip():
             cure = "To ask about each line, save the lines as a CSV file with a header."
             self._findings.warn(document.where, f"a document is one prompt, however many lines it has. {cure}")
-        return cells, Conversation(document.where, [Message("user", text), Message("assistant", "")])
+        asked = [Message("user", text), Message("assistant", "")]
+        return cells, Conversation(document.where, offering(self._tools, asked))
 
     def _fields(self, entry: Entry, record: dict[str, object]) -> Fields | None:
         """Gives a row's columns their roles. A record in JSON that lacks the usual columns may have its own shape."""
@@ -201,7 +206,10 @@ class _Asker:
             if not self._form.has_prompts:
                 return text, Passage(self._tokenizing.document_tokens(Document(item.where, [text])))
             item = Conversation(item.where, [Message("user", text), Message("assistant", "")])
-        *earlier, reply = (self._tokenizing.unmarked(message, item.where) for message in item.messages)
+        messages = item.messages if self._form.has_pairs else up_to_scored_reply(item.messages)
+        if skips_calls(messages, self._tokenizer, item.where, self._findings):
+            return "", _NOTHING
+        *earlier, reply = (self._tokenizing.unmarked(message, item.where) for message in messages)
         if not earlier or not self._form.has_prompts:
             self._findings.skipped.add(item.where, "it is not a document" if earlier else "it has no prompt")
             return "", _NOTHING
@@ -217,19 +225,19 @@ class _Asker:
         earlier, prompt = fitted
         if self._form.has_pairs:
             return self._pair_question(earlier, prompt, reply, where)
-        expected = self._expected(reply.content, where)
+        expected, tools = self._expected(calls_answer(reply.content, reply.calls), where), tools_of(earlier)
         text = encodable(text_of(earlier)) if self._form.needs_encoder else ""
         if expected is None:
-            return Question(prompt, text=text)
+            return Question(prompt, text=text, tools=tools)
         if self._form.has_labels or self._form.needs_encoder:
             answer = list(self._trimmer.answer_tokens(expected))
         else:
-            reply = Message("assistant", expected, reasoning=reply.reasoning)
+            reply = reply if reply.calls else Message("assistant", expected, reasoning=reply.reasoning)
             tokens, trained = self._tokenizer.encode_conversation([*earlier, reply])
             answer = [token for token, is_trained in zip(tokens, trained, strict=True) if is_trained]
         room = None if self._task.encoder else self._context_length - len(prompt)  # an encoder's text may be longer
         passages = json.loads(encodable(reply.content)) if self._form.has_passages else ()
-        return Question(prompt, answer[:room], encodable(expected), text, passages)
+        return Question(prompt, answer[:room], encodable(expected), text, passages, tools=tools)
 
     def _pair_question(self, earlier: list[Message], prompt: list[int], reply: Message, where: Where) -> Question:
         """Returns a prompt with both its replies. Without a pair, it has no answer to be scored by."""
@@ -243,7 +251,7 @@ class _Asker:
         if chosen == rejected:
             self._findings.warn(where, f"a row is not scored if {SAME_REPLIES}. Mend it.")
             return Question(prompt)
-        return Question(prompt, chosen, encodable(reply.content), rejected=rejected)
+        return Question(prompt, chosen, encodable(calls_answer(reply.content, reply.calls)), rejected=rejected)
 
     def _expected(self, answer: str, where: Where) -> str | None:
         """Returns an answer as it would be trained, or None if it is blank or not of the task's form."""

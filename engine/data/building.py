@@ -13,7 +13,7 @@ from tiletune.engine.data.options import FileReading
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
 from tiletune.engine.data.reading import Source
 from tiletune.engine.data.rows.names import listed
-from tiletune.engine.data.summary import DataSummary, LabelCount
+from tiletune.engine.data.summary import DataSummary, LabelCount, ToolCount
 from tiletune.engine.data.tokens import holdout, pairs, whole_texts
 from tiletune.engine.data.tokens.corpus import Corpus
 from tiletune.engine.data.tokens.dataset import MANIFEST_FILE, Manifest, Split, write_checksums
@@ -23,20 +23,25 @@ from tiletune.engine.data.tokens.repeats import hashes_across_files, warn_of_rep
 from tiletune.engine.data.tokens.row_split import RowSplit
 from tiletune.engine.data.tokens.sampling import sampled
 from tiletune.engine.data.tokens.splitting import Splitter, SplitWriter
+from tiletune.engine.data.tokens.tool_rows import write_held_out
 from tiletune.engine.data.validation_file import (
     blaming_the_validation_file,
     for_the_validation_file,
     validation_options,
 )
 from tiletune.engine.tasks.registry import TASKS
-from tiletune.engine.text.chat import Message
+from tiletune.engine.text.chat import Message, tools_of
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
 
 _TEXT_LENGTH = 128
 _LONGEST_SEQUENCE = 131_072  # that a run takes
 _LARGEST_SHARE = 0.2  # that a task's `least_held_out` takes
-_PROMPTS, _PROMPT_TOKENS = 3, 256
+_PROMPTS, _PROMPT_TOKENS, _TOOL_PROMPT_TOKENS = 3, 256, 2048
+_PLAIN_TOOLS = (
+    "the model's chat template has no place for tools, so they are listed in the system message, and called within "
+    "<tool_call> tags."
+)
 _SYSTEM_UNUSED = (
     "data.system is not trained, since the file has only documents. "
     "Give it prompts and replies, or leave data.system out."
@@ -164,6 +169,8 @@ class _Builder:
             found |= splitter.found_held_out() | {"train": train.finish(length), "validation": held_out.finish(length)}
         if encoder := self._plan.encoder:
             whole_texts.write_rows(folder, corpus, apart, self._share)
+        if tools := corpus.tool_rows.commonest:
+            tokenizer = self._with_tools(folder)
         summary = self._summary(found | {"shared_prefix_tokens": 0 if encoder else len(train.shared_prefix)})
         openings = apart.openings if len(apart) else corpus.openings
         chosen = [openings[key] for key in sorted(splitter.held_out_hashes or openings)]
@@ -175,6 +182,7 @@ class _Builder:
             columns=summary.used_columns,
             system=self._plan.system,
             encoder=encoder,
+            tools=tuple(tool.definition for tool in tools),
         )
         if encoder:
             task = self._form.completed(task, (row.label for row in Split(folder, "train", length).rows()), self._file)
@@ -193,6 +201,17 @@ class _Builder:
             validation_reading=self._validation_reading,
         )
 
+    def _with_tools(self, folder: Path) -> Tokenizer:
+        """Writes what the held-out calls are scored by, and returns the tokenizer whose template the model keeps."""
+        corpus, apart, tokenizer = self._corpus, self._apart, self._plan.tokenizer
+        held_out = np.flatnonzero(self._share.examples & np.array(corpus.is_conversation, bool)).tolist()
+        write_held_out(
+            folder, (corpus.tool_rows, held_out), (apart.tool_rows, np.flatnonzero(apart.is_conversation).tolist())
+        )
+        if not tokenizer.has_tools:
+            self._findings.note(self._file, _PLAIN_TOOLS)
+        return tokenizer.with_tools
+
     def _choose_share(self) -> holdout.HeldOut:
         """Chooses the share for validation. It is counted in rows where each row gets a score, and else in tokens."""
         corpus, options = self._corpus, self._inputs.options
@@ -201,7 +220,7 @@ class _Builder:
         if self._scores_out_of_fold():
             self._out_of_fold_rows = len(corpus)
             return holdout.nothing(corpus)
-        if self._form.has_one_answer or self._form.has_pairs:
+        if self._form.has_one_answer or self._form.has_pairs or corpus.tool_rows.commonest:
             least = min(_LARGEST_SHARE, self._form.least_held_out / len(corpus)) * self._inputs.share_is_left_open
             fraction = max(options.validation_fraction, least)
             return holdout.share_of_rows(corpus, corpus.label_ranks(), fraction, options.max_held_out)
@@ -229,6 +248,7 @@ class _Builder:
         own = {
             "task": self._form.name if is_named else None,
             "labels": [LabelCount(label=label, count=count) for label, count in self._label_counts().items()] or None,
+            "tools": [ToolCount(name=name, calls=n) for name, n in self._corpus.tool_rows.calls.most_common()] or None,
             "sequence_length": self._trimmer.sequence_length,
             "for_encoder": bool(self._plan.encoder),
             "out_of_fold_rows": self._out_of_fold_rows,
@@ -251,7 +271,9 @@ class _Builder:
 def _prompts(openings: list[list[Message]], split: Split, tokenizer: Tokenizer) -> Iterator[tuple[str, list[int]]]:
     """Yields prompts to sample from, as text and tokens: conversations' openings, or else lines' first words."""
     for messages in filter(None, openings):
-        if len(tokens := tokenizer.encode_prompt(messages)) <= _PROMPT_TOKENS:
+        if len(tokens := tokenizer.encode_prompt(messages)) <= (
+            _TOOL_PROMPT_TOKENS if tools_of(messages) else _PROMPT_TOKENS
+        ):
             yield messages[-1].content, tokens
     if openings:
         return

@@ -125,7 +125,7 @@ class DataOptions(FileOptions):
         default=500,
         ge=1,
         le=2**40,
-        description="The most rows that the share holds out for the tasks `label` and `json`, though every label is "
+        description="The most rows that the share holds out for a task that is scored, though every label is "
         "covered first. Null sets no limit, and is the default if `validation_fraction` is given.",
     )
     split_by: Literal["tokens", "rows"] = Field(

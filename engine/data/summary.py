@@ -41,6 +41,13 @@ class LabelCount(Record):
     count: int
 
 
+class ToolCount(Record):
+    """Counts the calls of one tool that the training file teaches, with those that are held out."""
+
+    name: str
+    calls: int
+
+
 class DataSummary(Record):
     """Describes how the files were read, and how much of them will be trained on."""
 
@@ -63,6 +70,9 @@ class DataSummary(Record):
     task: TaskName
     labels: tuple[LabelCount, ...] | None = Field(
         default=None, description="The labels, tags or kinds of span, the commonest first."
+    )
+    tools: tuple[ToolCount, ...] | None = Field(
+        default=None, description="Those that rows offer, the most called first."
     )
     examples: int = Field(description="Documents and conversations kept from the training file.")
     tokens: int = Field(description="In those examples, with their end-of-text tokens.")

@@ -10,13 +10,14 @@ from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.data.tokens.question import Asked, Passage, Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
+from tiletune.engine.evaluation.call_scores import has_same_calls
 from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
 from tiletune.engine.evaluation.scores import Prediction, label_prediction
 from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
 from tiletune.engine.generation.decode import Piece, generate
 from tiletune.engine.generation.decoder import Decoder, LabelDecoder
 from tiletune.engine.generation.labels import LabelTree, distances, label_log_probabilities
-from tiletune.engine.generation.sampling import Sampling
+from tiletune.engine.generation.sampling import Calling, Sampling
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.kernels.bfloat16 import to_float32
 from tiletune.engine.models.model import CausalModel
@@ -96,7 +97,7 @@ class LabelChooser(_CausalPredictor):
 
 
 class ReplyWriter(_CausalPredictor):
-    """`is_right` compares the expected reply with the written one."""
+    """`is_right` compares the expected reply with the written one. Where there are tools, only the calls count."""
 
     def __init__(
         self,
@@ -117,16 +118,18 @@ class ReplyWriter(_CausalPredictor):
     ) -> list[Prediction]:
         losses = self._token_losses(questions, caches, should_stop)
         written: list[list[Piece]] = [[] for _ in questions]
-        for piece in generate(self._model, self._tokenizer, caches, self._sampling):
+        for piece in generate(self._model, self._tokenizer, caches, list(map(self._sampling_for, questions))):
             if should_stop():
                 raise StoppedError
             written[piece.prompt].append(piece)
         predictions = []
         for question, pieces, own_losses in zip(questions, written, losses, strict=True):
             text = "".join(piece.text for piece in pieces)
+            is_right = has_same_calls if question.tools else self._is_right
             prediction = Prediction(
                 predicted=text,
-                right=None if question.expected is None else self._is_right(question.expected, text),
+                right=None if question.expected is None else is_right(question.expected, text),
+                had_tools=bool(question.tools) or None,
                 confidence=math.exp(sum(piece.logprob for piece in pieces)),
                 stopped=pieces[-1].finish_reason == "stop",
                 summed_loss=_finite(sum(own_losses)),
@@ -134,6 +137,11 @@ class ReplyWriter(_CausalPredictor):
             )
             predictions.append(prediction)
         return predictions
+
+    def _sampling_for(self, question: Question) -> Sampling:
+        if not question.tools:
+            return self._sampling
+        return self._sampling.model_copy(update={"calling": Calling(tools=question.tools, as_text=True)})
 
     def _token_losses(
         self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
@@ -159,13 +167,17 @@ class ReplyWriter(_CausalPredictor):
 
 
 def _groups(questions: Sequence[Question], most_tokens: int) -> Iterator[list[Question]]:
-    """Groups questions, in order, into as many as are asked together. What their prompts start with counts once."""
+    """Groups questions, in order, into as many as are asked together. What their prompts start with counts once.
+
+    Beside tools it does not count at all, since their definitions alone may fill a group.
+    """
     group: list[Question] = []
     tree, answer_tokens = PrefixTree(), 0
     for question in questions:
         prompt = question.prompt
-        new_tokens = len(prompt) - len(tree.shared_rows(prompt[:-1])) + len(question.answer)
-        if group and (tree.row_count + answer_tokens + new_tokens > most_tokens or len(group) == QUESTIONS_AT_ONCE):
+        shared = len(tree.shared_rows(prompt[:-1]))
+        new_tokens, room = len(prompt) - shared + len(question.answer), most_tokens + (shared if question.tools else 0)
+        if group and (tree.row_count + answer_tokens + new_tokens > room or len(group) == QUESTIONS_AT_ONCE):
             yield group
             group, tree, answer_tokens = [], PrefixTree(), 0
         group.append(question)

@@ -51,6 +51,7 @@ class Prediction(Record):
     hidden: tuple[Span, ...] | None = unless_null()  # what a redaction replaces, which is the spans and more
     passages: tuple[Found, ...] | None = unless_null()  # the nearest first
     rank: int | None = unless_null()  # of the right passage, from 1, if it is among the passages
+    had_tools: bool | None = unless_null()  # true if the row offered any, so that its calls are what is scored
     margin: float | None = unless_null()  # of a pair's chosen reply over its rejected one
 
     @property

@@ -86,7 +86,7 @@ class ModelCard(Record):
             f"Fine-tuned from {line} with tiletune. The base model's licence "
             f"({self.licence or 'not stated in its card'}) holds for these weights too. They can reproduce parts of "
             "the training data, so share them only as you would share that. The other files hold no row of it: this "
-            f"card and `{TASK_FILE}` have no row's text. They do hold its columns' names, its labels, schema or "
+            f"card and `{TASK_FILE}` have no row's text. They do hold its columns' names, its labels, tools, schema or "
             "numbers' mean and spread, and a system message that all its rows share.",
             "\n".join(["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in rows.items())]),
             *([model.type.words.losses] if model.type.has_pairs else []),

@@ -49,7 +49,7 @@ def settings_files(model: TunedModel, dtype: ExportDtype) -> dict[str, bytes]:
         files["tokenizer.json"] = _framing_tokenizer(model, use)
     else:
         generation = _without_paths(model.folder / "generation_config.json")
-        for key in ("repetition_penalty", *(_SAMPLING if model.type.has_one_answer else ())):
+        for key in ("repetition_penalty", *(_SAMPLING if model.is_greedy else ())):
             generation.pop(key, None)
         tokenizer["chat_template"] = model.chat_template
         files |= {"generation_config.json": json_bytes(generation), "chat_template.jinja": model.chat_template.encode()}

@@ -98,7 +98,7 @@ def _header(
         writer.add_name(name)
         writer.add_file_type(_TYPES[dtype][1])
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        if model.type.has_one_answer:
+        if model.is_greedy:
             writer.add_float32("general.sampling.temp", 0)
         sizes = {"context_length": config.context_length, "embedding_length": config.body().tokens.width}
         for key, value in {**sizes, **family.settings}.items():

@@ -1,9 +1,9 @@
 """Writes a Modelfile for Ollama, which runs a Go template in place of the model's Jinja one."""
 
-import json
-
 from tiletune.engine.export.gguf_families import GgufFamily
+from tiletune.engine.export.go_text import quoted, text_action
 from tiletune.engine.export.layout import Layout, Turn, find_layout, is_exact
+from tiletune.engine.export.ollama_tools import ToolActions, tool_actions
 from tiletune.engine.export.prompt_form import go_form_test
 from tiletune.engine.export.tuned import TunedModel
 
@@ -44,16 +44,18 @@ def modelfile(model: TunedModel, family: GgufFamily, gguf_file: str) -> str:
         layout = find_layout(model)
         added = tokenizer.decode([tokenizer.bos]) if model.adds_bos and tokenizer.bos is not None else ""
         text += "" if is_exact(layout, model) else _INEXACT
-        text += f'TEMPLATE """{_go_template(layout, added, model.form)}"""\n'
-        if _fits_in_quotes(layout.default_system):  # the template has it too, but `ollama show` shows this line
+        tools = tool_actions(model, layout, added) if model.task.tools else None
+        text += f'TEMPLATE """{_go_template(layout, added, model.form, tools)}"""\n'
+        # The template has it too, but `ollama show` shows this line. Beside tools, a template may write another.
+        if _fits_in_quotes(layout.default_system) and not tools:
             text += f'SYSTEM """{layout.default_system}"""\n'
     for token in sorted(tokenizer.stop_tokens):
         text += f'PARAMETER stop "{tokenizer.decode([token])}"\n'
     text += "PARAMETER repeat_penalty 1\n"  # Ollama's default of 1.1 changes greedy replies
-    return text + ("PARAMETER temperature 0\n" if model.type.has_one_answer else "")
+    return text + ("PARAMETER temperature 0\n" if model.is_greedy else "")
 
 
-def _go_template(layout: Layout, added_bos: str, form: list[str]) -> str:
+def _go_template(layout: Layout, added_bos: str, form: list[str], tools: ToolActions | None) -> str:
     """Returns a layout as a Go template, without the BOS token that Ollama adds by itself.
 
     $start is what precedes the next question. It is empty for the first, if the opening lies within that turn.
@@ -62,22 +64,34 @@ def _go_template(layout: Layout, added_bos: str, form: list[str]) -> str:
 
     def opened_by(written: str, last_text: str) -> str:
         if last_text.endswith(start):
-            return written + _text(last_text.removesuffix(start))
-        return written + _text(last_text) + '{{ $start = "" }}'
+            return written + text_action(last_text.removesuffix(start))
+        return written + text_action(last_text) + '{{ $start = "" }}'
+
+    def either(field: str, given: str, otherwise: str) -> str:
+        return "{{- if " + field + " }}" + given + "\n{{- else }}" + otherwise + "\n{{- end }}"
 
     opening = opened_by("", layout.opening.removeprefix(added_bos))
     if system := layout.system:
         written = _turn(system._replace(before=system.before.removeprefix(added_bos), after=""), ".System")
-        opening = "{{- if .System }}" + opened_by(written, system.after) + "\n{{- else }}" + opening + "\n{{- end }}"
+        opening = either(".System", opened_by(written, system.after), opening)
     question = _put_in(form) + "{{ $start }}" + _turn(layout.question._replace(before=""), "$text")
+    reply, result, turn_end, after_results = _turn(layout.reply, "$text"), [], "", ""
+    if tools:
+        listing, after_results = opened_by(*tools.opening), tools.after_results
+        if tools.with_system:
+            listing = either(".System", opened_by(*tools.with_system), listing)
+        opening = tools.tag + '{{ $previous := "" }}\n' + either(".Tools", listing, opening)
+        reply = "{{ if .ToolCalls }}" + tools.calls + "{{ else }}" + reply + "{{ end }}"
+        result, turn_end = ['  {{- else if eq .Role "tool" }}' + tools.result], "{{ $previous = .Role }}"
     lines = [
-        "{{- $start := " + _quoted(start) + " -}}",
+        "{{- $start := " + quoted(start) + " -}}",
         opening,
         "{{- range $place, $_ := .Messages }}{{ $text := .Content }}",
-        '  {{- if eq .Role "assistant" }}' + _turn(layout.reply, "$text"),
-        '  {{- else if ne .Role "system" }}' + question + "{{ $start = " + _quoted(start) + " }}",
-        "  {{- end }}",
-        "{{- end }}" + _text(layout.asking),
+        '  {{- if eq .Role "assistant" }}' + after_results + reply,
+        *result,
+        '  {{- else if ne .Role "system" }}' + after_results + question + "{{ $start = " + quoted(start) + " }}",
+        "  {{- end }}" + turn_end,
+        "{{- end }}" + after_results + text_action(layout.asking),
     ]
     trims = any(turn and turn.trimmed for turn in (layout.system, layout.question, layout.reply))
     return (_TRIM if trims else "") + "\n".join(lines)
@@ -88,26 +102,14 @@ def _put_in(form: list[str]) -> str:
     if not form:
         return ""
     search, has_form = go_form_test(form)
-    filled = "{{- if not (" + has_form + ") }}{{ $text = print " + " $text ".join(map(_quoted, form)) + " }}{{ end }}"
+    filled = "{{- if not (" + has_form + ") }}{{ $text = print " + " $text ".join(map(quoted, form)) + " }}{{ end }}"
     lines = ["{{ if eq (len (slice $.Messages $place)) 1 }}", *search.split("\n"), filled, "{{- end }}"]
     return "\n    ".join(lines)
 
 
 def _turn(turn: Turn, field: str) -> str:
     content = f'template "trim" {field}' if turn.trimmed else field
-    return _text(turn.before) + "{{ " + content + " }}" + _text(turn.after)
-
-
-def _text(text: str) -> str:
-    """Returns an action that writes a text. Within it, neither braces nor quotes mean anything to Ollama."""
-    return "{{ " + _quoted(text) + " }}" if text else ""
-
-
-def _quoted(text: str) -> str:
-    """Returns a Go string. Ollama drops the characters of a Modelfile that are not printable, so those are escaped."""
-    return "".join(
-        each if each.isprintable() else f"\\U{ord(each):08x}" for each in json.dumps(text, ensure_ascii=False)
-    )
+    return text_action(turn.before) + "{{ " + content + " }}" + text_action(turn.after)
 
 
 def _fits_in_quotes(text: str) -> bool:

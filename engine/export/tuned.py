@@ -7,6 +7,7 @@ from tiletune.engine.export.prompt_form import jinja_form, texts_around
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.jinja import literal
+from tiletune.engine.text.plain_tools import after_plain_tools
 from tiletune.engine.text.settings import with_prelude
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import load_tokenizer
@@ -44,6 +45,11 @@ class TunedModel:
             return False
 
     @property
+    def is_greedy(self) -> bool:
+        """Tells whether the model is decoded greedily by default, as it was scored."""
+        return self.type.has_one_answer or bool(self.task.tools)
+
+    @property
     def adds_bos(self) -> bool:
         """Tells whether the prompts of the model's task start with a BOS token, which a template may leave out."""
         tokenizer = self.tokenizer
@@ -57,9 +63,10 @@ class TunedModel:
         # transformers and llama.cpp also offer a clock. In llama.cpp it is built in, so no `set` can hide it.
         template = self.tokenizer.chat_template.replace("strftime_now is defined", "false")
         prelude = "".join(f"{{%- set {name} = never_given -%}}\n" for name in _DATES if name in template)
-        if self.can_chat:
-            prelude += (jinja_form(self.form) if self.form else "") + self._end_replies()
-        return with_prelude(template, prelude)
+        ending = self._end_replies() if self.can_chat else ""
+        prelude += jinja_form(self.form) if self.form and self.can_chat else ""
+        at = after_plain_tools(template) if ending else 0  # a reply ends after its calls
+        return template[:at] + with_prelude(template[at:], prelude + ending)
 
     @property
     def form(self) -> list[str]:

@@ -8,10 +8,12 @@ import numpy as np
 
 from tiletune.engine.errors import NotFiniteOutputError, SettingError
 from tiletune.engine.generation.cache import Cache, CachedModel
-from tiletune.engine.generation.grammar import JsonGuide
+from tiletune.engine.generation.calls import CallReader, call_guide
+from tiletune.engine.generation.grammar import Guide, JsonGuide
 from tiletune.engine.generation.sampling import Penalties, Sampling, log_total, pick, random_for, top_tokens
 from tiletune.engine.kernels.arrays import Floats
 from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.text.tools import Call
 
 FinishReason = Literal["stop", "length"]
 
@@ -32,6 +34,7 @@ class Piece(NamedTuple):
     logprob: float = 0.0  # the token's, if the sampling has `logprobs`
     top_logprobs: tuple[tuple[bytes, float], ...] = ()
     label_probabilities: dict[str, float] | None = None  # if the piece is a whole label
+    calls: tuple[Call, ...] = ()  # those that the token has made whole
 
 
 class TextStream:
@@ -77,7 +80,13 @@ class Writer:
         self._stream = TextStream(sampling.stop)
         self._random = random_for(sampling, choice)
         self._penalties = Penalties(sampling, prompt_tokens)
-        self._guide = None if sampling.json_schema is None else JsonGuide(tokenizer, sampling.json_schema)
+        calling, schema = sampling.calling, sampling.json_schema
+        self._guide: Guide | None = None
+        if calling:
+            self._guide = call_guide(tokenizer, calling, schema)
+        elif schema is not None:
+            self._guide = JsonGuide(tokenizer, schema)
+        self._calls = CallReader(tokenizer.call_form, calling) if calling and calling.tools else None
 
     def write(self, logits: Floats) -> Piece:
         """Chooses the next token by its logits, and returns the piece that it adds."""
@@ -99,9 +108,13 @@ class Writer:
 
         full = self.tokens >= self._max_tokens
         data = None if ended else tokenizer.token_bytes(token)
-        text = self._stream.add(data or b"", last=ended or full)
+        said, calls = data or b"", tuple[Call, ...]()
+        if self._calls:
+            text, calls = self._calls.add(said, last=ended or full)
+            said = text.encode()
+        text = self._stream.add(said, last=ended or full)
         reason: FinishReason | None = "stop" if ended or self._stream.stopped else "length" if full else None
-        piece = Piece(self._prompt, text, self.tokens, reason, self._choice, data)
+        piece = Piece(self._prompt, text, self.tokens, reason, self._choice, data, calls=calls)
         if not sampling.logprobs:
             return piece
         total = log_total(logits)
@@ -119,11 +132,14 @@ def catch_up(model: CachedModel, writers: Sequence[Writer]) -> Floats:
     return model.logits([writer.cache for writer in writers])
 
 
-def generate(model: CachedModel, tokenizer: Tokenizer, caches: Sequence[Cache], sampling: Sampling) -> Iterator[Piece]:
+def generate(
+    model: CachedModel, tokenizer: Tokenizer, caches: Sequence[Cache], sampling: Sampling | Sequence[Sampling]
+) -> Iterator[Piece]:
     """Yields a piece for each token of the text that follows each cache. Several texts cost little more than one."""
+    samplings = [sampling] * len(caches) if isinstance(sampling, Sampling) else sampling
     context_length = model.model.body.context_length
     check_room(max(map(len, caches), default=0), context_length)
-    writers = [Writer(tokenizer, sampling, cache, context_length, prompt=index) for index, cache in enumerate(caches)]
+    writers = [Writer(tokenizer, samplings[at], cache, context_length, prompt=at) for at, cache in enumerate(caches)]
     while writers:
         unfinished = []
         for writer, logits in zip(writers, catch_up(model, writers), strict=True):

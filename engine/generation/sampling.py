@@ -8,8 +8,18 @@ import numpy as np
 
 from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.record import Record
+from tiletune.engine.text.tools import Tools
 
 _BLOCK_TOKENS = 256  # a draw finds its block first, which saves a running sum over the whole vocabulary
+
+
+class Calling(Record):
+    """Says which calls a reply may make."""
+
+    tools: Tools  # with none, it may not even begin one
+    is_required: bool = False
+    is_parallel: bool = True
+    as_text: bool = False  # whether the calls are given in the text, as `calls_answer` spells them
 
 
 class Sampling(Record):
@@ -27,6 +37,7 @@ class Sampling(Record):
     repetition_penalty: float = 1.0
     logit_bias: dict[int, float] = {}  # noqa: RUF012 (pydantic copies a default)
     json_schema: dict[str, Any] | None = None
+    calling: Calling | None = None
     logprobs: bool = True  # a text that needs none is a little faster without
     top_logprobs: int = 0  # how many of the likeliest tokens each piece lists
 

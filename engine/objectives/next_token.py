@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ LOGITS_AT_ONCE = 26_000_000  # 512 rows of GPT-2's: logits are the largest activ
 
 
 class NextToken(Objective[Example]):
+    counts_shared_tokens: ClassVar = True  # towards the most that a pass may have
+
     def count(self, examples: Sequence[Example]) -> int:
         return sum(example.trained_tokens for example in examples)
 
@@ -28,8 +31,9 @@ class NextToken(Objective[Example]):
         tree = PrefixTree()
         for example in examples:
             tokens, opening = example.inputs.tolist(), example.untrained_opening
-            new_rows = len(tokens) - len(tree.shared_rows(tokens[:opening]))
-            if group and tree.row_count + new_rows > most_tokens:
+            shared = len(tree.shared_rows(tokens[:opening]))
+            room = most_tokens + (0 if self.counts_shared_tokens else shared)
+            if group and tree.row_count + len(tokens) - shared > room:
                 yield group
                 group, tree = [], PrefixTree()
             group.append(example)

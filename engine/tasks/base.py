@@ -8,6 +8,7 @@ from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.summary import FEW_ROWS, DataSummary
 from tiletune.engine.data.tokens.dataset import Dataset, Examples
+from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.data.tokens.word_dropout import WordDropout
@@ -113,6 +114,10 @@ class TaskType(Form):
     def answer_reader(self, task: Task, tokenizer: Tokenizer) -> Callable[[list[int]], str]:
         """Returns what turns the trained tokens of a held-out example back into its answer."""
         return lambda tokens: tokenizer.decode(tokens[:-1]).strip()
+
+    def held_out_questions(self, dataset: Dataset, chosen: Sequence[int], tokenizer: Tokenizer) -> list[Question]:
+        """Returns the questions for some held-out examples, if those are not each a prompt with one reply."""
+        return []
 
     def facts(self) -> dict[str, Any]:
         """Returns what the page and the command line need to show this task."""

@@ -17,6 +17,7 @@ from tiletune.engine.tasks.search import SearchTask
 from tiletune.engine.tasks.spans import SpansTask
 from tiletune.engine.tasks.tags import TagsTask
 from tiletune.engine.tasks.text import TextTask
+from tiletune.engine.tasks.tools import ToolsTask
 from tiletune.engine.text.task import Task, TaskName
 
 _ONLY_ON_ENCODERS = (TagsTask(), NumberTask(), SpansTask(), SearchTask())
@@ -24,14 +25,15 @@ TASKS: dict[TaskName, TaskType] = {
     task.name: task for task in (LabelTask(), *_ONLY_ON_ENCODERS, ReplyTask(), PreferenceTask(), JsonTask(), TextTask())
 }
 ENCODER_TASKS: dict[TaskName, EncoderTask] = {task.name: task for task in (EncoderLabelTask(), *_ONLY_ON_ENCODERS)}
+_WITH_TOOLS: dict[TaskName, TaskType] = TASKS | {"reply": ToolsTask()}
 
 
 def type_of(task: Task) -> TaskType:
-    return on_encoder(task.name) if task.encoder else TASKS[task.name]
+    return on_encoder(task.name) if task.encoder else (_WITH_TOOLS if task.tools else TASKS)[task.name]
 
 
 def type_for(data: DataSummary) -> TaskType:
-    return on_encoder(data.task) if data.for_encoder else TASKS[data.task]
+    return on_encoder(data.task) if data.for_encoder else (_WITH_TOOLS if data.tools else TASKS)[data.task]
 
 
 def on_encoder(name: TaskName) -> EncoderTask:

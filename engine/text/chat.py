@@ -1,17 +1,19 @@
 """Lays a conversation out as text and special tokens, by a model's chat template."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, product, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tiletune.engine.errors import DataError
 from tiletune.engine.text.bpe import any_of
 from tiletune.engine.text.jinja import compile_template, unusable
 from tiletune.engine.text.rules import CURRENT_RULES, TokenRules
+from tiletune.engine.text.tools import Call, Tools, as_json
 
 # For models that come with no template. A reply starts on its own line, so that it needs no leading space.
 PLAIN_TEMPLATE = r"""{%- for message in messages -%}
@@ -53,10 +55,12 @@ _REPLY, _HIDE = "\ufdd0", "\ufdd2"
 class Message:
     """Holds one turn of a conversation."""
 
-    role: str
+    role: str  # system, user, assistant, or tool for a call's result
     content: str
     trained: bool = True  # matters only for the assistant's messages
     reasoning: str | None = None
+    calls: tuple[Call, ...] = ()
+    tools: Tools = ()  # those of the conversation. Each message has them, so that any may be trimmed away.
 
     @property
     def has_reasoning(self) -> bool:
@@ -163,14 +167,21 @@ class ChatTemplate:
         """Returns messages in an order that the template takes.
 
         For one that insists on turns, as Gemma's does, each run of one role's messages is joined, a later system
-        message counts as the user's, and a reply that opens the conversation answers a blank message.
+        message counts as the user's, and a reply that opens the conversation answers a blank message. Results stay
+        apart, and a blank reply parts them from a user's message.
         """
         if not self._insists_on_turns:
             return messages
         system = list(takewhile(lambda message: message.role == "system", messages))
         rest = [replace(m, role="user") if m.role == "system" else m for m in messages[len(system) :]]
         blank = [Message("user", "")] if rest and rest[0].role == "assistant" else []
-        return [_joined(list(run)) for _, run in groupby([*system, *blank, *rest], lambda message: message.role)]
+        turns: list[Message] = []
+        for role, group in groupby([*system, *blank, *rest], lambda message: message.role):
+            run = list(group)
+            if turns and {role, turns[-1].role} == {"user", "tool"}:
+                turns.append(Message("assistant", "", trained=False))
+            turns += run if role == "tool" else [_joined(run)]
+        return turns
 
     @cached_property
     def _insists_on_turns(self) -> bool:
@@ -210,13 +221,14 @@ class ChatTemplate:
         """
         messages = self.in_turns(messages)
         fields = [self._fields(message) for message in messages]
-        whole = self._render(fields, add_generation_prompt)
+        tools = [json.loads(self._hide(as_json(tool.definition))) for tool in tools_of(messages)] or None
+        whole = self._render(fields, add_generation_prompt, tools)
         answers = [message for message in messages if message.role == "assistant"]
         if not answers:
             return whole, []
         placeholder = {"role": "assistant", "content": _REPLY}
         outline = [placeholder if each["role"] == "assistant" else each for each in fields]
-        *gaps, closing = self._render(outline, add_generation_prompt).split(_REPLY)
+        *gaps, closing = self._render(outline, add_generation_prompt, tools).split(_REPLY)
         if len(gaps) != len(answers):
             raise _lost_reply()
         opening, *between = map(self._up_to_the_header, gaps)
@@ -236,9 +248,12 @@ class ChatTemplate:
             return gap.removesuffix(self._lead_in)
         return gap[: gap.rindex(self._header) + len(self._header)]
 
-    def _fields(self, message: Message) -> dict[str, str]:
+    def _fields(self, message: Message) -> dict[str, Any]:
         """Returns a message under the keys that templates expect."""
-        fields = {"role": self._hide(message.role), "content": self._hide(message.content)}
+        fields: dict[str, Any] = {"role": self._hide(message.role), "content": self._hide(message.content)}
+        if message.calls:
+            calls = (call._replace(arguments=self._hide(call.arguments)) for call in message.calls)
+            fields["tool_calls"] = [{"type": "function", "function": call.fields} for call in calls]
         if self._forbids_thinking and message.role == "assistant":
             fields["content"] = without_reasoning(fields["content"])
         elif message.reasoning and self._rules.version > 1:
@@ -259,6 +274,43 @@ class ChatTemplate:
                 yield Part(shown, trained)
 
 
+def tools_of(messages: Sequence[Message]) -> Tools:
+    return next((message.tools for message in messages if message.tools), ())
+
+
+def offering(tools: Tools, messages: Sequence[Message]) -> list[Message]:
+    """Returns a conversation in which these tools can be called."""
+    return [message if message.tools == tools else replace(message, tools=tools) for message in messages]
+
+
+def uses_tools(messages: Sequence[Message]) -> bool:
+    return any(message.tools or message.calls or message.role == "tool" for message in messages)
+
+
+def up_to_scored_reply(messages: list[Message]) -> list[Message]:
+    """Returns a conversation up to the reply that is scored: the last one that calls a tool, or else the last.
+
+    A blank last reply is one that is asked for, so all stay.
+    """
+    is_answered = messages[-1].content or messages[-1].calls
+    ends = [end for end, message in enumerate(messages, 1) if message.calls and message.trained and is_answered]
+    return messages[: ends[-1]] if ends else messages
+
+
+def in_call_order(messages: Sequence[Message], ids: Sequence[Sequence[object]]) -> list[Message]:
+    """Puts results in the order of their calls, since a template shows no id. `ids` has each message's own."""
+    ordered: list[Message] = []
+    asked: list[object] = []
+    for is_result, group in groupby(zip(messages, ids, strict=True), lambda pair: pair[0].role == "tool"):
+        run = list(group)
+        if not is_result:
+            asked = list(run[-1][1])
+        elif all(own[0] in asked for _, own in run):
+            run.sort(key=lambda pair: asked.index(pair[1][0]))
+        ordered += [message for message, _ in run]
+    return ordered
+
+
 def without_reasoning(reply: str) -> str:
     """Returns what a reply says after its <think> block, if it has one."""
     _, closed, said = reply.rpartition("</think>")
@@ -267,8 +319,9 @@ def without_reasoning(reply: str) -> str:
 
 def _joined(run: list[Message]) -> Message:
     """Makes one message of several. It is trained only if all of them are."""
-    content = "\n\n".join(message.content for message in run)
-    return replace(run[-1], content=content, trained=all(message.trained for message in run))
+    content = "\n\n".join(message.content for message in run if message.content or not message.calls)
+    calls = tuple(call for message in run for call in message.calls)
+    return replace(run[-1], content=content, trained=all(message.trained for message in run), calls=calls)
 
 
 def _lost_reply() -> DataError:

@@ -10,6 +10,7 @@ _TITLES = {
     "micro_f1": "micro F1",
     "span_f1": "span F1",
     "valid_json": "valid JSON",
+    "no_call_accuracy": "no-call accuracy",
     "stopped": "replies that end",
     "pearson": "correlation",
     "mae": "mean error",

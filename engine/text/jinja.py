@@ -13,8 +13,8 @@ def literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def compile_template(source: str, variables: Mapping[str, str]) -> Callable[[Sequence[Mapping[str, str]], bool], str]:
-    """Compiles a template into a function of the messages and of whether to add the prompt for a reply."""
+def compile_template(source: str, variables: Mapping[str, str]) -> Callable[..., str]:
+    """Compiles a template into a function of the messages, of whether to ask for a reply, and of any tools."""
     # Imported here, since a process that only handles plain text never needs it.
     from jinja2 import TemplateError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -36,10 +36,10 @@ def compile_template(source: str, variables: Mapping[str, str]) -> Callable[[Seq
     except (TemplateError, RecursionError) as error:
         raise unusable(str(error)) from error
 
-    def render(messages: Sequence[Mapping[str, str]], add_generation_prompt: bool) -> str:
+    def render(messages: Sequence[Mapping[str, Any]], add_generation_prompt: bool, tools: object = None) -> str:
         try:
             return template.render(
-                messages=messages, add_generation_prompt=add_generation_prompt, tools=None, documents=None
+                messages=messages, add_generation_prompt=add_generation_prompt, tools=tools, documents=None
             )
         except Exception as error:  # a template is a program, and can fail in any way
             raise DataError(

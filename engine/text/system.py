@@ -1,11 +1,16 @@
 """Writes `data.system` into a chat template, so that it holds wherever the template goes."""
 
+import re
 from string import Template
+from typing import TYPE_CHECKING
 
 from tiletune.engine.errors import DataError, SettingError
 from tiletune.engine.text.chat import ChatTemplate
 from tiletune.engine.text.jinja import literal
-from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.text.thinking import CHOICE
+
+if TYPE_CHECKING:
+    from tiletune.engine.text.tokenizer import Tokenizer
 
 _WITH_SYSTEM = Template("""{%- if messages[0]['role'] != 'system' -%}
     {%- set messages = [{'role': 'system', 'content': $system}] + messages -%}
@@ -27,7 +32,7 @@ $template{% endset -%}
 _SYSTEM, _QUESTION, _REPLY = "\ufde0", "\ufde1", "\ufde2"
 
 
-def template_with_system(tokenizer: Tokenizer, system: str) -> str:
+def template_with_system(tokenizer: "Tokenizer", system: str) -> str:
     """Returns a chat template that gives this system message, or none for "", to a conversation that has none."""
     if not system:
         return _without_default(tokenizer)
@@ -40,6 +45,13 @@ def template_with_system(tokenizer: Tokenizer, system: str) -> str:
     return _WITH_SYSTEM.substitute(system=literal(system), template=tokenizer.chat_template)
 
 
+def after_settings(template: str) -> int:
+    """Returns where a template's own text starts, after the system messages and the thinking that jobs have set."""
+    system = ".*".join(map(re.escape, _WITH_SYSTEM.substitute(system=_SYSTEM, template="").split(_SYSTEM)))
+    settings = re.match(f"(?:{system}|{CHOICE.pattern})+", template)
+    return settings.end() if settings else 0
+
+
 def takes_system(chat: ChatTemplate) -> bool:
     """Tells whether a template writes a system message out, rather than refusing it or leaving it out."""
     try:
@@ -48,7 +60,7 @@ def takes_system(chat: ChatTemplate) -> bool:
         return False
 
 
-def _without_default(tokenizer: Tokenizer) -> str:
+def _without_default(tokenizer: "Tokenizer") -> str:
     """Returns the chat template without its default system message, if it has one.
 
     It has one if a first question alone is preceded by all that surrounds a system message.

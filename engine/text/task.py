@@ -10,6 +10,7 @@ from tiletune.engine.record import Record
 from tiletune.engine.text.chat import Message
 from tiletune.engine.text.settings import damaged, read_object
 from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.text.tools import Tools, tools_in
 
 TaskName = Literal["text", "reply", "label", "json", "tags", "number", "spans", "search", "preference"]
 Precision = Annotated[float, Field(gt=0, lt=1)]
@@ -60,6 +61,12 @@ class Task(Record):
     scale: NumberScale | None = Field(default=None, exclude_if=lambda scale: scale is None)
     # The default of its predictions and evaluations.
     min_precision: Precision | None = Field(default=None, exclude_if=lambda precision: precision is None)
+    # Those that most training rows offered, in OpenAI's shape.
+    tools: tuple[dict[str, Any], ...] = Field(default=(), exclude_if=lambda tools: not tools)
+
+    @property
+    def usual_tools(self) -> Tools:
+        return tools_in(self.tools)
 
 
 def read_task(folder: Path) -> Task | None:

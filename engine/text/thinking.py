@@ -6,7 +6,7 @@ has not learnt the task in the other, so a program's own `enable_thinking` does 
 
 import re
 
-_CHOICE = re.compile(r"\{%- set enable_thinking = (true|false) %\}\n")
+CHOICE = re.compile(r"\{%- set enable_thinking = (true|false) %\}\n")
 
 
 def has_switch(template: str) -> bool:
@@ -17,10 +17,10 @@ def with_thinking(template: str, thinking: bool) -> str:
     """Returns the template with this choice, in place of any earlier one. One that has no switch stays as it is."""
     if not has_switch(template):
         return template
-    return f"{{%- set enable_thinking = {str(thinking).lower()} %}}\n{_CHOICE.sub('', template)}"
+    return f"{{%- set enable_thinking = {str(thinking).lower()} %}}\n{CHOICE.sub('', template)}"
 
 
 def chosen_thinking(template: str) -> bool | None:
     """Returns the choice that is written into a template, if one is."""
-    choice = _CHOICE.search(template)
+    choice = CHOICE.search(template)
     return choice[1] == "true" if choice else None

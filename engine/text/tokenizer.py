@@ -15,8 +15,18 @@ from numpy.typing import NDArray
 
 from tiletune.engine.errors import ModelError
 from tiletune.engine.text.bpe import Bpe, any_of
-from tiletune.engine.text.chat import LABEL_TEMPLATE, PLAIN_TEMPLATE, RAW_TEMPLATE, ChatTemplate, Message, Part
-from tiletune.engine.text.jinja import literal
+from tiletune.engine.text.call_form import CallForm, find_call_form
+from tiletune.engine.text.chat import (
+    LABEL_TEMPLATE,
+    PLAIN_TEMPLATE,
+    RAW_TEMPLATE,
+    ChatTemplate,
+    Message,
+    Part,
+    uses_tools,
+)
+from tiletune.engine.text.jinja import literal, unusable
+from tiletune.engine.text.plain_tools import with_plain_tools
 from tiletune.engine.text.rules import CURRENT_RULES, TokenRules
 from tiletune.engine.text.settings import ENCODER_TYPES, TokenizerSettings, read_settings
 from tiletune.engine.text.thinking import with_thinking
@@ -61,6 +71,29 @@ class Tokenizer:
     def chat(self) -> ChatTemplate:
         return ChatTemplate(self.chat_template, self.named_tokens, self.special_tokens, self.rules)
 
+    @property
+    def has_tools(self) -> bool:
+        """Tells whether the chat template has a place for tools: the model's own, or one that a job gave it."""
+        return self._own_call_form is not None
+
+    @cached_property
+    def with_tools(self) -> "Tokenizer":
+        """Returns a tokenizer whose chat template has a place for tools. It lays out all else as this one does."""
+        return self if self.has_tools else self.with_template(with_plain_tools(self.chat_template, self.chat))
+
+    @property
+    def call_form(self) -> CallForm:
+        if not (form := self.with_tools._own_call_form):
+            raise unusable("it changes a reply, so that a call of a tool cannot be written in one")
+        return form
+
+    @cached_property
+    def _own_call_form(self) -> CallForm | None:
+        return find_call_form(self.chat)
+
+    def chat_for(self, messages: Sequence[Message]) -> ChatTemplate:
+        return self.with_tools.chat if uses_tools(messages) else self.chat
+
     @cached_property
     def stop_tokens(self) -> frozenset[int]:
         """Returns the tokens that end a document or a reply."""
@@ -99,11 +132,11 @@ class Tokenizer:
 
     def encode_prompt(self, messages: Sequence[Message]) -> list[int]:
         """Returns the tokens that precede the assistant's next reply, as they do in `encode_conversation`."""
-        return self._encode_parts(self.chat.parts(messages, add_generation_prompt=True))[0]
+        return self._encode_parts(self.chat_for(messages).parts(messages, add_generation_prompt=True))[0]
 
     def encode_conversation(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
         """Returns the ids, and whether each is trained. A trained reply includes its one end-of-turn token."""
-        return self._encode_parts(self.chat.parts(messages, add_generation_prompt=False))
+        return self._encode_parts(self.chat_for(messages).parts(messages, add_generation_prompt=False))
 
     def encoder_use(
         self, context_length: int, window: int | None = None, *, embeds: bool = False

@@ -121,11 +121,11 @@ def score_every(h: Hyperparameters, total_steps: int, data: DataSummary) -> int:
 def scoring_tokens(data: DataSummary) -> float:
     """Estimates what one score costs, as the number of tokens that could be trained in that time.
 
-    A forward pass costs a third of a trained token. Decoding an object is far less efficient, and costs a whole one.
+    A forward pass costs a third of a trained token. Decoding an object or a call costs a whole one.
     """
     held_out = data.validation
     read = max(held_out.trained_tokens, held_out.tokens - held_out.sequences * data.shared_prefix_tokens)
-    return max(1, read / 3 + (held_out.trained_tokens if type_for(data).has_objects else 0))
+    return max(1, read / 3 + (held_out.trained_tokens if type_for(data).has_objects or data.tools else 0))
 
 
 def _default_rate(config: Config, own: Defaults, *, lora: bool) -> float:

@@ -173,6 +173,7 @@ def _largest_pass(spec: RunSpec, dataset: Dataset) -> _Pass:
     shared = 0 if dataset.train.blocks else dataset.summary.shared_prefix_tokens  # blocks of text do not have it
     step_tokens = max(1, min(lengths.max(), step_tokens), step_tokens - (count - 1) * shared)
     tokens = min(step_tokens, max(pass_tokens(h), lengths.max()))
+    tokens = min(step_tokens, tokens + shared) if dataset.task.tools else tokens  # which are beside a pass's room
     trained_share = dataset.summary.train.trained_tokens / max(1, all_lengths.sum() - len(lengths) * shared)
     return _Pass(tokens, tokens * min(1, trained_share), is_whole_step=step_tokens <= tokens)
 

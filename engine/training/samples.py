@@ -7,7 +7,7 @@ from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import StoppedError
 from tiletune.engine.generation.decode import FinishReason, or_start
 from tiletune.engine.tasks.registry import type_of
-from tiletune.engine.text.chat import Message
+from tiletune.engine.text.chat import Message, offering
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.training.events import Notice, Sampled
 from tiletune.engine.training.stepper import Stepper
@@ -35,10 +35,11 @@ def sample(
     chat = dataset.summary.kind != "text"
     events: list[Sampled | Notice] = []
     try:
+        asked = {prompt: offering(dataset.task.usual_tools, [Message("user", prompt)]) for prompt in prompts}
         encoded = {
             prompt: dataset.prompts.get(prompt)
-            or (tokenizer.encode_prompt([Message("user", prompt)]) if chat else tokenizer.encode_opening(prompt))
-            for prompt in prompts
+            or (tokenizer.encode_prompt(messages) if chat else tokenizer.encode_opening(prompt))
+            for prompt, messages in asked.items()
         }
         fitting = [prompt for prompt in encoded if len(encoded[prompt]) < stepper.model.body.context_length]
         if len(fitting) < len(encoded):

@@ -149,7 +149,8 @@ class Validation:
             max_tokens = 2 * max(self._split[index].trained_tokens for index in self._chosen) + 16
             predictor = self._type.predictor(self._task, model, stepper.backend, self._tokenizer, max_tokens=max_tokens)
             centres = model.calibration = self._centres(predictor, should_stop) if step else None
-            questions, predictions = [self._question(self._split[index]) for index in self._chosen], []
+            own = self._type.held_out_questions(self._dataset, self._chosen, self._tokenizer)
+            questions, predictions = own or [self._question(self._split[index]) for index in self._chosen], []
             for first in range(0, len(questions), QUESTIONS_AT_ONCE):
                 predictions += predictor.predict(questions[first : first + QUESTIONS_AT_ONCE], should_stop)
         expected = [question.expected for question in questions]
@@ -178,7 +179,7 @@ class Validation:
         tokenizer = self._tokenizer
         frame = tokenizer.decode(tokenizer.encode_prompt([Message("user", _PLACEHOLDER)]))
         before, _, after = frame.partition(_PLACEHOLDER)
-        return tokenizer.decode(question.prompt).removeprefix(before).removesuffix(after)
+        return question.text or tokenizer.decode(question.prompt).removeprefix(before).removesuffix(after)
 
     def _question(self, example: Example) -> Question:
         """Divides an example into its prompt and its one trained reply."""

@@ -40,7 +40,7 @@ WHOLE = {
     "prompt-completion-lists.jsonl": (["s:Be brief.|u:Is the rye vegan?|a:«Yes.|»"], 0, None),
     "reasoning.jsonl": (["u:Three trays of 12 buns?|a:«36|»", "u:Half of 18?|a:«9|»"], 0, "leaves reasoning out"),
     "telegram.json": (["u:Lunch?|a:«Yes, at one|»"], 0, None),
-    "tool-call-role.jsonl": (["u:Open today?|a:«Until four.|»"], 1, None),
+    "tool-call-role.jsonl": (["u:Open today?|a:«Until four.|»"], 1, "List it under 'tools'"),
 }
 
 

@@ -161,7 +161,7 @@ FLAT = {
     "image in a prompt": ([PAIR, PAIR | {"prompt": [{"type": "image"}]}], [RIGHT], 1, None),
     "tool roles": (beside(ASK, {"role": "tool_call", "content": "{}"}, NO), [RIGHT], 1, None),
     "ipython": (beside(ASK, bot("stock()", ipython=True)), [RIGHT], 1, None),
-    "tool definitions": ([CHAT | {"tools": [{"name": "stock"}]}], [RIGHT], 0, "definitions in 'tools'"),
+    "tool definitions": ([CHAT | {"tools": [{"name": "stock"}]}], [RIGHT], 0, None),
     "lists": ([{"prompt": [SYSTEM, ASK], "completion": [YES]}], [f"s:Be brief. {RIGHT}"], 0, None),
     "reply in a prompt": ([{"prompt": [ASK, NO, user("Sure?")], "completion": [YES]}], [SECOND_TRY], 0, None),
     "messages and a reply": ([{"messages": [ASK], "response": "Yes."}], [RIGHT], 0, None),

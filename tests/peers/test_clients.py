@@ -90,8 +90,6 @@ def test_the_openai_package_parses_replies_and_reads_logprobs(tmp_path):
         messages += [parsed[0].message, parsed[1].message.model_dump(mode="json"), {"role": "user", "content": "More"}]
         chat |= {"max_tokens": 2, "store": False, "extra_body": {"top_k": 5, "min_p": 0.05}}
         assert len(client.chat.completions.create(**chat, tools=[], tool_choice="auto").choices) == 4
-        with pytest.raises(openai.BadRequestError, match="cannot call tools"):
-            client.chat.completions.create(**chat, tools=[openai.pydantic_function_tool(Order)])
 
         reply = client.completions.create(model="local:roomy", prompt=["a", "b"], n=2, logprobs=1, max_tokens=3, seed=1)
         assert [(c.index, len(c.logprobs.token_logprobs)) for c in reply.choices] == [(i, 3) for i in range(4)]

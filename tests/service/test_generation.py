@@ -124,7 +124,11 @@ def test_a_seed_repeats_a_text_while_a_job_trains(service):
         ({"echo": True}, 400, "`echo` is not supported"),
         ({"store": True}, 400, "`store` is not supported"),
         ({"tool_choice": "required"}, 400, "`tool_choice` is not supported"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "auto"}, 400, "cannot call tools"),
+        (
+            {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "auto"},
+            400,
+            "`tools` is not supported",
+        ),
         ({"functions": [{"name": "f"}]}, 400, "`functions` is not supported"),
         ({"mirostat": 2}, 400, "`mirostat` is not supported with this value. Leave it out, or set it to 0."),
         ({"skip_special_tokens": False}, 400, "`skip_special_tokens` is not supported"),
@@ -236,7 +240,7 @@ def test_fields_that_demand_nothing_change_nothing(service):
     }
     assert service.post(CHAT, body | extras)["choices"] == service.post(CHAT, body)["choices"]
     called = body | {"messages": [turns[0], turns[1] | {"tool_calls": [{"id": "1"}]}]}
-    assert refusal(service.http.post(CHAT, json=called), 400)["param"] == "tool_calls"
+    assert refusal(service.http.post(CHAT, json=called), 400)["param"] == "messages.1.tool_calls.0.function"
 
 
 def test_a_reply_runs_to_the_contexts_end_and_a_plain_text_for_256_tokens(service):

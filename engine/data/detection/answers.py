@@ -6,7 +6,7 @@ from dataclasses import replace
 from tiletune.engine.data.detection.json_shape import Schema, read_reply, written
 from tiletune.engine.data.items import Conversation, Findings, Item, Where
 from tiletune.engine.data.rows.labels import Spellings, is_placeholder
-from tiletune.engine.text.chat import Message
+from tiletune.engine.text.chat import Message, offering, tools_of
 
 
 def with_one_answer(items: Iterable[Item], findings: Findings, labels: Sequence[str] = ()) -> Iterator[Conversation]:
@@ -21,6 +21,13 @@ def with_one_answer(items: Iterable[Item], findings: Findings, labels: Sequence[
             findings.warn(item.where, "documents have no answer, and are skipped. Train them in another job.")
             continue
         *earlier, answer = item.messages
+        if tools_of(item.messages):
+            cure = "To train calls, set task to 'reply'."
+            findings.warn(item.where, f"this task shows the model no tools, and skips rows that call one. {cure}")
+            if any(message.calls or message.role == "tool" for message in item.messages):
+                findings.skipped.add(item.where, "it has a tool call or its result")
+                continue
+            *earlier, answer = offering((), item.messages)
         if not any(message.role == "user" for message in earlier):
             findings.skipped.add(item.where, "it has no prompt")
             continue

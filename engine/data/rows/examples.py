@@ -16,8 +16,10 @@ from tiletune.engine.data.rows.labels import ERROR_VALUES, LONG_LABEL, MAX_LABEL
 from tiletune.engine.data.rows.messages import as_messages, as_reply, holds_messages
 from tiletune.engine.data.rows.names import folded
 from tiletune.engine.data.rows.pairs import NO_REJECTED, paired
+from tiletune.engine.data.rows.tool_use import with_tools
 from tiletune.engine.data.rows.unused import warn_of_label
 from tiletune.engine.text.chat import Message
+from tiletune.engine.text.tools import Tools
 
 MARKED = " marks it not to be trained"  # after a column's name, why a row is skipped
 
@@ -37,6 +39,9 @@ class Fields:
     system: str | None = None
     history: str | None = None
     reasoning: str | None = None
+    tools: str | None = None
+    reads_tools: bool = True  # or else a row that calls one is skipped
+    usual_tools: Tools = ()  # for a row that defines none
     marks: tuple[str, ...] = ()  # these may say that the row is not to be trained
     media: tuple[str, ...] = ()
     template: str | None = None
@@ -49,7 +54,8 @@ class Fields:
 
     def __iter__(self) -> Iterator[str]:
         single: tuple[str | None, ...] = (self.text, self.messages, self.prompt, self.completion, self.label)
-        single += (self.system, self.history, self.reasoning, self.relevance, self.rejected, *self.answer_columns)
+        single += (self.system, self.history, self.reasoning, self.tools, self.relevance, self.rejected)
+        single += self.answer_columns
         in_template = (column for _, column in self.placeholders)
         return iter(dict.fromkeys(filter(None, (*single, *self.context, *self.marks, *self.media, *in_template))))
 
@@ -201,7 +207,16 @@ class _Row:
         if (reasoning := as_text(self._value(fields.reasoning))).strip() and not messages[-1].reasoning:
             messages[-1] = replace(messages[-1], reasoning=reasoning)
         system = [message for message in self._system() if message.content != messages[0].content or not opening]
-        return Conversation(self._where, [*system, *messages])
+        return Conversation(self._where, self._with_tools([*system, *messages]))
+
+    def _with_tools(self, messages: list[Message]) -> list[Message]:
+        fields = self._fields
+        if not fields.reads_tools:
+            return messages
+        definitions = self._value(fields.tools)
+        if not definitions and isinstance(prompt := self._value(fields.prompt), dict) and "messages" in prompt:
+            definitions = prompt.get("tools")
+        return with_tools(messages, definitions, fields.usual_tools, self._where, self._findings)
 
     def _value(self, name: str | None) -> object:
         return self._record.get(name) if name else None
@@ -237,7 +252,7 @@ class _Row:
         return label
 
     def _messages(self, value: object) -> list[Message]:
-        return chats.read_messages(value, self._where, self._findings)
+        return chats.read_messages(value, self._where, self._findings, reads_tools=self._fields.reads_tools)
 
     def _mark(self) -> str | None:
         """Returns the column that says that the row is not to be trained, if one clearly does."""
@@ -351,7 +366,7 @@ class _Row:
 
     def _warn_of_keys_beside_messages(self, prompt: object) -> None:
         if isinstance(prompt, dict) and "messages" in prompt:
-            known = ("messages", "parallel_tool_calls")
+            known = ("messages", "tools", "parallel_tool_calls")
             if lost := [key for key, value in prompt.items() if key not in known and not is_blank(value)]:
                 cause = f"the prompt has {names.listed(lost)}, which the model does not see."
                 self._findings.warn(self._where, f"{cause} To keep what it says, put that in a system message.")
@@ -361,7 +376,7 @@ class _Row:
         value = self._value(name)
         if not self._needs_answer and not as_text(value).strip():
             return [_NO_ANSWER]
-        if entries := as_reply(value):
+        if entries := as_reply(value) or (self._fields.reads_tools and chats.as_calling_reply(value)):
             return self._messages(entries)
         if isinstance(span := parsed(value), dict) and span.keys() == {"text", "answer_start"}:  # as in SQuAD
             answer = next(iter(span["text"]), None) if isinstance(span["text"], list) else span["text"]

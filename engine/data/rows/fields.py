@@ -116,6 +116,7 @@ def _roles(names: Sequence[str], options: DataOptions, where: Where) -> Fields:
             fields,
             marks=tuple(among(rest, usual.SURE_MARKS)),
             cells=cells,
+            reads_tools=False,
             verdict=first(rest, ["answer"]) if fields.is_labelled and not options.known.is_earlier else None,
             relevance=first(rest, usual.RELEVANCE) if isinstance(cells, PassageReader) else None,
         )
@@ -129,6 +130,8 @@ def _roles(names: Sequence[str], options: DataOptions, where: Where) -> Fields:
         history=first(rest, usual.HISTORY),
         reasoning=None if rejected else first(rest, usual.REASONING),  # which would not say whose it is
         rejected=rejected,
+        tools=None if options.known.is_earlier else first(rest, usual.TOOLS),
+        reads_tools=not options.known.is_earlier,
         marks=tuple(marks),
         media=tuple(among(rest, usual.MEDIA)),
     )

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import zip_longest
 
 from tiletune.engine.data.formats.values import UntrainableError, as_text, is_blank, is_null, parsed, truth
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.rows import names
 from tiletune.engine.data.rows.names import folded, is_metadata, listed
-from tiletune.engine.text.chat import Message
+from tiletune.engine.data.rows.tool_use import ids_of, read_calls
+from tiletune.engine.text.chat import Message, in_call_order
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -16,6 +18,7 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai", "chatbot"), "assistant"),
 }
 _TOOL = re.compile(r"(tool|function)(_?(calls?|use|response|results?|output))?|observation|ipython|environment")
+_CALL_KEYS = ("tool_calls", "function_call", "tool_call", "function_calls")  # which ShareGPT has as roles
 _ROLE_KEYS = ("role", "from", "speaker")
 _CONTENT_KEYS = ("content", "value", "parts", "text", "message")
 _DETAIL_KEYS = ("train_detail", "training_detail")  # axolotl's marks on stretches of a message
@@ -59,6 +62,15 @@ def as_reply(value: object) -> list[object] | None:
     return entries
 
 
+def as_calling_reply(value: object) -> list[object] | None:
+    """Returns the messages of a reply that starts with calls and no content, or None if it is not such a one."""
+    if not isinstance(value, str) or "_call" in value:
+        entries = whole if isinstance(whole := parsed(value), list) else [whole]
+        if entries and isinstance(entries[0], dict) and has_role(entries[0]) and _calls_key(_present(entries[0])):
+            return entries
+    return None
+
+
 def holds_parts(value: object) -> bool:
     """Tells whether a value is a list of a message's parts, such as a text and an image."""
     if not isinstance(value, list) or not value or not all(isinstance(part, dict) for part in value):
@@ -74,7 +86,7 @@ def is_exchange(entry: object) -> bool:
     return isinstance(entry, list) and len(entry) == 2 and not any(isinstance(half, list | dict) for half in entry)
 
 
-def read_messages(value: object, where: Where, findings: Findings) -> list[Message]:
+def read_messages(value: object, where: Where, findings: Findings, *, reads_tools: bool = True) -> list[Message]:
     """Returns the messages in a list, each of whose entries is a message or an exchange.
 
     Raises UntrainableError if one cannot be trained on, and DataError if one is malformed.
@@ -90,10 +102,11 @@ def read_messages(value: object, where: Where, findings: Findings) -> list[Messa
         return [Message(_ROLES[entry["role"]], as_text(entry["content"])) for entry in value]
     entries = [message for entry in value for message in (_halves(entry) if is_exchange(entry) else [entry])]
     fields = [_present(entry) if isinstance(entry, dict) else {} for entry in entries]
-    for number, message in enumerate(fields, 1):
-        if _is_tool_use(_role(message), message):
-            raise UntrainableError(f"message {number} is a tool call or its result")
-    return [_message(message, number, where, findings) for number, message in enumerate(fields, 1)]
+    if not (using := [number for number, message in enumerate(fields, 1) if _is_tool_use(_role(message), message)]):
+        return [_message(message, number, where, findings) for number, message in enumerate(fields, 1)]
+    if not reads_tools:
+        raise UntrainableError(f"message {using[0]} is a tool call or its result")
+    return _with_tool_use(fields, where, findings)
 
 
 def without_blank_reply(value: object) -> object:
@@ -117,7 +130,7 @@ def read_content(content: object, what: str) -> tuple[str, str]:
         kind = str(fields.get("type", ""))
         text = _text_of_part(kind, fields)
         if _is_tool_use(kind, fields):
-            raise UntrainableError(f"{what} is a tool call or its result")
+            raise UntrainableError(f"{what} has a tool call or its result among its parts, where none is read")
         if not isinstance(text, str) or _MEDIA_TYPE.search(kind) or _has_media(fields):
             raise UntrainableError(f"{what} has a part that is not text")
         if kind in _REASONING_TYPES or truth(fields.get("thought")):
@@ -180,7 +193,45 @@ def _halves(exchange: object) -> list[object]:
     return [*messages[:-1], rest | messages[-1]]
 
 
-def _message(fields: dict[str, object], number: int, where: Where, findings: Findings) -> Message:
+def _calls_key(fields: Mapping[str, object]) -> str | None:
+    return next((key for key in _CALL_KEYS if isinstance(each := parsed(fields.get(key)), list | dict) and each), None)
+
+
+def _with_tool_use(entries: list[dict[str, object]], where: Where, findings: Findings) -> list[Message]:
+    """Builds messages among which are calls or results. A call that is a message of its own joins the reply before."""
+    messages: list[Message] = []
+    ids: list[list[object]] = []
+    for number, fields in enumerate(entries, 1):
+        role, what = _role(fields), f"message {number}"
+        content = next((fields[key] for key in _CONTENT_KEYS if key in fields), None)
+        if role in _CALL_KEYS:
+            if not (calls := read_calls(content, what)):
+                raise UntrainableError(f"{what} is blank")
+            trained = _is_trained(fields, "assistant", number, where, findings)
+            if not messages or messages[-1].role != "assistant":
+                messages, ids = [*messages, Message("assistant", "")], [*ids, []]
+            last = messages[-1]
+            messages[-1] = replace(last, trained=last.trained and trained, calls=last.calls + calls)
+        elif _TOOL.fullmatch(role):
+            messages.append(
+                Message("tool", read_content(content, what)[0] if holds_parts(content) else as_text(content))
+            )
+            ids.append([fields.get("tool_call_id")])
+        else:
+            given = fields.pop(_calls_key(fields) or "", None) if _ROLES.get(role) == "assistant" else None
+            if _is_tool_use(role, fields):
+                raise UntrainableError(f"{what} has a tool call or its result in a form that is not read")
+            calls = read_calls(given, what)
+            if calls and content is None:
+                fields["content"] = ""
+            messages.append(replace(_message(fields, number, where, findings, may_be_blank=bool(calls)), calls=calls))
+            ids.append(ids_of(given))
+    return in_call_order(messages, ids)
+
+
+def _message(
+    fields: dict[str, object], number: int, where: Where, findings: Findings, *, may_be_blank: bool = False
+) -> Message:
     """Builds a message. It takes each key that it understands out of `fields`, and warns of those that are left."""
     spelled = _role(fields)
     if spelled not in _ROLES:
@@ -202,7 +253,7 @@ def _message(fields: dict[str, object], number: int, where: Where, findings: Fin
         cure = "To train the list itself, write it as one string."
         findings.warn(where, f"a message's content is a list of strings, which are joined into one text. {cure}")
     content, reasoning = read_content(parts, f"message {number}")
-    if role != "system" and trained and not content.strip():
+    if role != "system" and trained and not content.strip() and not may_be_blank:
         raise UntrainableError(f"message {number} is blank")
     if role == "assistant" and not reasoning:
         key = next((key for key in names.REASONING if not is_blank(fields.get(key))), "")

@@ -19,7 +19,7 @@ from tiletune.engine.data.rows.unused import report_unused
 
 WRAPPERS = ("data", "records", "rows", "items", "examples", "results", "dataset", "train")
 _REMARKS = ("message", "note", "notes")  # what a wrapper says of itself, as in {"message": "OK", "data": […]}
-_INHERITED = (*names.PROMPT, *names.CONTEXT, *names.SYSTEM, *names.HISTORY, *names.MEDIA, *names.MARKS)
+_INHERITED = (*names.PROMPT, *names.CONTEXT, *names.SYSTEM, *names.HISTORY, *names.MEDIA, *names.MARKS, *names.TOOLS)
 
 
 def key_of_records(outer: Mapping[str, object], options: DataOptions, *, is_whole_file: bool = False) -> str | None:

@@ -11,8 +11,9 @@ from tiletune.engine.data.prompt_template import fill_template, template_names, 
 from tiletune.engine.data.rows.examples import Fields
 from tiletune.engine.data.rows.names import SYSTEM, first, folded, listed
 from tiletune.engine.errors import DataError
-from tiletune.engine.text.chat import Message
+from tiletune.engine.text.chat import Message, offering
 from tiletune.engine.text.task import Columns
+from tiletune.engine.text.tools import Tools
 
 _WHERE = Where("The row")
 _NO_COLUMN = "(no answer)"
@@ -37,7 +38,7 @@ def as_trained(columns: Columns, messages: Sequence[Message]) -> list[Message]:
     for place, message in enumerate(messages, 1):
         text = unix_lines(message.content)
         if message.role == "user" and (row := _row_in(text, columns)):
-            built = _from_row(columns, row)
+            built = _from_row(columns, row, message.tools)
             system = [built.pop(0)] if built[0].role == "system" else []
             asked = [*system, *asked[bool(system and asked and asked[0].role == "system") :], *built]
         elif message.role == "user" and place == len(messages):
@@ -48,7 +49,7 @@ def as_trained(columns: Columns, messages: Sequence[Message]) -> list[Message]:
     return asked
 
 
-def input_messages(columns: Columns, given: object, *, verbatim: bool = False) -> list[Message]:
+def input_messages(columns: Columns, given: object, *, verbatim: bool = False, tools: Tools = ()) -> list[Message]:
     """Returns the prompt for a text, or for an object with the model's columns. Raises DataError if it gives none.
 
     A `verbatim` text keeps even its line ends.
@@ -58,19 +59,20 @@ def input_messages(columns: Columns, given: object, *, verbatim: bool = False) -
             keys = {name: name if name in given else first(given, [folded(name)]) for name in names}
             if missing := [name for name in names if keys[name] is None]:
                 raise _lacking(names, f"this row lacks {listed(missing)}")
-            return _from_row(columns, {name: given[key] for name, key in keys.items()})
+            return _from_row(columns, {name: given[key] for name, key in keys.items()}, tools)
         own = columns.prompt_column or columns.text_column or "text"
         usual = [folded(own), "messages", "prompt", "text"]
         if not (key := first(given, usual) if len(given) != 1 else next(iter(given))):
             raise _lacking([own], "this row lacks it")
         if not isinstance(given[key], str | None):
-            return _from_row(columns, {own: given[key]})
+            return _from_row(columns, {own: given[key]}, tools)
         given = given[key]
     if not isinstance(given, str | None):
         raise DataError("The input is neither a text nor an object with the model's columns. Send one of those.")
     if not given or not given.strip():
         raise DataError("The input is blank. Give it a text.", code="blank_input")
-    return [Message("user", given)] if verbatim else as_trained(columns, [Message("user", given)])
+    asked = [Message("user", given)]
+    return offering(tools, asked if verbatim else as_trained(columns, asked))
 
 
 def _system_column(columns: Columns) -> str | None:
@@ -105,7 +107,7 @@ def _row_in(text: str, columns: Columns) -> dict[str, object] | None:
     return row or None
 
 
-def _from_row(columns: Columns, row: Mapping[str, object]) -> list[Message]:
+def _from_row(columns: Columns, row: Mapping[str, object], tools: Tools = ()) -> list[Message]:
     """Builds a row's prompt with the code that builds it from a file."""
     names, system, findings = list(row), _system_column(columns), Findings()
     texts = [name for name in names if name != system]
@@ -113,7 +115,7 @@ def _from_row(columns: Columns, row: Mapping[str, object]) -> list[Message]:
         fields = Fields(template=template, placeholders=tuple(zip(texts, texts, strict=True)))
     else:
         fields = Fields(prompt=texts[0], context=tuple(texts[1:]))
-    fields = replace(fields, system=system, completion=_NO_COLUMN)
+    fields = replace(fields, system=system, completion=_NO_COLUMN, reads_tools=bool(tools), usual_tools=tools)
     item = fields.item(row, _WHERE, findings, needs_answer=False)
     if not isinstance(item, Conversation):
         raise _lacking(names, f"this row cannot be asked: {findings.skipped.places[0].reason}")

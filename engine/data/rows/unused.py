@@ -29,13 +29,10 @@ def report_unused(
     for name in dict.fromkeys(unused):
         key = folded(name)
         is_author = key == "user" and cure == KEEP_IN_DOCUMENT
-        is_aside = is_metadata(name) or names.is_split(name) or key == "parallel_tool_calls"
+        is_aside = is_metadata(name) or names.is_split(name) or key in ("parallel_tool_calls", "tool_choice")
         if key in names.REJECTED:
             lost = f"these are preference pairs: the chosen reply is trained, and {name!r} never is."
             findings.warn(file, f"{lost} To learn from the contrast as well, set task to 'preference'.")
-        elif key in names.TOOLS:
-            lost = f"the model does not see the definitions in {name!r}, and rows that call a tool are skipped."
-            findings.warn(file, f"{lost} To keep the definitions, put them in the system message.")
         elif names.label_names([name]):
             warn_of_label(name, file, findings)
         elif (name in metadata_too or is_aside or is_author) and name not in never_metadata:

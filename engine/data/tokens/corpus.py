@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.engine.data.items import Unit, Where
+from tiletune.engine.data.tokens.tool_rows import ToolRows
 from tiletune.engine.text.chat import Message
 
 # A token that is not trained is stored as ~id, which is negative.
@@ -40,6 +41,7 @@ class Corpus(ExitStack):
         super().__init__()
         self._file = self.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         self._texts = self.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        self.tool_rows = ToolRows(self.enter_context(tempfile.TemporaryFile(dir=scratch)))  # noqa: SIM115
         self.bounds = array("q", [0])
         self.is_conversation = array("b")
         self.hashes = array("Q")
@@ -64,6 +66,7 @@ class Corpus(ExitStack):
         """Stores a conversation's tokens, and may keep its opening messages as a prompt to sample from."""
         self._add(where, [marked], lambda: hashes, conversation=True)
         self._remember_opening(messages)
+        self.tool_rows.add(len(self) - 1, messages)
 
     def add_label(self, label: str) -> None:
         """Records the label of the next conversation that has none."""

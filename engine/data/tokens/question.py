@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tiletune.engine.text.tools import Tools
+
 
 class Question(NamedTuple):
     """Holds a prompt, and the right answer if it is known."""
@@ -13,6 +15,7 @@ class Question(NamedTuple):
     text: str = ""  # the prompt as it was typed, for an encoder that needs more of it than its tokens
     passages: Sequence[str] = ()  # all that the row gives its query, of which the first is `expected`
     rejected: Sequence[int] = ()  # of a preference pair, the reply that is worse than `answer`
+    tools: Tools = ()  # which the prompt offers
 
 
 class Passage(NamedTuple):

@@ -15,9 +15,10 @@ from tiletune.engine.data.tokens.likeness import Likeness
 from tiletune.engine.data.tokens.markers import Markers
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
-from tiletune.engine.text.chat import Message
+from tiletune.engine.text.chat import Message, up_to_scored_reply
 from tiletune.engine.text.system import takes_system
 from tiletune.engine.text.tokenizer import Tokenizer
+from tiletune.engine.text.tools import calls_answer
 
 _END_TOKENS = 16  # how many of a document's last tokens are searched for an end token
 _REASONING_DROPPED = (
@@ -33,6 +34,16 @@ _ONE_FOR_EACH_REPLY = (
     "an example of its own."
 )
 _SYSTEM_DROPPED = "the model's chat template leaves the system message out. To keep it, write it into the prompt."
+_ONE_CALL = "a reply has several calls, and the model's chat template takes one"
+
+
+def skips_calls(messages: list[Message], tokenizer: Tokenizer, where: Where, findings: Findings) -> bool:
+    """Counts a conversation as skipped if its calls cannot be written, and tells whether it did."""
+    if all(len(message.calls) < 2 for message in messages) or tokenizer.call_form.joint is not None:
+        return False
+    findings.warn(where, f"a row is skipped if {_ONE_CALL}. Give each call a reply of its own.")
+    findings.skipped.add(where, _ONE_CALL)
+    return True
 
 
 class Tokenizing:
@@ -92,9 +103,11 @@ class Tokenizing:
         where = conversation.where
         messages = [self.unmarked(message, where) for message in conversation.messages]
         for given, message in zip(conversation.messages, messages, strict=True):
-            if message.trained and message.content != given.content and not message.content.strip():
+            if message.trained and message.content != given.content and not (message.content.strip() or message.calls):
                 self._findings.skipped.add(where, "a reply is only an end token")
                 return
+        if skips_calls(messages, self._tokenizer, where, self._findings):
+            return
         try:
             for example in self._examples(messages, where):
                 self._store_conversation(example, messages, where, corpus)
@@ -103,7 +116,7 @@ class Tokenizing:
 
     def _examples(self, messages: list[Message], where: Where) -> Iterator[list[Message]]:
         """Yields what to train of a conversation, so that each reply has the prompt that generation would give it."""
-        chat = self._tokenizer.chat
+        chat = self._tokenizer.chat_for(messages)
         messages = list(chat.in_turns(messages))
         replies = [at for at, message in enumerate(messages) if message.role == "assistant" and message.trained]
         if not replies:
@@ -120,7 +133,7 @@ class Tokenizing:
         if not fitted:
             return
         messages, marked = fitted
-        if self._tokenizer.chat.drops_reasoning(messages):
+        if self._tokenizer.chat_for(messages).drops_reasoning(messages):
             self._findings.warn(where, _REASONING_DROPPED)
         if messages[0].role == "system" and messages[0].content.strip() and not self._takes_system:
             self._findings.warn(where, _SYSTEM_DROPPED)
@@ -131,9 +144,12 @@ class Tokenizing:
             corpus.add_label(encodable(messages[-1].content))
 
     def _hashes(self, messages: list[Message], marked: Marked) -> Hashes:
-        texts = self.likeness(message.content for message in messages[:-1])
+        scored = len(up_to_scored_reply(messages)) - 1
+        spelled = [calls_answer(message.content, message.calls) for message in messages]
+        texts = self.likeness(spelled[:scored])
         prompt = texts.value
-        texts.add(messages[-1].content)
+        for text in spelled[scored:]:
+            texts.add(text)
         return Hashes(texts.value, prompt)
 
     def unmarked(self, message: Message, where: Where) -> Message:

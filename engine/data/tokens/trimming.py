@@ -11,7 +11,7 @@ from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.items import Counter, Findings, Where
 from tiletune.engine.data.rows.labels import MAX_LABELS
 from tiletune.engine.data.tokens.corpus import Marked
-from tiletune.engine.text.chat import Message
+from tiletune.engine.text.chat import Message, tools_of
 from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
 
@@ -47,7 +47,7 @@ class Trimmer:
 
         Whole turns go first, from the earliest on. The system message and the last question always stay. If that is
         not enough, the reply is cut and gets no end token, so that the model does not learn to stop there. A label
-        or a JSON reply is never cut. A text that is to be labelled loses its end instead.
+        or a JSON reply is never cut, nor is one beside tools. A text that is to be labelled loses its end instead.
         """
         marked, spare = self._encode(messages), self._spare_tokens(messages[-1].content)
         self.longest, room = max(self.longest, len(marked) + spare - 1), self.sequence_length + 1 - spare
@@ -63,7 +63,7 @@ class Trimmer:
         messages, lost = self._shortened(messages, lambda each: len(self._encode(each)), room)
         marked = self._encode(messages) if lost else marked
         if len(marked) > room:
-            if self.form.has_one_answer or not (marked[1:room] >= 0).any():
+            if self.form.has_one_answer or tools_of(messages) or not (marked[1:room] >= 0).any():
                 reason = f"its prompt leaves no room for the reply in {limit}. Raise hyperparameters.sequence_length"
                 self._findings.skipped.add(where, f"{reason}, or shorten the prompt")
                 return None
