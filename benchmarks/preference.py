@@ -20,6 +20,7 @@ from tiletune.engine import hub
 from tiletune.engine.data.tokens.dataset import Dataset
 from tiletune.engine.kernels.native import kernel_names
 from tiletune.engine.machine import cpu_name, peak_memory_bytes, usable_cores
+from tiletune.engine.text.counts import counted
 from tiletune.engine.training import events, run
 from tiletune.engine.training.spec import Host, Lora, RunSpec
 
@@ -97,7 +98,7 @@ def compare(spec: RunSpec, steps: int, flags: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=5, help="that are timed, after one that is not")
-    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--only", choices=("full", "lora"))
     parser.add_argument("--compile", action="store_true", help="have TRL use torch.compile")
     parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
@@ -117,7 +118,7 @@ def main() -> None:
         h = {"max_steps": 1000, "batch_size": options.batch_size, "sequence_length": data.summary.sequence_length}
         h = hyperparameters(**h, learning_rate=1e-5, max_grad_norm=1.0, beta=0.1)
         fields = {"model_folder": model, "dataset_folder": data.folder, "hyperparameters": h, "shuffle": False}
-        print(f"{cpu_name()}, {usable_cores()} cores, {options.batch_size} pairs a step. All measured.\n")
+        print(f"{cpu_name()}, {counted(usable_cores(), 'core')}, {options.batch_size} pairs a step. All measured.\n")
         print("| Job | Program | Step | Peak memory |\n|---|---|---|---|", flush=True)
         for kind, lora in (("full", None), ("lora", Lora())):
             if options.only in (None, kind):
