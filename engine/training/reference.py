@@ -36,13 +36,13 @@ class Reference(Examples):
         self._dataset, self._path, self._workspace = dataset, directory / REFERENCE_FILE, workspace
         h, pairs = spec.hyperparameters, len(dataset.train)
         steps = schedule.total_steps(h, pairs)
-        order = schedule.order_of(pairs, spec.seed, 0) if spec.shuffle else np.arange(pairs)
-        self._trained = order[: steps * h.batch_size * h.gradient_accumulation_steps]
-        self.most_steps = steps if len(self._trained) < pairs else None  # for which it has the pairs
+        self._order = schedule.order_of(pairs, spec.seed, 0) if spec.shuffle else np.arange(pairs)
+        trained = self._order[: steps * h.batch_size * h.gradient_accumulation_steps]
+        self.most_steps = steps if len(trained) < pairs else None  # for which it has the pairs
         self._held_out = dataset.validation.spread(spec.eval_tokens)
         self._places = np.full(pairs, len(self._held_out) + pairs)  # of each training pair among the losses
-        self._places[self._trained] = len(self._held_out) + np.arange(len(self._trained))
-        self._losses: Floats = np.zeros((len(self._held_out) + len(self._trained), 2), np.float32)
+        self._places[trained] = len(self._held_out) + np.arange(len(trained))
+        self._losses: Floats = np.zeros((len(self._held_out) + len(trained), 2), np.float32)
         self._done = self._read()
 
     def __len__(self) -> int:
@@ -85,11 +85,12 @@ class Reference(Examples):
     def _stored(self, place: int) -> Example:
         if place < len(self._held_out):
             return self._dataset.validation[self._held_out[place]]
-        return self._dataset.train[int(self._trained[place - len(self._held_out)])]
+        return self._dataset.train[int(self._order[place - len(self._held_out)])]
 
     def _header(self, losses: Floats) -> dict[str, str]:
         """Returns what shows that some losses are undamaged, and are of these pairs in this order."""
-        checksum = zlib.crc32(losses.tobytes(), zlib.crc32(self._places.astype("<i8").tobytes()))
+        order = np.concatenate([np.array(self._held_out, np.int64), self._order]).astype("<i8")
+        checksum = zlib.crc32(losses.tobytes(), zlib.crc32(order.tobytes()))
         return {"format_version": _FORMAT_VERSION, "data": self._dataset.summary.fingerprint, "crc32": str(checksum)}
 
     def _read(self) -> int:
@@ -98,8 +99,9 @@ class Reference(Examples):
             file = tensor_file.TensorFile(self._path)
             losses = file.read("losses")
             if self._header(losses).items() <= file.metadata.items():
-                self._losses[: len(losses)] = losses
-                return len(losses)
+                count = min(len(losses), len(self._losses))  # `budget.fit` may have shortened the run since
+                self._losses[:count] = losses[:count]
+                return count
         return 0
 
     def _write(self) -> None:

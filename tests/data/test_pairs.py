@@ -69,6 +69,20 @@ def test_only_the_last_replies_are_trained_in_every_template(models, tmp_path, f
     assert "rejected reply" in data.examples[0].segments[2].text
 
 
+def test_a_call_may_be_preferred_to_another(models, tmp_path):
+    schema = {"type": "object", "properties": {"item": {"type": "string"}}}
+    tools = [{"type": "function", "function": {"name": "stock", "parameters": schema}}]
+    right, wrong = (
+        [bot(None, tool_calls=[{"type": "function", "function": {"name": "stock", "arguments": {"item": item}}}])]
+        for item in ("rye", "oats")
+    )
+    record = {"input": {"messages": [ASK], "tools": tools}, "preferred_output": right, "non_preferred_output": wrong}
+    rows = [{"messages": [ASK, *reply], "tools": tools} for reply in (right, wrong)]
+    data = pairs.dataset(tmp_path, models["gpt2"], [record], context_length=1024)
+    both = pairs.dataset(tmp_path, models["gpt2"], rows, context_length=1024, validation_fraction=0).train
+    assert list(map(tokens, halves(data.train[0]))) == list(map(tokens, list_of(both)))
+
+
 def test_two_texts_take_their_shared_words_for_a_prompt(models, tmp_path):
     records = [{"chosen": "Rye is dark.", "rejected": "Rye is dull."}]
     segments = pairs.dataset(tmp_path, models["gpt2"], records, template="raw").examples[0].segments

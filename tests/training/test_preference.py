@@ -122,3 +122,6 @@ def test_a_short_run_measures_only_the_pairs_that_it_takes(models, tmp_path):
     seen = runs.run(spec, tmp_path / "run")
     assert f"Measuring {len(Dataset(spec.dataset_folder).validation) + 5 * 4} pairs" in messages(seen)
     assert seen[-1].step == 5
+    runs.run(spec, tmp_path / "parts", stop_after=1)
+    shorter = spec.model_copy(update={"hyperparameters": spec.hyperparameters.model_copy(update={"max_steps": 3})})
+    assert "Measuring" not in messages(runs.run(shorter, tmp_path / "parts"))

@@ -27,10 +27,22 @@ function Redaction({ of: { redaction_missed: missed } }) {
   </p>`;
 }
 
+function Margins({ of: { scores, base_margin: base, reward_accuracy: favoured } }) {
+  const figures = [
+    ["Margin", scoreValue("margin", scores.margin), "measured"],
+    base !== undefined && ["The base model's", scoreValue("margin", base), "measured"],
+    favoured !== undefined && ["Training favoured the chosen reply", percent(favoured), "of the pairs, measured"],
+  ];
+  return html`
+    <${Figures} entries=${figures.filter(Boolean)} />
+    <p class="faint">Above 0, a token of the chosen reply is on average likelier than one of the rejected reply.</p>
+  `;
+}
+
 const wrongRows =
   (order) =>
   ({ rows, scores }) => {
-    const right = scores.accuracy ?? scores.exact_match ?? scores.recall_at_1;
+    const right = scores.accuracy ?? scores.exact_match ?? scores.recall_at_1 ?? scores.preference_accuracy;
     return `${count(rows * (1 - right))} of ${counted(rows, "row")}, ${order}`;
   };
 
@@ -46,6 +58,12 @@ const OWN = {
     hint: "On these rows it is further off than guessing the mean is on average.",
   },
   spans: { title: "Redaction", Own: Redaction, redacts: true },
+  preference: {
+    title: "How far the chosen replies lead",
+    Own: Margins,
+    mistakesIn: wrongRows("the unlikeliest chosen reply first"),
+    hint: "The model finds the rejected reply likelier, so that stands here as what it said.",
+  },
   search: {
     mistakesIn: wrongRows("the worst first"),
     hint: "Another passage came first. Often that one answers the query too.",

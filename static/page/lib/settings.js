@@ -78,6 +78,7 @@ export const SETTINGS = {
   "hyperparameters.warmup_steps": whole("Warm-up steps"),
   "hyperparameters.weight_decay": number("Weight decay"),
   "hyperparameters.word_dropout": number("Word dropout"),
+  "hyperparameters.beta": number("Beta", "For preferences. A higher one stays nearer to the base."),
   "hyperparameters.lr_schedule": choice("Schedule", [
     ["cosine", "Cosine"],
     ["linear", "Linear"],
