@@ -51,6 +51,7 @@ const USUAL = {
   hint: "Often it is the file that is wrong, or two answers mean the same.",
 };
 const OWN = {
+  reply: { hint: "Where a row has tools, only its calls are compared, and not what is said beside them." },
   number: {
     title: "How far off it is",
     Own: Errors,

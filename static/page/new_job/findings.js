@@ -15,7 +15,8 @@ const PLACE_COLUMNS = [
   { title: "Why", kind: "prose", cell: (place) => html`<${Message} text=${place.reason} />` },
 ];
 
-function taskInWords({ task, labels, label_column: label, completion_column: reply }) {
+function taskInWords({ task, labels, tools, label_column: label, completion_column: reply }) {
+  if (tools && task === "reply") return "The model will learn to call the right tool, or reply where none fits.";
   const column = label ?? reply;
   const source = column && taskOf(task).has_prompts ? `, as in ${quoted(column)}` : "";
   return `The model will learn to ${taskOf(task).goal.replace("{labels}", count(labels?.length))}${source}.`;
@@ -30,19 +31,19 @@ function sizeInWords({ format, encoding, task, examples, tokens, validation, out
   return `Read as ${[format, encoding].filter(Boolean).join(", ")}: ${size}. ${isCheckKnown ? check : ""}`;
 }
 
-function Labels({ labels }) {
+function Labels({ labels, noun = "label", title = "Labels" }) {
   const list = (some) => html`
-    <ul class="labels" aria-label="Labels">
+    <ul class="labels" aria-label=${title}>
       ${some.map(
         ({ label, count: rows }) =>
-          html`<li><span>${label}</span> <b>${count(rows)}</b> <${Bar} share=${rows / labels[0].count} /></li>`,
+          html`<li><span>${label}</span> <b>${count(rows)}</b> <${Bar} share=${rows / (labels[0].count || 1)} /></li>`,
       )}
     </ul>
   `;
   const rest = labels.slice(LABELS_AT_FIRST);
   return html`
     ${list(labels.slice(0, LABELS_AT_FIRST))}
-    ${rest.length > 0 && html`<${Fold} title=${counted(rest.length, "rarer label")}>${list(rest)}<//>`}
+    ${rest.length > 0 && html`<${Fold} title=${counted(rest.length, `rarer ${noun}`)}>${list(rest)}<//>`}
   `;
 }
 
@@ -92,6 +93,7 @@ export function Findings({ preview, draft, change }) {
       </div>`
     }
     ${data.labels && html`<${Labels} labels=${data.labels} />`}
+    ${data.tools && html`<${Labels} noun="tool" title="Calls of each tool" labels=${data.tools.map(({ name, calls }) => ({ label: name, count: calls }))} />`}
     ${showsExamples(data.task) && html`<div class="stack tight"><${Examples} preview=${preview} /></div>`}
     ${data.notes.map((note) => notice(note, "plain"))}
     <${Tally} verb="skipped" tally=${data.skipped} draft=${draft} />

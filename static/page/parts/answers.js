@@ -2,6 +2,7 @@
 
 import { percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { Calls, withCalls } from "./calls.js";
 import { Chips, Marked } from "./marks.js";
 
 /** A long text scrolls, so it takes the keyboard's focus. */
@@ -16,7 +17,14 @@ function members({ answer, against, note }, asObject = (member) => member) {
 }
 
 const WRITTEN = { show: ({ answer }) => html`<span class="written">${answer}</span>` };
+
+function showReply({ answer }) {
+  const { said, calls } = withCalls(answer);
+  return html`${said && WRITTEN.show({ answer: said })} ${calls.length > 0 && html`<${Calls} of=${calls} />`}`;
+}
+
 const FORMS = {
+  reply: { show: showReply },
   tags: { show: (one) => html`<${Chips} tags=${members(one, (label) => ({ label }))} />` },
   spans: {
     holdsPrompt: true,

@@ -25,7 +25,7 @@ const PRECISION = {
 };
 const FOUND = shareColumn("Found", (row) => row.recall);
 // What a task's labels are called, and what is counted of each.
-const NOUNS = { tags: ["Tag", "Rows"], spans: ["Kind", "Spans"] };
+const NOUNS = { tags: ["Tag", "Rows"], spans: ["Kind", "Spans"], reply: ["Tool", "Rows"] };
 const BY_FIELD = {
   title: "By field",
   columns: [named("Field", "field"), ROWS, shareColumn("Right", (row) => row.accuracy)],

@@ -8,7 +8,7 @@ import { Code } from "../parts/code.js";
 import { Button, TextArea } from "../parts/controls.js";
 import { boxesFor, inBoxes, inWords, isBlank, labelOf, rowOf } from "./boxes.js";
 import { wholeFor } from "./by_task.js";
-import { historyOf, isWithdrawn, useConversation } from "./conversation.js";
+import { historyOf, isResult, isWithdrawn, useConversation } from "./conversation.js";
 import { Reply } from "./reply.js";
 import { answersRows, converses, predictionFor, requestFor } from "./request.js";
 import { SAMPLING, readSampling } from "./sampling.js";
@@ -20,6 +20,7 @@ const randomSeed = () => Math.floor(Math.random() * 1e6);
 function hintFor(lane) {
   if (wholeFor(lane)?.hint) return wholeFor(lane).hint;
   if (answersRows(lane.like)) return "Write one input, as in the training file. Each is answered by itself.";
+  if (lane.like.tools?.length) return "The model is offered the tools of its training. This page runs none of them.";
   return converses(lane) ? "The model reads the earlier turns too." : "Begin a text, and the model continues it.";
 }
 
@@ -47,22 +48,24 @@ export function Chat({ lanes, options, change, children }) {
   const unusable = lanes.length && lanes.every(wholeFor) ? [] : Object.keys(readSampling(options).errors);
   const isReady = !lanes.some((lane) => lane.isPruned) && wholes.every((whole) => whole.isReady?.({ draft }) ?? true);
   const canSend = (texts) => !isWriting && !isBlank(texts) && !unusable.length && isReady;
-  const asksFor = (texts, before, chosen = options) =>
+  const asksFor = (texts, before, chosen = options, isAnswer = false) =>
     lanes.map((lane, place) => {
       const whole = wholeFor(lane);
       if (whole)
         return { lane, request: predictionFor(lane, rowOf(texts), whole.fields?.({ draft, options: chosen }) ?? {}) };
-      const history = historyOf(before, lane, place);
+      const history = historyOf(before, lane, place, isAnswer);
       return { lane, request: requestFor(lane, rowOf(texts), { options, seed, history }) };
     });
-  function send(texts, before, chosen) {
-    const asks = asksFor(texts, before, chosen);
+  function send(texts, before, chosen, isAnswer) {
+    const asks = asksFor(texts, before, chosen, isAnswer);
     ask(texts, asks, before);
     setSent(asks[0]);
     setSeed(randomSeed());
   }
-  function submit() {
-    if (canSend(typed)) send(typed, turns.length && isWithdrawn(turns.at(-1)) ? turns.slice(0, -1) : turns);
+  const kept = turns.length && isWithdrawn(turns.at(-1)) ? turns.slice(0, -1) : turns;
+  const calls = Math.max(0, ...(kept.at(-1)?.replies ?? []).map((reply) => reply.calls?.length ?? 0));
+  function submit(isAnswer = false) {
+    if (canSend(typed)) send(typed, kept, options, isAnswer);
   }
   /** Changes an option, and answers the last turn again with it. */
   function choose(changes) {
@@ -79,13 +82,14 @@ export function Chat({ lanes, options, change, children }) {
   function turn({ id, typed: asked, replies }, place) {
     const again = inBoxes(asked, boxes);
     const cures = {
-      retry: () => send(again, turns.toSpliced(place, 1)),
+      retry: () => send(again, turns.toSpliced(place, 1), options, isResult(turns[place])),
       turns: () => send(again, []),
       system: () => goTo("system"),
       prompt: () => goTo(boxes.at(-1)),
     };
     return html`
       <div key=${id} class="turn stack tight">
+        ${isResult(turns[place]) && html`<p class="faint">The result</p>`}
         <${Text} value=${inWords(asked)} isShort />
         <div class="columns">
           ${replies.map((reply) => html`<${Reply} reply=${reply} cures=${canSend(again) ? cures : null} />`)}
@@ -116,7 +120,15 @@ export function Chat({ lanes, options, change, children }) {
         ${wholes.map(({ Control }) => Control && html`<${Control} ...${{ draft, options, type, choose }} />`)}
         ${boxes.map(box)}
         <div class="row">
-          <${Button} kind="primary" label="Send" isOff=${!canSend(typed)} onClick=${submit} />
+          <${Button} kind="primary" label="Send" isOff=${!canSend(typed)} onClick=${() => submit()} />
+          ${
+            calls > 0 &&
+            html`<${Button}
+              label=${calls > 1 ? "Send as the results, one on each line" : "Send as the result"}
+              isOff=${!canSend(typed)}
+              onClick=${() => submit(true)}
+            />`
+          }
           <${Button} label="Stop" isOff=${!isWriting} onClick=${stop} />
           <${Button} kind="quiet" label="Start over" isOff=${!turns.length} onClick=${clear} />
         </div>

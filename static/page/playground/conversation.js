@@ -23,12 +23,16 @@ function keep(value) {
 /** Streams a reply, and calls `update` with what has changed. Leaving the request makes the service stop its model. */
 async function stream({ path, body }, update, signal) {
   const streamed = { ...body, stream: true, stream_options: { include_usage: true } };
-  let text = "";
+  let [text, calls] = ["", []];
   for await (const { choices, usage } of postForEvents(path, streamed, signal)) {
     if (usage) update({ tokens: usage.completion_tokens });
     for (const { delta, text: piece, finish_reason: ending, label_probabilities: probabilities } of choices) {
       text += piece ?? delta.content ?? "";
-      update({ text, ending, probabilities });
+      calls = [
+        ...calls,
+        ...(delta?.tool_calls ?? []).map(({ id, type, function: own }) => ({ id, type, function: own })),
+      ];
+      update({ text, calls, ending, probabilities });
     }
   }
 }
@@ -74,7 +78,8 @@ function opened({ lane, request: { body } }) {
     seed: body.seed,
     mostTokens: body.max_tokens,
     said: converses(lane) ? messages.at(-1).content : null,
-    turnsRead: earlier.length / 2,
+    results: messages.slice(messages.findLastIndex(({ role }) => role !== "tool") + 1),
+    turnsRead: earlier.filter(({ role }) => role === "assistant").length,
     sizes: { prompt: size(messages.slice(-1)), system: size(system), turns: size(earlier) },
     text: "",
     isOpen: true,
@@ -139,18 +144,23 @@ export function useConversation() {
 /** Tells whether no model answered a turn and its text is back in the boxes, so that the next one takes its place. */
 export const isWithdrawn = (turn) => turn.isHandedBack && turn.replies.every(({ error }) => error);
 
+/** Tells whether a turn gave the results of the calls before it. */
+export const isResult = (turn) => turn.replies.some(({ results }) => results?.length);
+
 /**
  * Returns the earlier messages for the lane at a place. A model that joins a conversation takes over the replies that
- * another gave. Turns that failed are left out, and so are labels and continued texts.
+ * another gave. Turns that failed are left out, and so are labels, continued texts and calls that got no result. The
+ * last turn's calls stay if the next one `isAnswer` to them.
  */
-export function historyOf(turns, lane, place) {
-  return turns.flatMap(({ typed, replies }) => {
+export function historyOf(turns, lane, place, isAnswer = false) {
+  const messages = [];
+  for (const { typed, replies } of turns.toReversed()) {
     const own = replies.find(({ chosen }) => chosen === lane.chosen);
-    const { said, text, error } = own ?? replies[place] ?? replies[0];
-    if (said === null || !text || error) return [];
-    return [
-      { role: "user", content: own ? said : inWords(typed) },
-      { role: "assistant", content: text },
-    ];
-  });
+    const { said, text, calls = [], results = [], error } = own ?? replies[place] ?? replies[0];
+    const hasResult = messages.length ? messages[0].role === "tool" : isAnswer;
+    if (said === null || error || !(calls.length ? hasResult : text)) continue;
+    const asked = results.length ? results : [{ role: "user", content: own ? said : inWords(typed) }];
+    messages.unshift(...asked, { role: "assistant", content: text, ...(calls.length > 0 && { tool_calls: calls }) });
+  }
+  return messages;
 }

@@ -3,6 +3,7 @@
 import { count, counted, modelName, percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { Notice } from "../parts/blocks.js";
+import { Calls } from "../parts/calls.js";
 import { Button } from "../parts/controls.js";
 import { ASKED_WHOLE, Chances } from "./by_task.js";
 import { isPruned, partsOf } from "./weights.js";
@@ -62,6 +63,7 @@ function endingInWords({ ending, tokens, mostTokens, said }) {
 /** `cures` has a function to `retry`, and one for each part that can be too long. It is null if none can be asked. */
 export function Reply({ reply, cures }) {
   const { model, step, seed, turnsRead, text, isOpen, probabilities, error, task, input, answer, warnings } = reply;
+  const calls = (reply.calls ?? []).map(({ function: own }) => ({ ...own, arguments: JSON.parse(own.arguments) }));
   const notes = [
     modelName(model) + (step && !partsOf(model).step ? `, step ${step}` : ""),
     turnsRead > 0 && `given ${counted(turnsRead, "earlier turn")}`,
@@ -72,7 +74,8 @@ export function Reply({ reply, cures }) {
     <div class="reply stack tight" aria-busy=${isOpen}>
       <p class="faint">${notes.filter(Boolean).join(" · ")}</p>
       ${text && html`<p class="written ${probabilities ? "lead" : ""}">${text}</p>`}
-      ${isOpen && !text && html`<p class="faint">Waiting for the model…</p>`}
+      ${calls.length > 0 && html`<${Calls} of=${calls} />`}
+      ${isOpen && !text && !calls.length && html`<p class="faint">Waiting for the model…</p>`}
       ${probabilities && html`<${Probabilities} labels=${probabilities} />`}
       ${answer && ASKED_WHOLE[task].show(answer, input)}
       ${warnings?.map((warning) => html`<${Notice} tone="plain" text=${warning} />`)}

@@ -21,7 +21,7 @@ function usualMode({ id, task, template }) {
   return /instruct|chat|qwen3|-it\b/i.test(id) ? "chat" : "text";
 }
 
-export const usualTemperature = (model) => (answersRows(model) ? null : FREE_TEXT_TEMPERATURE);
+export const usualTemperature = (model) => (answersRows(model) || model?.tools?.length ? null : FREE_TEXT_TEMPERATURE);
 
 /** A model that was trained to answer has one way to be asked, since another would change its answers. */
 export const isAsTrained = ({ like }) => Boolean(like.task) && taskOf(like.task).has_prompts;
@@ -61,7 +61,17 @@ function systemFor(lane, { cells }, typed) {
   return (lane.name !== lane.like.id && (cells.get(systemColumnOf(lane)) || lane.like.system)) || "";
 }
 
-/** `history` holds this model's earlier messages. The result has what `pythonFor` needs too. */
+/** Returns a text as the results of some calls. If there are several, each takes one line, and the last one the rest. */
+function resultsFor(calls, text) {
+  const lines = text.split("\n");
+  const content = (place) => lines.slice(place, place < calls.length - 1 ? place + 1 : undefined).join("\n");
+  return calls.map(({ id }, place) => ({ role: "tool", tool_call_id: id, content: content(place) }));
+}
+
+/**
+ * `history` holds this model's earlier messages. If it ends with calls, the row is their result. The request has what
+ * `pythonFor` needs too.
+ */
 export function requestFor(lane, row, { options = {}, history = [], seed = null } = {}) {
   const { name: model, like, mode } = lane;
   const prompt = promptFor(lane, row);
@@ -73,15 +83,16 @@ export function requestFor(lane, row, { options = {}, history = [], seed = null 
     const body = { model, prompt: system + prompt, ...(!hasOwnTemplate && { template: "raw" }), ...sampling };
     return { path: "/completions", body, shown: 'reply["choices"][0]["text"]' };
   }
+  const [calls, tools] = [history.at(-1)?.tool_calls, like.tools?.length > 0 && like.tools];
   const messages = [
     ...(system ? [{ role: "system", content: system }] : []),
     ...(converses(lane) ? history : []),
-    { role: "user", content: prompt },
+    ...(calls && converses(lane) ? resultsFor(calls, prompt) : [{ role: "user", content: prompt }]),
   ];
   return {
     path: "/chat/completions",
-    body: { model, messages, ...sampling },
-    shown: 'reply["choices"][0]["message"]["content"]',
+    body: { model, messages, ...(tools && { tools }), ...sampling },
+    shown: `reply["choices"][0]["message"]${tools ? "" : '["content"]'}`,
   };
 }
 
