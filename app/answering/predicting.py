@@ -38,8 +38,8 @@ class Predicted:  # a dataclass, since pandas and polars make a table of a list 
     prediction: Annotated[
         Any,
         Field(
-            description="This is a label, a reply, a passage, a number, a list of tags or of spans, or a `json` "
-            "model's object, which is text if it was cut."
+            description="This is a label, a reply, a passage, a number, a list of tags, of spans or of calls, or a "
+            "`json` model's object, which is text if it was cut."
         ),
     ] = None
     confidence: Annotated[float | None, Field(description=CONFIDENCE)] = None

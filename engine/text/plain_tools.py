@@ -10,7 +10,7 @@ from string import Template
 from tiletune.engine.text.chat import ChatTemplate
 from tiletune.engine.text.system import after_settings, takes_system
 
-_LAST_LINE = "{%- set tools = none %}\n"
+_LAST_LINES = "{%- set messages = plain.messages -%}\n{%- set tools = none %}\n"
 
 _STATEMENTS = Template(r"""{%- set plain = namespace(text='', role='', messages=[]) -%}
 {%- for tool in tools or [] -%}
@@ -69,7 +69,6 @@ $listing
     {%- endif -%}
     {%- set plain.role = message['role'] -%}
 {%- endfor -%}
-{%- set messages = plain.messages -%}
 """)
 _IN_THE_SYSTEM_MESSAGE = r"""    {%- if messages[0]['role'] == 'system' -%}
         {%- set plain.text = messages[0]['content'] ~ '\n\n' ~ plain.text -%}
@@ -88,9 +87,9 @@ def with_plain_tools(template: str, chat: ChatTemplate) -> str:
         reasoning=_REASONING if "reasoning_content" in template else "",
     )
     at = after_settings(template)
-    return template[:at] + statements + _LAST_LINE + template[at:]
+    return template[:at] + statements + _LAST_LINES + template[at:]
 
 
 def after_plain_tools(template: str) -> int:
     """Returns where the statements of `with_plain_tools` end in a template, or 0 if it has none."""
-    return template.index(_LAST_LINE) + len(_LAST_LINE) if _LAST_LINE in template else 0
+    return template.index(_LAST_LINES) + len(_LAST_LINES) if _LAST_LINES in template else 0

@@ -42,8 +42,7 @@ def as_decoded(call: Call, tools: Tools) -> Call:
 def without_nulls(call: Call, tools: Tools) -> Call:
     """Drops the null arguments that a tool does not require. Parquet gives each call those of all the others."""
     tool = _named(call.name, tools)
-    required = schema_of(tool).get("required") if tool else None
-    needed = required if isinstance(required, list) else []
+    needed = schema_of(tool).get("required", []) if tool else []
     arguments = json.loads(call.arguments).items()
     return Call(call.name, as_json({key: value for key, value in arguments if value is not None or key in needed}))
 

@@ -52,6 +52,9 @@ def tools_in(definitions: Iterable[object]) -> Tools:
         description, parameters = function.get("description"), function.get("parameters")
         if not isinstance(description, str | None) or not isinstance(parameters, dict | None):
             raise ValueError(f"the tool {name!r} needs a text as its description, and an object as its parameters")
+        listing, required = ((parameters or {}).get(key) for key in ("properties", "required"))
+        if not isinstance(listing, dict | None) or not isinstance(required, list | None):
+            raise ValueError(f"the tool {name!r} needs an object as its 'properties', and a list as its 'required'")
         tool = Tool(str(name), description, None if parameters is None else as_json(_without_nulls(parameters)))
         if tools.setdefault(tool.name, tool) != tool:
             raise ValueError(f"two tools are named {name!r}")
