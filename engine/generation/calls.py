@@ -88,14 +88,15 @@ class CallReader:
             if not (call := self._whole_call()):
                 return said, tuple(calls)
             apart = "\n" if self._has_spoken else ""
-            if fault_of(call, self._calling.tools):
+            if fault_of(call, self._calling.tools, is_decoded=True):
                 said += self._saying(f'{apart}{{"name": {as_json(call.name)}, "arguments": {call.arguments}}}')
             elif self._calling.as_text:
                 said += self._saying(apart + calls_answer("", [call]))
             else:
                 calls.append(call)
             self._has_called = True
-        settled = len(self._held) if last and not self._has_called else len(self._held[: self._open_end()].rstrip())
+        is_all_text = last and not self._has_called and not self._calling.is_required
+        settled = len(self._held) if is_all_text else len(self._held[: self._open_end()].rstrip())
         said += self._saying(self._held[:settled])
         self._held = self._held[settled:]
         return said, tuple(calls)

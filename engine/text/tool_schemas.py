@@ -17,13 +17,18 @@ def schema_of(tool: Tool) -> dict[str, Any]:
     return ({"additionalProperties": False} if is_listed else {}) | schema | {"type": "object"}
 
 
-def fault_of(call: Call, tools: Tools) -> str | None:
-    """Says why a call is not valid, or returns None if it is."""
+def fault_of(call: Call, tools: Tools, *, is_decoded: bool = False) -> str | None:
+    """Says why a call is not valid, or returns None if it is.
+
+    The decoder reads some schemas that the validator does not. A call that `is_decoded` passes by such a one.
+    """
     if not (tool := _named(call.name, tools)):
         return f"{call.name!r} is not among the tools"
     try:
         error = next(_validator(tool).iter_errors(json.loads(call.arguments)), None)
     except Exception as failure:  # a schema is a program, and can fail in any way
+        if is_decoded:
+            return None
         return f"the schema of {call.name!r} cannot be used: {getattr(failure, 'message', failure)}"[:_FAULT_CHARS]
     if error is None:
         return None
@@ -53,11 +58,18 @@ def _named(name: str, tools: Tools) -> Tool | None:
 
 @lru_cache(maxsize=256)
 def _validator(tool: Tool) -> Any:
-    from jsonschema import Draft202012Validator  # only a process that meets a call needs it
+    """Returns a validator of the latest draft that a tool's schema keeps to."""
+    import jsonschema  # only a process that meets a call needs it
     from referencing import Registry
 
-    Draft202012Validator.check_schema(schema := schema_of(tool))
-    return Draft202012Validator(schema, registry=Registry())  # an empty registry fetches no `$ref` from the network
+    schema, faults = schema_of(tool), []
+    for draft in (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator):
+        try:
+            draft.check_schema(schema)
+            return draft(schema, registry=Registry())  # an empty registry fetches no `$ref` from the network
+        except jsonschema.SchemaError as fault:
+            faults.append(fault)
+    raise faults[0]
 
 
 def _ordered(value: object, schema: object, root: dict[str, Any]) -> object:

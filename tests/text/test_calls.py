@@ -117,6 +117,17 @@ def test_a_call_that_breaks_a_keyword_which_the_decoder_lacks_is_only_text(token
     assert read(tokenizer.call_form, text, 1, tools=unique) == ('{"name": "mix", "arguments": {"of": [1, 1]}}', [])
 
 
+@pytest.mark.parametrize("of", [{"type": "string", "pattern": r"^\p{L}$"}, {"type": "string", "required": True}])
+def test_a_call_is_given_if_only_the_decoder_can_read_its_schema(tokenizer, of):
+    odd, call = tools_in([tool("mix", "", ["of"], of=of)]), Call("mix", '{"of": "a"}')
+    assert takes(tokenizer, tokenizer.call_form.write(call), tools=odd)
+    assert read(tokenizer.call_form, tokenizer.call_form.write(call), 1, tools=odd) == ("", [call])
+
+
+def test_a_required_call_that_is_cut_within_its_opening_gives_no_text(tokenizer):
+    assert read(tokenizer.call_form, "\n" + tokenizer.call_form.opening[:3], 1, is_required=True) == ("", [])
+
+
 def test_a_schema_that_cannot_be_compiled_is_refused_but_ends_no_job(models):
     broken = tools_in([tool("mix", "", ["of"], of={"$ref": "#/$defs/none"})])
     with pytest.raises(SettingError) as refused:
