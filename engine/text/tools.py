@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 _NAME = re.compile(r"[\w.:/ -]{1,128}")  # templates write a name between quotes, and do not escape it
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")  # OpenAI's, Anthropic's and MCP's
+_NAMING_KEYWORDS = ("properties", "patternProperties", "additionalProperties")
 _OPENING, _CLOSING = "<tool_call>\n", "\n</tool_call>"
 
 
@@ -49,12 +51,15 @@ def tools_in(definitions: Iterable[object]) -> Tools:
         function = (definition.get("function") or definition) if isinstance(definition, dict) else None
         if not isinstance(function, dict) or not _is_name(name := function.get("name")):
             raise ValueError(f"tool {number} has no name of letters, digits and underscores")
-        description, parameters = function.get("description"), function.get("parameters")
+        description = function.get("description")
+        parameters = next((function[key] for key in _SCHEMA_KEYS if function.get(key) is not None), None)
         if not isinstance(description, str | None) or not isinstance(parameters, dict | None):
             raise ValueError(f"the tool {name!r} needs a text as its description, and an object as its parameters")
         listing, required = ((parameters or {}).get(key) for key in ("properties", "required"))
         if not isinstance(listing, dict | None) or not isinstance(required, list | None):
             raise ValueError(f"the tool {name!r} needs an object as its 'properties', and a list as its 'required'")
+        if parameters and _is_bare_listing(parameters):
+            raise ValueError(f"the tool {name!r} needs its arguments under 'properties', within its parameters")
         tool = Tool(str(name), description, None if parameters is None else as_json(_without_nulls(parameters)))
         if tools.setdefault(tool.name, tool) != tool:
             raise ValueError(f"two tools are named {name!r}")
@@ -94,6 +99,12 @@ def calls_in(answer: str) -> list[Call]:
 
 def _is_name(name: object) -> bool:
     return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
+def _is_bare_listing(parameters: dict[str, Any]) -> bool:
+    """Tells whether parameters are the arguments by their names. As a schema, that would name none, and allow all."""
+    kinds = {type(value) for value in parameters.values() if value is not None}
+    return kinds == {dict} and not any(parameters.get(key) is not None for key in _NAMING_KEYWORDS)
 
 
 def _without_nulls(part: object) -> object:

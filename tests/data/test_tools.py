@@ -51,6 +51,14 @@ SPELLINGS = {
         "functions": FUNCTIONS,
         "parallel_tool_calls": True,
     },
+    "LangChain's calls, and Anthropic's tools": {
+        "messages": [
+            WHOLE[0],
+            bot("") | {"tool_calls": [{"name": n, "args": a} for n, a in (BAKE, STOCK)]},
+            *WHOLE[2:],
+        ],
+        "tools": [{key.replace("parameters", "input_schema"): each[key] for key in each} for each in FUNCTIONS],
+    },
     "ShareGPT": {
         "conversations": shared(("human", "Both"), ("function_call", json.dumps(AS_OBJECTS)), *_SHAREGPT),
         "tools": json.dumps(FUNCTIONS),
@@ -145,6 +153,31 @@ def test_rows_whose_calls_break_their_tools_are_named(build):
         assert reason in place.reason
 
 
+@pytest.mark.parametrize(
+    ("reply", "parameters", "reason"),
+    [
+        (bot("<tool_call>\n</tool_call>"), {}, "a <tool_call> is empty"),
+        (
+            bot('<tool_call>{"name": "stock", "with": {"item": "salt"}}</tool_call>'),
+            {},
+            "has 'with' and no 'arguments'",
+        ),
+        (calling(STOCK), {"item": {"type": "string"}}, "needs its arguments under 'properties'"),
+    ],
+)
+def test_a_row_is_not_trained_with_its_call_or_its_arguments_lost(build, reply, parameters, reason):
+    row = {"messages": [user("Go"), reply], "tools": [{"name": "stock", "parameters": parameters}]}
+    (place,) = build([row, *ROWS]).summary.skipped.places
+    assert reason in place.reason
+
+
+def test_a_schema_of_an_earlier_draft_is_checked_by_that_draft(build):
+    pair = [tool("mix", "", [], of={"type": "array", "items": [{"type": "string"}, {"type": "integer"}]})]
+    rows = [{"messages": [user("Go"), calling(("mix", {"of": of}))], "tools": pair} for of in (["a", 1], ["a", "b"])]
+    (place,) = build(rows).summary.skipped.places
+    assert (place.location, "breaks its schema at 'of.1'" in place.reason) == ("line 2", True)
+
+
 def test_nested_arguments_are_trained_in_the_order_that_is_decoded(build):
     nested = tool("ship", "", [], to={"type": "array", "items": {"anyOf": [{"type": "null"}, {"$ref": "#/$defs/P"}]}})
     nested["function"]["parameters"]["$defs"] = {"P": {"properties": {"y": {}, "x": {}}}}
@@ -232,8 +265,9 @@ def test_a_column_of_tools_that_defines_none_changes_no_token(build):
     assert "no list of definitions" in data.summary.warnings[0]
 
 
-def test_a_preference_pair_may_be_of_calls(build):
-    pair = {"preferred_output": [calling(BAKE)], "non_preferred_output": [calling(STOCK)]}
+@pytest.mark.parametrize("rejected", [STOCK, ("bake", {"grain": 3}), ("fry", {})])
+def test_a_preference_pair_may_be_of_calls_and_the_rejected_one_may_be_invalid(build, rejected):
+    pair = {"preferred_output": [calling(BAKE)], "non_preferred_output": [calling(rejected)]}
     data = build([{"input": {"messages": [user("Go")], "tools": TOOLS}, **pair}])
     assert (data.task.name, list(data.task.tools), data.summary.warnings) == ("preference", TOOLS, ())
     assert LISTING in shown(data)

@@ -41,6 +41,7 @@ class Fields:
     reasoning: str | None = None
     tools: str | None = None
     reads_tools: bool = True  # or else a row that calls one is skipped
+    checks_calls: bool = True  # those of a rejected reply may be invalid
     usual_tools: Tools = ()  # for a row that defines none
     marks: tuple[str, ...] = ()  # these may say that the row is not to be trained
     media: tuple[str, ...] = ()
@@ -121,7 +122,7 @@ class _Row:
         """Reads the row again with the rejected reply in the chosen one's place, and joins the two."""
         if isinstance(chosen, Conversation) and chosen.messages[-1] is _NO_ANSWER:
             return chosen
-        fields = replace(self._fields, completion=self._fields.rejected)
+        fields = replace(self._fields, completion=self._fields.rejected, checks_calls=False)
         try:
             if is_blank(parsed(self._value(fields.completion))):
                 raise UntrainableError(NO_REJECTED)
@@ -216,7 +217,8 @@ class _Row:
         definitions = self._value(fields.tools)
         if not definitions and isinstance(prompt := self._value(fields.prompt), dict) and "messages" in prompt:
             definitions = prompt.get("tools")
-        return with_tools(messages, definitions, fields.usual_tools, self._where, self._findings)
+        usual, checks = fields.usual_tools, fields.checks_calls
+        return with_tools(messages, definitions, usual, self._where, self._findings, checks=checks)
 
     def _value(self, name: str | None) -> object:
         return self._record.get(name) if name else None

@@ -16,6 +16,7 @@ _CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _RESULT = re.compile(r"<tool_response>\n?(.*?)\n?</tool_response>", re.DOTALL)
 _LISTING = re.compile(r"<tools>\s*([\[{].*?)</tools>", re.DOTALL)
 _ABOUT_TOOLS = re.compile(r"</?tool(s|_call|_response)>|\A# Tools\Z")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")  # OpenAI's, Llama's, LangChain's and Anthropic's
 _HERMES = (
     "tools within <tools> tags are read as definitions. The paragraphs that present them are left out, since the "
     "model's chat template does that."
@@ -29,7 +30,7 @@ def read_calls(value: object, what: str) -> tuple[Call, ...]:
         for entry in _listed(value):
             function = (entry.get("function") or entry) if isinstance(entry, dict) else None
             fields = function if isinstance(function, dict) else {}
-            calls.append(call_of(fields.get("name"), fields.get("arguments", fields.get("parameters"))))
+            calls.append(call_of(fields.get("name"), _arguments_in(fields)))
     except ValueError as error:
         raise UntrainableError(f"in {what}, {error}") from None
     return tuple(calls)
@@ -40,11 +41,11 @@ def ids_of(calls: object) -> list[object]:
 
 
 def with_tools(
-    messages: list[Message], definitions: object, usual: Tools, where: Where, findings: Findings
+    messages: list[Message], definitions: object, usual: Tools, where: Where, findings: Findings, *, checks: bool
 ) -> list[Message]:
     """Returns a conversation with its tools: its own `definitions`, those in its system message, or the `usual` ones.
 
-    Raises UntrainableError if a call has no definition, or breaks it.
+    Raises UntrainableError if calls come with no tools or, where it `checks`, if a trained call does not fit them.
     """
     fault = "it has no 'tools'"
     try:
@@ -62,7 +63,15 @@ def with_tools(
             raise UntrainableError(f"it has a tool call or its result, and {fault}")
         return messages
     untagged = [each for number, message in enumerate(messages, 1) for each in _untagged(message, number)]
-    return offering(tools, [_checked(message, tools, where, findings) for message in untagged])
+    return offering(tools, [_checked(each, tools, where, findings, checks and each.trained) for each in untagged])
+
+
+def _arguments_in(call: dict[str, object]) -> object:
+    """Returns a call's arguments. Raises ValueError if it seems to have them under a key that is not read."""
+    given = next((call[key] for key in _ARGUMENT_KEYS if call.get(key) is not None), None)
+    if given is None and (other := next((key for key in call if call[key] and isinstance(call[key], dict)), None)):
+        raise ValueError(f"a call has {other!r} and no 'arguments'")
+    return given
 
 
 def _listed(value: object) -> list[object]:
@@ -99,6 +108,8 @@ def _untagged(message: Message, number: int) -> Iterator[Message]:
     if message.role == "assistant" and "<tool_call>" in said and not message.calls:
         if "<tool_call>" in (rest := _CALL.sub("", said)):
             raise UntrainableError(f"in message {number}, a <tool_call> is not closed")
+        if not all(map(_listed, _CALL.findall(said))):
+            raise UntrainableError(f"in message {number}, a <tool_call> is empty")
         calls = (call for text in _CALL.findall(said) for call in read_calls(text, f"message {number}"))
         content = thought + closed + "\n\n" + rest.strip() if closed else rest.strip()
         yield replace(message, content=content, calls=tuple(calls))
@@ -112,10 +123,10 @@ def _are_results(text: str) -> bool:
     return "<tool_response>" in text and not _RESULT.sub("", text).strip()
 
 
-def _checked(message: Message, tools: Tools, where: Where, findings: Findings) -> Message:
-    """Returns a message with its calls as the decoder writes them. One that is not trained may hold a model's slip."""
+def _checked(message: Message, tools: Tools, where: Where, findings: Findings, must_fit: bool) -> Message:
+    """Returns a message with its calls as the decoder writes them. One that is not to be imitated may hold a slip."""
     calls: Sequence[Call] = [without_nulls(call, tools) if fault_of(call, tools) else call for call in message.calls]
-    if message.trained and (fault := next(filter(None, (fault_of(call, tools) for call in calls)), None)):
+    if must_fit and (fault := next(filter(None, (fault_of(call, tools) for call in calls)), None)):
         findings.warn(where, "rows with a call that does not fit its tool are skipped. Mend the call or the tool.")
         raise UntrainableError(fault)
     return replace(message, calls=tuple(as_decoded(call, tools) for call in calls)) if calls else message
