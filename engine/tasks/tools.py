@@ -36,7 +36,7 @@ class ToolsTask(ReplyTask):
         return _NextTokenAfterTools()
 
     def defaults(self, data: DataSummary) -> Defaults:
-        return scored_defaults(data.train.sequences, enough_rows=1200, least_epochs=2)
+        return scored_defaults(data.train.sequences, enough_rows=1000, least_epochs=1)._replace(rate_factor=1)
 
     def value_of(self, answer: str) -> Any:
         """Returns a list of the calls, or the text of a reply that has none."""

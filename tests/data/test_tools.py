@@ -1,10 +1,11 @@
 """Reads conversations with tools in each spelling, and checks the tokens that they give."""
 
 import json
+import runpy
 
 import pytest
 
-from tests import runs, templates, tools
+from tests import runs, templates, tiny, tools
 from tests.data.test_shapes import as_csv, as_structs
 from tests.tools import BAKE, CHAT, LOOP, ROWS, STOCK, TOOLS, bot, calling, result, tool, user
 from tiletune.engine.data.earlier_rules import prepare_again
@@ -144,9 +145,10 @@ def test_rows_whose_calls_break_their_tools_are_named(build):
     }
     rows = [{"messages": [user("Go"), reply], "tools": TOOLS} for reply in broken.values()]
     rows += [{"messages": LOOP}, {"messages": LOOP, "tools": [tool("stock", "", [], item={"type": "str"})]}]
+    rows.append({"messages": LOOP, "tools": [tool("stock", "", True, item={})]})
     corrected = [user("Go"), calling(("bake", {}), weight=0), result("No grain"), calling(BAKE)]
     summary = build([*rows, {"messages": corrected, "tools": TOOLS}]).summary
-    reasons = [*broken, "it has no 'tools'", "the schema of 'stock' cannot be used"]
+    reasons = [*broken, "it has no 'tools'", "the schema of 'stock' cannot be used", "a list as its 'required'"]
     assert (summary.examples, summary.skipped.count) == (1, len(reasons))
     for line, (place, reason) in enumerate(zip(summary.skipped.places, reasons, strict=True), 1):
         assert place.location == f"line {line}"
@@ -272,3 +274,15 @@ def test_a_preference_pair_may_be_of_calls_and_the_rejected_one_may_be_invalid(b
     assert (data.task.name, list(data.task.tools), data.summary.warnings) == ("preference", TOOLS, ())
     assert LISTING in shown(data)
     assert shown(data).count("«<tool_call>") == 2
+
+
+def test_the_examples_calls_are_valid_and_its_test_rows_are_new(build):
+    example = runpy.run_path(str(tiny.ROOT / "examples/tool_calls.py"))
+    writers = [example["Writer"]("seed", for_test=for_test) for for_test in (False, True)]
+    rows = [{"messages": writer.messages(), "tools": example["TOOLS"]} for writer in writers for _ in range(30)]
+    summary = build(rows).summary
+    assert (summary.examples, summary.warnings, len(summary.tools)) == (60, (), 6)
+    for text in (*example["PHRASINGS"].values(), *example["REPLIES"].values(), *example["VALUES"].values()):
+        entries = example["entries"](text)
+        train, test = ({writer.pick(entries) for _ in range(1000)} for writer in writers)
+        assert train.isdisjoint(test)

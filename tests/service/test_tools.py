@@ -44,9 +44,7 @@ def test_a_job_and_an_evaluation_score_the_calls(service, job):
         4,
     )
     assert results["initial_score"] <= 0.25
-    assert any(
-        "<tool_call>" in json.dumps(each) for each in service.get(f"{JOBS}/{job['id']}/samples")["data"]
-    )
+    assert any("<tool_call>" in json.dumps(each) for each in service.get(f"{JOBS}/{job['id']}/samples")["data"])
     wrong = {"messages": [SINGLE[0], tools.calling(("bake", {"grain": "oat"}))]}  # which gets the model's own tools
     scores = scores_of(service, job["fine_tuned_model"], [*ROWS, wrong])
     assert scores.items() >= (PERFECT | {"exact_match": 4 / 5, "argument_accuracy": 3 / 4}).items()
