@@ -176,23 +176,27 @@ def test_a_folder_is_written_again_and_one_for_another_program_says_so(router, t
         tiletune.load(tmp_path / "onnx")
 
 
-@pytest.mark.parametrize("name", ["router", "writer"])
-def test_a_folder_of_the_second_release_answers_as_it_did(tmp_path, name, alone):
-    folders, expected = SECOND.unpack("folders", tmp_path / "folders"), dict(SECOND.record["folders"][name])
-    evaluation = command("eval", folders / name, folders / f"{name}.csv", "--json", **alone | VARIABLES)
-    if name == "writer":  # whose adapter is merged before it is rounded to bfloat16. Without its template: 0.024.
-        assert evaluation["scores"].pop("loss") == pytest.approx(expected["eval"]["scores"]["loss"], abs=2**-8)
-    assert_scores(
-        evaluation["scores"],
-        {key: expected["eval"]["scores"][key] for key in evaluation["scores"].keys() & expected["eval"]["scores"]},
+def test_a_label_folder_of_the_second_release_answers_as_it_did(tmp_path, alone):
+    folders, expected = SECOND.unpack("folders", tmp_path / "folders"), SECOND.record["folders"]["router"]
+    evaluation = command("eval", folders / "router", folders / "router.csv", "--json", **alone | VARIABLES)
+    assert_scores(evaluation["scores"], expected["eval"]["scores"])
+    command("predict", folders / "router", folders / "router.csv", "-o", tmp_path / "out.csv", **alone | VARIABLES)
+    assert [row[:-1] for row in from_csv((tmp_path / "out.csv").read_bytes())] == expected["predict"]
+
+
+def test_a_folder_of_the_second_release_gets_its_template_from_its_card(tmp_path, alone):
+    folders, recorded = SECOND.unpack("folders", tmp_path / "folders"), SECOND.record["completions"]["writer"]
+    evaluation = command("eval", folders / "writer", folders / "writer.csv", "--json", **alone | VARIABLES)
+    # The folder's adapter is merged before it is rounded to bfloat16. Without the template, the loss is 0.024 off.
+    assert evaluation["scores"]["loss"] == pytest.approx(
+        SECOND.record["folders"]["writer"]["eval"]["scores"]["loss"], abs=2**-8
     )
-    command("predict", folders / name, folders / f"{name}.csv", "-o", tmp_path / "out.csv", **alone)
-    written = [row[:-1] for row in from_csv((tmp_path / "out.csv").read_bytes())]
-    if name == "writer":  # whose replies are noise, which that rounding changes after a few tokens
-        written, expected["predict"] = (
-            [[*row[:-1], row[-1][:3]] for row in rows] for rows in (written, expected["predict"])
-        )
-    assert written == expected["predict"]
+    flags = "--temperature", 0.5, "--seed", 1, "--max-tokens", 8, "--json"
+    reply = command("generate", folders / "writer", "3: the gale", *flags, **alone | VARIABLES)
+    assert (reply["choices"][0]["text"], reply["usage"]) == (
+        recorded["choices"][0]["message"]["content"],
+        recorded["usage"],
+    )
 
 
 def test_a_folder_of_the_first_release_writes_as_its_job_did(tmp_path, alone):

@@ -9,6 +9,7 @@ import pytest
 from tests import tiny
 from tests.live import Service, refusal, wait_for
 from tests.mock_hub import MockHub
+from tiletune.app.answering.opened import Opened
 from tiletune.app.answering.orders import Order, Progress
 from tiletune.app.child.channel import Channel
 from tiletune.app.child.generation import Generator
@@ -102,10 +103,10 @@ def test_a_model_waits_for_the_memory_of_a_busy_one_and_is_refused_if_that_is_to
 
 
 def test_others_are_answered_while_a_model_is_read(running, monkeypatch):
-    rounds, load, began, may_load = InProcess(running[1].data_dir), catalog.load, threading.Event(), threading.Event()
+    rounds, load, began, may_load = InProcess(running[1].data_dir), Opened.load, threading.Event(), threading.Event()
     rounds.order(0, "local:gpt2")
     rounds.ending_of(0)
-    monkeypatch.setattr(catalog, "load", lambda *given: (began.set(), may_load.wait(120), load(*given))[-1])
+    monkeypatch.setattr(Opened, "load", lambda *given: (began.set(), may_load.wait(120), load(*given))[-1])
     rounds.order(1, "local:llama")
     wait_for(lambda: rounds.step() and began.is_set())
     rounds.order(2, "local:gpt2")

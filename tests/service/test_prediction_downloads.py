@@ -10,7 +10,7 @@ from tests.evaluating import EVALUATIONS, as_csv, from_csv, rows_of, submit, tic
 from tests.files import workbook
 from tests.live import refusal
 from tests.service.test_cli import tiletune
-from tiletune.app.cli.evaluations import _no_answers
+from tiletune.app.cli.evaluations import no_answers
 
 ROWS = [[text, label, 0.5 + number] for number, (text, label) in enumerate(tickets(40))]
 BOOK = workbook(Notes=[("Keep me",)], Data=[("February",), (), ("text", "category", "price"), *ROWS])
@@ -63,6 +63,6 @@ def test_predict_saves_the_same_file_and_says_how_many_cells_it_guarded(service,
 
 
 def test_a_file_without_answers_is_refused_with_the_readers_notes(tmp_path):
-    evaluation = {"columns": ["text", "label"], "notes": ["a.csv: every label is -1."]}
-    error = _no_answers(tmp_path / "a.csv", evaluation, {"has_labels": True})
+    evaluation = {"task": "label", "columns": ["text", "label"], "notes": ["a.csv: every label is -1."]}
+    error = no_answers(tmp_path / "a.csv", evaluation)
     assert error.message.endswith("\nNote: a.csv: every label is -1.")

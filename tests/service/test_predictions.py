@@ -149,7 +149,7 @@ def test_a_causal_model_predicts_what_it_is_scored_on(service, task):
     assert lacking["error"]["code"] == "missing_columns"
     assert (too_long["error"] or {}).get("code") == (None if task == "label" else "context_length_exceeded")
 
-    asked, cause = {"model": own["id"], "min_precision": 0.9}, "no calibration" if task == "label" else "on labels"
+    asked, cause = {"model": own["id"], "min_precision": 0.9}, "no calibration" if task == "label" else "of labels"
     for path, rest in ((PREDICTIONS, {"input": ["a"]}), (EVALUATIONS, {"file": fields["training_file"]})):
         assert cause in refusal(service.http.post(path, json=asked | rest), 400)["message"]
 
