@@ -286,3 +286,10 @@ def test_the_examples_calls_are_valid_and_its_test_rows_are_new(build):
         entries = example["entries"](text)
         train, test = ({writer.pick(entries) for _ in range(1000)} for writer in writers)
         assert train.isdisjoint(test)
+
+
+def test_a_pair_is_skipped_if_its_rejected_calls_are_more_than_the_template_takes(build):
+    asked = {"prompt": [user("Go")], "tools": TOOLS, "chosen": [calling(BAKE)]}
+    data = build([asked | {"rejected": [each]} for each in (calling(STOCK), calling(BAKE, STOCK))], tools.BARE)
+    (place,) = data.summary.skipped.places
+    assert (data.task.name, place.location, "several calls" in place.reason) == ("preference", "line 2", True)

@@ -10,6 +10,7 @@ import numpy as np
 from tiletune.engine.data.detection.answers import untrained
 from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Conversation, Document, Findings, Item, Where
+from tiletune.engine.data.rows.pairs import Preferred
 from tiletune.engine.data.tokens.corpus import Corpus, Hashes, Marked
 from tiletune.engine.data.tokens.likeness import Likeness
 from tiletune.engine.data.tokens.markers import Markers
@@ -39,7 +40,8 @@ _ONE_CALL = "a reply has several calls, and the model's chat template takes one"
 
 def skips_calls(messages: list[Message], tokenizer: Tokenizer, where: Where, findings: Findings) -> bool:
     """Counts a conversation as skipped if its calls cannot be written, and tells whether it did."""
-    if all(len(message.calls) < 2 for message in messages) or tokenizer.call_form.joint is not None:
+    rejected = [message.rejected for message in messages if isinstance(message, Preferred)]
+    if all(len(message.calls) < 2 for message in (*messages, *rejected)) or tokenizer.call_form.joint is not None:
         return False
     findings.warn(where, f"a row is skipped if {_ONE_CALL}. Give each call a reply of its own.")
     findings.skipped.add(where, _ONE_CALL)
