@@ -143,21 +143,20 @@ class Model:
         from tiletune.app.schemas.orders import order_of
 
         fields = {"model": self.name} | fields
-        if isinstance(prompt, str):
+        if isinstance(prompt, str) and not fields.get("tools"):
             order = order_of(parsed(CompletionRequest, fields | {"prompt": prompt}))
         else:
-            order = order_of(parsed(ChatRequest, fields | {"messages": prompt}))
+            order = order_of(parsed(ChatRequest, fields | {"messages": _turns(prompt)}))
         pieces = self._pieces(order)
         return calls_answer("".join(piece.text for piece in pieces), [call for each in pieces for call in each.calls])
 
-    def chat(self, messages: Sequence[Any], **fields: Any) -> "AssistantMessage":
+    def chat(self, messages: str | Sequence[Any], **fields: Any) -> "AssistantMessage":
         """Returns the next message, with any `tool_calls`. It takes the chat route's fields, such as `tools`."""
         from tiletune.app.schemas.choices import Choices
         from tiletune.app.schemas.generation import ChatRequest
         from tiletune.app.schemas.orders import order_of
 
-        turns = [each.model_dump() if isinstance(each, Record) else each for each in messages]
-        body = parsed(ChatRequest, {"model": self.name} | fields | {"messages": turns})
+        body = parsed(ChatRequest, {"model": self.name} | fields | {"messages": _turns(messages)})
         return Choices(body).for_chat(self._pieces(order_of(body))).message
 
     def _pieces(self, order: Order) -> list[Piece]:
@@ -219,3 +218,12 @@ class Model:
         from tiletune.app.library.evaluating import Asker
 
         return Asker(self.name, self._opened, self._loaded.model, self._backend)
+
+
+def _turns(messages: str | Sequence[Any]) -> object:
+    """Returns messages as a request holds them. A text is the user's, and a reply of `chat` may be sent back."""
+    if isinstance(messages, str):
+        return [{"role": "user", "content": messages}]
+    if not isinstance(messages, Sequence):  # the request's own check says what is wrong
+        return messages
+    return [each.model_dump() if isinstance(each, Record) else each for each in messages]

@@ -144,4 +144,6 @@ def test_a_saved_folder_calls_tools_in_python(service, job, tmp_path):
     assert calls_of(message.model_dump()) == [STOCK]
     assert model.chat([LOOP[0], message, LOOP[2]], tools=TOOLS).content == "We have 12."
     assert model.generate(LOOP[:1], tools=TOOLS) == model.generate(LOOP[0]["content"])
+    assert calls_of(model.chat(LOOP[0]["content"], tools=TOOLS).model_dump()) == [STOCK]
+    assert model.generate(LOOP[0]["content"], tools=TOOLS) == model.generate(LOOP[:1], tools=TOOLS)
     assert model.evaluate(ROWS).scores.items() >= PERFECT.items()
