@@ -7,12 +7,14 @@ from tiletune.engine.evaluation.scores import MOST_NAMES, Confusion, LabelScore
 from tiletune.engine.text.chat import without_reasoning
 from tiletune.engine.text.tools import Call, calls_in
 
-NO_CALL = "(no call)"
+NO_CALL, _CUT_OFF = "(no call)", "(cut off)"
 _CONFUSIONS_SHOWN = 20
 
 
-def has_same_calls(expected: str, predicted: str) -> bool:
+def has_same_calls(expected: str, predicted: str, stopped: bool | None) -> bool:
     """Tells whether a reply makes exactly the right calls, which may be none."""
+    if _is_cut_off(predicted, stopped):
+        return False
     left = _calls(predicted)
     for wanted in _calls(expected):
         same = (call for call in left if call.name == wanted.name and is_same_object(wanted.arguments, call.arguments))
@@ -29,8 +31,10 @@ class CallCounts:
         self._pairs: Counter[tuple[str, str]] = Counter()
         self._calling = self._right_tools = self._right_calls = self._others = self._right_others = 0
 
-    def add(self, expected: str, predicted: str) -> None:
+    def add(self, expected: str, predicted: str, stopped: bool | None) -> None:
         wanted, given = (" + ".join(sorted(call.name for call in _calls(each))) for each in (expected, predicted))
+        if _is_cut_off(predicted, stopped):
+            given = _CUT_OFF
         pair = wanted or NO_CALL, given or NO_CALL
         if pair in self._pairs or len(self._pairs) < MOST_NAMES:
             self._pairs[pair] += 1
@@ -40,7 +44,7 @@ class CallCounts:
         else:
             self._calling += 1
             self._right_tools += wanted == given
-            self._right_calls += has_same_calls(expected, predicted)
+            self._right_calls += has_same_calls(expected, predicted, stopped)
 
     def scores(self) -> dict[str, float]:
         """Returns the scores that have any rows to be taken on."""
@@ -72,6 +76,11 @@ class CallCounts:
             Confusion(expected=a, predicted=b, rows=count) for (a, b), count in self._pairs.most_common() if a != b
         ]
         return {"labels": labels, "confusions": tuple(wrong[:_CONFUSIONS_SHOWN])} if labels else {}
+
+
+def _is_cut_off(predicted: str, stopped: bool | None) -> bool:
+    """Tells whether a reply ran out of tokens with nothing to show, as one does in the middle of its call."""
+    return stopped is False and not without_reasoning(predicted).strip()
 
 
 def _calls(answer: str) -> list[Call]:

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -124,14 +125,14 @@ class ReplyWriter(_CausalPredictor):
             written[piece.prompt].append(piece)
         predictions = []
         for question, pieces, own_losses in zip(questions, written, losses, strict=True):
-            text = "".join(piece.text for piece in pieces)
-            is_right = has_same_calls if question.tools else self._is_right
+            text, stopped = "".join(piece.text for piece in pieces), pieces[-1].finish_reason == "stop"
+            is_right = partial(has_same_calls, stopped=stopped) if question.tools else self._is_right
             prediction = Prediction(
                 predicted=text,
                 right=None if question.expected is None else is_right(question.expected, text),
                 had_tools=bool(question.tools) or None,
                 confidence=math.exp(sum(piece.logprob for piece in pieces)),
-                stopped=pieces[-1].finish_reason == "stop",
+                stopped=stopped,
                 summed_loss=_finite(sum(own_losses)),
                 loss_tokens=len(own_losses),
             )

@@ -14,7 +14,7 @@ class _ReplyScorer(Scorer):
 
     def _add_details(self, expected: str, prediction: Prediction) -> None:
         if prediction.had_tools:
-            self._calls.add(expected, prediction.predicted)
+            self._calls.add(expected, prediction.predicted, prediction.stopped)
 
     def _report(self, share: float, interval: tuple[float, float], loss: float) -> Report:
         scores = {"exact_match": share, **self._calls.scores(), "stopped": self.stopped / self.rows, "loss": loss}

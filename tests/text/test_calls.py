@@ -162,6 +162,15 @@ def test_the_tool_the_arguments_and_not_calling_are_scored_apart():
     }
 
 
+def test_a_call_that_was_cut_off_is_not_a_row_without_a_call():
+    scorer = TASKS["reply"].scorer(Task(name="reply"))
+    for said, stopped in [("", False), ("It is a long", False), ("No.", True), ("", True)]:
+        scorer.add("Hello.", Prediction(predicted=said, right=False, had_tools=True, stopped=stopped))
+    report = scorer.report()
+    assert report.scores["no_call_accuracy"] == 3 / 4
+    assert [(each.expected, each.predicted) for each in report.confusions] == [("(no call)", "(cut off)")]
+
+
 def test_definitions_that_fill_a_group_are_still_read_once_for_it():
     questions = [Question([*range(100), 200 + at, 1], [2], tools=BOTH) for at in range(10)]
     assert [len(group) for group in _groups(questions, 50)] == [10]
