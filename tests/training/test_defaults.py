@@ -16,7 +16,13 @@ def summary(sequences, task):
         for rows in (sequences, sequences // 9)
     )
     return SimpleNamespace(
-        task=task, for_encoder=False, train=train, validation=validation, sequence_length=128, shared_prefix_tokens=0
+        task=task,
+        for_encoder=False,
+        tools=(),
+        train=train,
+        validation=validation,
+        sequence_length=128,
+        shared_prefix_tokens=0,
     )
 
 
