@@ -7,6 +7,7 @@ step's peak. An array's bytes are free again once it and all its views are gone.
 
 import math
 import mmap
+import sys
 import weakref
 from bisect import bisect
 from contextlib import suppress
@@ -26,8 +27,9 @@ _SMALL_VALUES = 4096  # malloc keeps the pages of so small an array, and is quic
 class _Region:
     def __init__(self, size: int) -> None:
         self.memory = map_pages(size)
-        with suppress(AttributeError, OSError):  # not Linux, or a kernel without huge pages
-            self.memory.madvise(mmap.MADV_HUGEPAGE)
+        if sys.platform == "linux":
+            with suppress(AttributeError, OSError):  # a Python or a kernel without huge pages
+                self.memory.madvise(mmap.MADV_HUGEPAGE)
         self._gaps = [(0, size)]  # (start, end), in order
 
     def take(self, size: int) -> int | None:

@@ -54,7 +54,8 @@ def test_a_tuned_encoder_and_a_rare_label_are_warned_of(bert, tmp_path, command)
     (file := tmp_path / "rows.csv").write_bytes(as_csv([*rows(60), ["a lone row", "lone"]]))
     (rare,) = command("check", file, "--model", bert, "--json")["warnings"]
     assert "'lone'" in rare and "money" not in rare
-    train(file, model=bert, output=tmp_path / "tuned")
+    with pytest.warns(UserWarning, match="rare labels"):
+        train(file, model=bert, output=tmp_path / "tuned")
     assert command("check", file, "--model", tmp_path / "tuned", "--json")["warnings"] == [rare, TUNED]
     assert "has been tuned" in command("predict", tmp_path / "tuned", file, "--labels", "a,b", "-o", tmp_path / "o.csv")
 

@@ -18,7 +18,7 @@ def summary(sequences, task):
     return SimpleNamespace(
         task=task,
         for_encoder=False,
-        tools=(),
+        tools=None,
         train=train,
         validation=validation,
         sequence_length=128,
