@@ -99,6 +99,7 @@ def test_from_a_bare_file_to_a_job_by_the_keys(page, service):
         button(page, "Download").click()
     assert {text: label for _, text, label in from_csv(saved(download).read_bytes())[1:] if label} == given
     link(page, "Storage").click()
+    type_in(page, "Search what is stored", "inbox.csv")  # other tests' uploads may fill the first page
     expect(page.get_by_role("group", name="Uploads")).to_contain_text("1 labeling")
     upload = page.get_by_role("group", name="Uploads").get_by_role("row").filter(has_text="1 labeling")
     upload.get_by_role("checkbox").check()
