@@ -20,6 +20,10 @@ class Backend(Protocol):
         `from_bfloat16` says that the values were once stored in bfloat16, and so lie on that grid or close to it.
         """
 
+    def is_int8(self, m: int, k: int, n: int, role: Role) -> bool:
+        """Tells whether a product of (m, k) and (k, n) is made of 8-bit integers. That of `plus` never is."""
+        return False
+
     def matmul(
         self,
         a: Array,

@@ -20,6 +20,7 @@ class Call(NamedTuple):
     b_transposed: bool  # whether the right factor lies column by column
     host_seconds: float
     fused: bool = False  # whether those seconds include the weight's update
+    int8: bool = False  # whether its factors are 8-bit integers, and not bfloat16
 
     @property
     def flops(self) -> int:
@@ -45,6 +46,9 @@ class Recorder(Backend):
     def hold(self, values: Floats, use: Use, purpose: Purpose, *, transposed: bool, from_bfloat16: bool) -> Weight:
         return self._backend.hold(values, use, purpose, transposed=transposed, from_bfloat16=from_bfloat16)
 
+    def is_int8(self, m: int, k: int, n: int, role: Role) -> bool:
+        return self._backend.is_int8(m, k, n, role)
+
     def matmul(
         self,
         a: Array,
@@ -63,12 +67,13 @@ class Recorder(Backend):
             m, n = out.shape
             depths = (a.shape[1], plus[0].shape[1]) if plus else (a.shape[1],)
             seconds_per_depth = (time.perf_counter() - start) / sum(depths)
-            self._calls += [Call(m, k, n, role, b.factor.transposed, k * seconds_per_depth) for k in depths]
+            first, *second = (Call(m, k, n, role, b.factor.transposed, k * seconds_per_depth) for k in depths)
+            self._calls += [first._replace(int8=self.is_int8(*first[:4])), *second]
         return out
 
     def update(self, step: AdamWStep, a: Array, b: Array) -> None:
         start = time.perf_counter()
         self._backend.update(step, a, b)
         if self._calls is not None:
-            seconds = time.perf_counter() - start
-            self._calls.append(Call(len(a), len(b), b.shape[1], "weight_gradient", False, seconds, fused=True))
+            call = Call(len(a), len(b), b.shape[1], "weight_gradient", False, time.perf_counter() - start, fused=True)
+            self._calls.append(call._replace(int8=self.is_int8(*call[:4])))
