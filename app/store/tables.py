@@ -8,7 +8,7 @@ from sqlalchemy.types import TypeDecorator
 
 from tiletune.engine.errors import TemporaryError
 
-FORMAT_VERSION = 2  # of the JSON columns. Raise it when they gain anything that the last release cannot read.
+FORMAT_VERSION = 3  # of the JSON columns. Raise it when they gain anything that the last release cannot read.
 
 metadata = MetaData()
 Json = JSON(none_as_null=True)

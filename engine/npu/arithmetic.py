@@ -4,6 +4,7 @@ Subnormal values are kept. That is a guess about the device.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +48,13 @@ def to_bfp16(x: Floats, axis: int) -> NDArray[np.float64]:
     return blocked
 
 
-MULTIPLY_ADD: dict[str, Callable[[Floats, Floats, Floats], Floats]] = {
+def int8_multiply_add(sums: NDArray[np.int32], a: NDArray[np.int32], b: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Returns `sums + a @ b`, which is exact on both devices."""
+    return sums + a @ b
+
+
+MULTIPLY_ADD: dict[str, Callable[[NDArray[Any], NDArray[Any], NDArray[Any]], NDArray[Any]]] = {
     "bfloat16": xdna1_multiply_add,
     "bfp16": xdna2_multiply_add,
+    "int8": int8_multiply_add,
 }

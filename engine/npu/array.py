@@ -8,10 +8,12 @@ from collections import Counter
 
 import numpy as np
 
+from tiletune.engine.kernels import int8
 from tiletune.engine.kernels.arrays import Array, Floats
-from tiletune.engine.kernels.bfloat16 import BFLOAT16, to_bfloat16
+from tiletune.engine.kernels.bfloat16 import rounded, to_bfloat16
 from tiletune.engine.npu.devices import ROWS
-from tiletune.engine.npu.plan import Design, plan_for
+from tiletune.engine.npu.options import FactorType
+from tiletune.engine.npu.plan import Design, Plan, plan_for
 from tiletune.engine.npu.report import Sides
 from tiletune.engine.npu.tiles import Core, MemoryTile, Pattern, Shim, Words
 
@@ -23,51 +25,77 @@ class TileArray:
         self._design = design
         self._columns = range(design.device.columns)
         self._shims = [Shim() for _ in self._columns]
-        self.memory_tiles = [MemoryTile(design) for _ in self._columns]
-        self.cores = {(row, column): Core(design) for row in range(ROWS) for column in self._columns}
         self.counted: Counter[str] = Counter()  # the fields of Traffic, and "reconfigurations"
-        self._shape: Sides | None = None
+        self._lay_out(design)
 
-    def matmul(self, a: Floats, b: Floats) -> Floats:
+    def matmul(self, a: Floats, b: Floats, factor_type: FactorType = "bfloat16") -> Floats:
         """Returns `a @ b` as the device would compute it.
 
-        This is the host's part of a call. It rounds and pads the factors into shared buffers, with A stored by rows
-        and B by columns, and then runs each of the plan's dispatches.
+        This is the host's part of a call. It rounds the factors, with A stored by rows and B by columns. In int8 it
+        keeps their units, and applies them to the sums that the array returns for each block.
         """
-        plan = plan_for(self._design, (len(a), len(b), b.shape[1]))
-        M, K, N = plan.padded
-        shared_a, shared_b = _shared_buffer(to_bfloat16(a), M, K), _shared_buffer(to_bfloat16(b).T, N, K)
+        plan = plan_for(self._design.for_type(factor_type), (len(a), len(b), b.shape[1]))
+        if factor_type == "bfloat16":
+            return self._run(plan, to_bfloat16(a)[None], to_bfloat16(b).T[None]).view(np.float32).squeeze(0)
+        left, right = int8.to_int8(rounded(a)), int8.to_int8(rounded(b).T)
+        blocks = self._run(plan, left.integers.swapaxes(0, 1), right.integers.swapaxes(0, 1)).view(np.int32)
+        sums = np.zeros(blocks.shape[1:], np.float32)
+        for block, row_units, column_units in zip(blocks, left.units.T, right.units.T, strict=True):
+            sums = int8.add_block(sums, block, row_units, column_units)
+        return sums
+
+    def _lay_out(self, design: Design) -> None:
+        """Sets the memory tiles and the cores up for one type of factors."""
+        self._laid_out = design
+        self._shape: Sides | None = None
+        self.memory_tiles = [MemoryTile(design) for _ in self._columns]
+        self.cores = {(row, column): Core(design) for row in range(ROWS) for column in self._columns}
+
+    def _run(self, plan: Plan, a: Array, b: Array) -> Words:
+        """Pads the factors' blocks into shared buffers, runs the plan's dispatches, and returns a C for each block."""
+        if plan.design != self._laid_out:
+            self._lay_out(plan.design)
+        M, _, N = plan.padded
+        shared_a, shared_b = _shared_buffer(a, M, plan.depth), _shared_buffer(b, N, plan.depth)
         parts, first = [], 0
         for shape in plan.dispatches:
-            parts.append(self._dispatch(shape, shared_a.ravel(), shared_b[first : first + shape[2]].ravel()))
+            parts.append(self._dispatch(shape, shared_a.ravel(), shared_b[:, first : first + shape[2]].ravel()))
             first += shape[2]
-        return np.hstack(parts)[: len(a), : b.shape[1]]
+        return np.concatenate(parts, axis=2)[:, : a.shape[1], : b.shape[1]]
 
-    def _dispatch(self, shape: Sides, a: Words, b: Words) -> Floats:
-        """Streams one padded product through the array, a block of C at a time, and returns C."""
-        (M, K, N), (m, k, n), columns = shape, self._design.tile, len(self._columns)
-        row_blocks, column_blocks, row_words = M // (ROWS * m), N // (columns * n), K // 2
+    def _dispatch(self, shape: Sides, a: Words, b: Words) -> Words:
+        """Streams one padded product through the array, a block of C at a time, and returns C.
+
+        The blocks along K lie one under another, in A and in C, so they are only more blocks of rows.
+        """
+        design, columns = self._laid_out, len(self._columns)
+        (M, K, N), (m, k, n) = shape, design.tile
+        depth = design.k_block or K
+        row_blocks, column_blocks = K // depth * M // (ROWS * m), N // (columns * n)
+        row_words, tile_words = design.words(depth), design.words(k)
         if shape != self._shape:
             self._shape = shape
             self.counted["reconfigurations"] += 1
             for core in self.cores.values():
-                core.configure(K // k, row_blocks * column_blocks)
+                core.configure(depth // k, row_blocks * column_blocks)
         self.counted["dispatches"] += 1
 
-        c = np.zeros(M * N, np.uint32)
+        c = np.zeros(K // depth * M * N, np.uint32)
         programs = [core.run() for core in self.cores.values()]
         c_pattern = (row_blocks, ROWS * m * N), (column_blocks, columns * n), (ROWS * m, N), (n, 1)
         c_streams = [shim.transfer(Pattern(c_pattern, column * n)) for column, shim in enumerate(self._shims)]
+        a_pattern = (column_blocks, 0), (depth // k, tile_words), (m, row_words), (tile_words, 1)
+        b_pattern = (depth // k, tile_words), (n, row_words), (tile_words, 1)
         for row_block in range(row_blocks):
-            a_pattern = (column_blocks, 0), (K // k, k // 2), (m, row_words), (k // 2, 1)
+            k_block = row_block * ROWS * m // M
             a_streams = [
                 self._shims[row].transfer(Pattern(a_pattern, (row_block * ROWS + row) * m * row_words))
                 for row in range(ROWS)
             ]
             for column_block in range(column_blocks):
-                b_pattern = (K // k, k // 2), (n, row_words), (k // 2, 1)
+                first_column = k_block * N + column_block * columns * n
                 b_streams = [
-                    shim.transfer(Pattern(b_pattern, (column_block * columns + column) * n * row_words))
+                    shim.transfer(Pattern(b_pattern, (first_column + column * n) * row_words))
                     for column, shim in enumerate(self._shims)
                 ]
                 complete = False
@@ -81,7 +109,7 @@ class TileArray:
                     complete = all(done)
                 for column, stream in enumerate(c_streams):
                     c[next(stream)] = self._drain_column(column)
-        return c.view(np.float32).reshape(M, N)
+        return c.reshape(-1, M, N)
 
     def _feed_row(self, row: int, words: Words) -> None:
         memory = self.memory_tiles[row]
@@ -109,8 +137,8 @@ class TileArray:
         return joined
 
 
-def _shared_buffer(x: Array, rows: int, columns: int) -> Words:
-    """Pads a bfloat16 matrix with zeros, and returns it as the 32-bit words that a DMA moves."""
-    padded = np.zeros((rows, columns), BFLOAT16)
-    padded[: len(x), : x.shape[1]] = x
+def _shared_buffer(blocks: Array, rows: int, columns: int) -> Words:
+    """Pads each of a factor's blocks with zeros, and returns them as the 32-bit words that a DMA moves."""
+    padded = np.zeros((len(blocks), rows, columns), blocks.dtype)
+    padded[:, : blocks.shape[1], : blocks.shape[2]] = blocks
     return padded.view(np.uint32)

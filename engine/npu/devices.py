@@ -21,9 +21,12 @@ MAX_STRIDE_WORDS = 1 << 20  # of a shim DMA, in 32-bit words [M]
 # The host beside the NPU.
 HOST_BYTES_PER_SECOND = 45e9  # assumed: read plus written, half the peak of two channels of DDR5-5600
 TRANSPOSE_SLOWDOWN = 2.0  # assumed: against a straight copy
+ROTATION_SLOWDOWN = 2.0  # assumed: rotating and rounding a factor to int8, against a straight copy
 SYNC_SECONDS = 20e-6  # assumed: once before a call and once after
 HOST_FLOPS_PER_SECOND = 211e9  # derived from [RF]: llm.c's matmuls on the 7940HS. Decides only what is offloaded
-NEW_SHAPE_SECONDS = 10e-6  # assumed: a shape's shim descriptors and two values for each core
+# Assumed: a shape's shim descriptors and two values for each core. A new type is assumed to cost no more: a core's
+# program would hold both loops, int8 tiles fit in the buffers of bfloat16's, and a memory tile needs new descriptors.
+NEW_SHAPE_SECONDS = 10e-6
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Device:
     columns: int
     clock_hz: float
     arithmetic: Literal["bfloat16", "bfp16"]
-    product: tuple[int, int, int]  # what one instruction multiplies
-    macs_per_cycle: int  # in each core
+    product: tuple[int, int, int]  # what a core multiplies in one instruction, which takes a cycle
+    int8_product: tuple[int, int, int]
     memory_bytes_per_second: float  # main memory, as a matmul sees it
     whole_array_seconds: float  # to reconfigure
     watts: tuple[float, float]
@@ -44,10 +47,6 @@ class Device:
     def cores(self) -> int:
         return ROWS * self.columns
 
-    @property
-    def peak_flops_per_second(self) -> float:
-        return 2 * self.macs_per_cycle * self.cores * self.clock_hz
-
 
 _XDNA1 = Device(
     description="XDNA1 in a Ryzen 9 7940HS, the paper's laptop",
@@ -55,7 +54,7 @@ _XDNA1 = Device(
     clock_hz=1.0e9,  # [RF]
     arithmetic="bfloat16",
     product=(4, 8, 4),  # [RF]
-    macs_per_cycle=128,  # [RF]
+    int8_product=(4, 8, 8),  # [M], and 256 multiply-adds a cycle [I]
     memory_bytes_per_second=15e9,  # [T]
     whole_array_seconds=3.4e-3,  # [T]
     watts=(1.0, 5.0),  # assumed: none are published
@@ -74,8 +73,8 @@ DEVICES: dict[DeviceName, Device] = {
         columns=8,  # [T]
         clock_hz=1.8e9,  # [T]
         arithmetic="bfp16",
-        product=(8, 8, 8),  # [M]
-        macs_per_cycle=512,  # assumed: one such product a cycle
+        product=(8, 8, 8),  # [M]. One a cycle is assumed, in both types
+        int8_product=(8, 8, 8),  # [M]
         memory_bytes_per_second=50e9,  # [T]
         whole_array_seconds=4.9e-3,  # [T]
         watts=(1.1, 1.8),  # assumed, from a second-hand report

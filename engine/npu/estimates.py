@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from tiletune.engine.npu.devices import DEVICES
-from tiletune.engine.npu.options import DeviceName, TileSides
+from tiletune.engine.npu.options import DeviceName, FactorType, TileSides
 from tiletune.engine.npu.plan import Design, Layout, plan_for
 from tiletune.engine.npu.report import MemoryUse, Sides, StageSeconds, Tiling, Traffic
 from tiletune.engine.npu.timing import (
@@ -33,6 +33,9 @@ class EstimateRequest(Record):
         description="The number of C buffers in each core. Null means 2 if a tile is given, else the fastest.",
     )
     b_layout: Layout | Literal["col"] = "row"
+    factor_type: FactorType = Field(
+        default="bfloat16", description="int8 is planned as in a job: in blocks of 256, with the tile made deeper."
+    )
 
 
 class MatmulEstimate(Record):
@@ -42,6 +45,7 @@ class MatmulEstimate(Record):
     basis: Literal["modelled"] = "modelled"
     device: DeviceName
     shape: Sides
+    factor_type: FactorType
     padded: Sides
     tile: Sides
     c_buffers: int
@@ -64,13 +68,16 @@ def estimate_matmul(request: EstimateRequest) -> MatmulEstimate:
     if request.tile:
         design = Design(device, request.tile, request.c_buffers or 2, layout).checked("tile")
     else:
-        design = best_design(device, {request.shape: 1}, layout, [request.c_buffers] if request.c_buffers else [2, 1])
+        calls = {(request.shape, request.factor_type): 1}
+        design = best_design(device, calls, layout, [request.c_buffers] if request.c_buffers else [2, 1])
+    design = design.for_type(request.factor_type)
     plan = plan_for(design, request.shape)
     stages = call_stages(plan, Handling(), Handling(), copy_result=True)
     stages = stages._replace(reconfigure=reconfigure_seconds(device, whole_array=False))
     return MatmulEstimate(
         device=request.device,
         shape=request.shape,
+        factor_type=request.factor_type,
         padded=plan.padded,
         tile=design.tile,
         c_buffers=design.c_buffers,
@@ -79,7 +86,7 @@ def estimate_matmul(request: EstimateRequest) -> MatmulEstimate:
         total_seconds=sum(stages),
         modelled_seconds=stages.report(),
         flops_per_second=2 * M * K * N / stages.kernel,
-        repays_dispatch=repays_dispatch(device, request.shape),
+        repays_dispatch=repays_dispatch(device, request.shape, request.factor_type),
         tiling=plan.tiling,
         traffic=plan.traffic,
         l1=design.l1,

@@ -32,8 +32,8 @@ class ExactNpuBackend(NpuBackend):
         out: Floats | None = None,
         decoding: bool = False,
     ) -> Floats:
-        total = self._product(a, b.factor)
-        for term in (self._product(*plus) if plus else None, bias, add):
+        total = self._product(a, b.factor, self.is_int8(len(a), a.shape[1], b.shape[1], role))
+        for term in (self._product(*plus, is_int8=False) if plus else None, bias, add):
             if term is not None:
                 total = total + term
         if out is None:
@@ -42,7 +42,7 @@ class ExactNpuBackend(NpuBackend):
         return out
 
     def update(self, step: AdamWStep, a: Array, b: Array) -> None:
-        self.ops.adamw(step, self._product(a, b))
+        self.ops.adamw(step, self._product(a, b, self.is_int8(len(a), len(b), b.shape[1], "weight_gradient")))
 
-    def _product(self, a: Array, b: Array | Factor) -> Floats:
-        return self.array.matmul(rounded(a), rounded(b))
+    def _product(self, a: Array, b: Array | Factor, is_int8: bool) -> Floats:
+        return self.array.matmul(rounded(a), rounded(b), "int8" if is_int8 else "bfloat16")

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from tiletune.engine.backends.protocol import Role
 from tiletune.engine.npu.devices import DEVICES
-from tiletune.engine.npu.options import NpuOptions
+from tiletune.engine.npu.options import FactorType, NpuOptions
 from tiletune.engine.npu.plan import Design, Plan, plan_for
 from tiletune.engine.npu.recorder import Call
 from tiletune.engine.npu.report import (
@@ -32,12 +32,13 @@ from tiletune.engine.npu.timing import (
 
 
 class _Group(BaseModel):
-    """Holds sums over the calls whose shapes differ only in their number of tokens."""
+    """Holds sums over the calls of one type whose shapes differ only in their number of tokens."""
 
     shape: Sides  # of the call with the most tokens
     fewest_tokens: int
     most_tokens: int
     offloaded: bool
+    factor_type: FactorType = "bfloat16"
     roles: list[Role] = []
     calls: int = 0
     flops: int = 0
@@ -51,6 +52,7 @@ class LedgerState(BaseModel):
     chosen: tuple[Sides, int] | None = None  # the tile and its C buffers
     groups: dict[str, _Group] = {}
     last_dispatch: Sides | None = None
+    last_type: FactorType = "bfloat16"
     traffic: dict[str, int] = dict.fromkeys(Traffic.model_fields, 0)
     reconfigurations: int = 0
     steps: int = 0
@@ -91,18 +93,11 @@ class Ledger:
         state, device = self.state, self._design.device
         offloaded = [call for call in calls if self._offloads(call)]
         if self._options.tile == "best" and not state.chosen and offloaded:
-            self._design = best_design(device, Counter(call[:3] for call in offloaded))
+            self._design = best_design(device, Counter((call[:3], _type_of(call)) for call in offloaded))
             state.chosen = self._design.tile, self._design.c_buffers
         stages = _sum([self._add_call(call) for call in calls])
+        replaced = _product_seconds(offloaded)
 
-        # A fused call also updates a weight, which would stay on the host. So its product alone is taken to run
-        # at the rate of the calls that are not fused.
-        unfused = [call for call in offloaded if not call.fused]
-        seconds_per_flop = sum(c.host_seconds for c in unfused) / max(1, sum(c.flops for c in unfused))
-        replaced = sum(
-            min(call.host_seconds, call.flops * seconds_per_flop) if call.fused else call.host_seconds
-            for call in offloaded
-        )
         # While the array works, the host draws between its idle watts and what it draws when busy.
         watts, waiting = joules / seconds, stages.kernel + stages.reconfigure
         working = seconds - replaced + sum(stages) - waiting
@@ -122,6 +117,7 @@ class Ledger:
         groups = list(state.groups.values())
         offloaded = [group for group in groups if group.offloaded]
         stages = _sum([group.stages for group in groups])
+        has_int8 = any(group.factor_type == "int8" for group in offloaded)
         projection = self._projection(sum(stages)) if state.steps else None
         return OffloadReport(
             device=self._options.device,
@@ -129,6 +125,7 @@ class Ledger:
             c_buffers=self._design.c_buffers,
             options=self._options,
             array=self._design.describe(),
+            int8=self._design.describe_int8() if has_int8 else None,
             steps=state.steps,
             shapes=tuple(self._shape_report(group, steps) for group in groups),
             totals=Totals(
@@ -149,20 +146,23 @@ class Ledger:
                 traffic=Traffic(**state.traffic),
             ),
             projection=projection,
-            notes=self._notes(projection),
+            notes=self._notes(projection, has_int8),
         )
 
     def _offloads(self, call: Call) -> bool:
-        return self._options.exact or repays_dispatch(self._design.device, call[:3])
+        return self._options.exact or repays_dispatch(self._design.device, call[:3], _type_of(call))
 
     def _add_call(self, call: Call) -> Stages:
         """Adds a call to its group, and returns its modelled stages, which are zero if it stays on the host."""
-        shape, offloaded = call[:3], self._offloads(call)
+        shape, factor_type, offloaded = call[:3], _type_of(call), self._offloads(call)
         tokens_along_k = call.role == "weight_gradient"
         tokens = call.k if tokens_along_k else call.m
         key = f"{call.m} T {call.n} {offloaded}" if tokens_along_k else f"T {call.k} {call.n} {offloaded}"
+        key += " int8" * call.int8
         if key not in self.state.groups:
-            self.state.groups[key] = _Group(shape=shape, fewest_tokens=tokens, most_tokens=tokens, offloaded=offloaded)
+            self.state.groups[key] = _Group(
+                shape=shape, fewest_tokens=tokens, most_tokens=tokens, offloaded=offloaded, factor_type=factor_type
+            )
         group = self.state.groups[key]
         if tokens > group.most_tokens:
             group.shape, group.most_tokens = shape, tokens
@@ -174,7 +174,7 @@ class Ledger:
         group.host_seconds += call.host_seconds
         if not offloaded:
             return Stages()
-        stages = self._offload(call, plan_for(self._design, shape))
+        stages = self._offload(call, plan_for(self._design.for_type(factor_type), shape))
         group.stages = _sum([group.stages, stages])
         return stages
 
@@ -183,14 +183,15 @@ class Ledger:
         state, options = self.state, self._options
         changes = 0
         for dispatch in plan.dispatches:
-            changes += dispatch != state.last_dispatch
-            state.last_dispatch = dispatch
+            changes += (dispatch, plan.design.factor_type) != (state.last_dispatch, state.last_type)
+            state.last_dispatch, state.last_type = dispatch, plan.design.factor_type
         state.reconfigurations += changes
         for name, count in plan.traffic.__dict__.items():
             state.traffic[name] += count
 
         # The array reads A by rows and B by columns. In a weight's gradient, A is transposed and B is no weight.
-        copy, is_gradient = not options.zero_copy, call.role == "weight_gradient"
+        # The host computes in floats, so it has to convert for an int8 product even in shared buffers.
+        copy, is_gradient = call.int8 or not options.zero_copy, call.role == "weight_gradient"
         a, b = Handling(copy, transpose=is_gradient), Handling(copy, transpose=not call.b_transposed)
         if options.packed_weights and not is_gradient:
             b = Handling(copy=False, transpose=False)
@@ -198,9 +199,10 @@ class Ledger:
         return call_stages(plan, a, b, copy_result=copy)._replace(reconfigure=changes * seconds_each)
 
     def _shape_report(self, group: _Group, steps: int) -> ShapeReport:
-        plan = plan_for(self._design, group.shape) if group.offloaded else None
+        plan = plan_for(self._design.for_type(group.factor_type), group.shape) if group.offloaded else None
         return ShapeReport(
             shape=group.shape,
+            factor_type=group.factor_type,
             padded=plan.padded if plan else group.shape,
             tiling=plan.tiling if plan else None,
             fewest_tokens=group.fewest_tokens,
@@ -229,7 +231,7 @@ class Ledger:
             npu_watts=Range(low=watts[0], high=watts[1]),
         )
 
-    def _notes(self, projection: Projection | None) -> tuple[str, ...]:
+    def _notes(self, projection: Projection | None, has_int8: bool) -> tuple[str, ...]:
         notes = ["Nothing here ran on an NPU, and emulating one saves no energy. Device figures are modelled."]
         if projection and projection.host_is_faster:
             notes.append(
@@ -237,8 +239,34 @@ class Ledger:
                 f"measured, against {projection.offload_seconds:.3g} s modelled."
             )
         if self._design.device.arithmetic == "bfp16" and not self._options.exact:
-            notes.append("The job trains in bfloat16. Only npu.exact applies XDNA2's coarser bfp16.")
+            notes.append("Only npu.exact applies XDNA2's bfp16, which is coarser than the job's bfloat16.")
+        if has_int8:
+            notes.append(
+                "For int8, the host rotates and rounds the factors, and scales the array's sums for each block of 256. "
+                "That time is assumed, and so is a change of type costing what a change of shape does."
+            )
         return tuple(notes)
+
+
+def _type_of(call: Call) -> FactorType:
+    return "int8" if call.int8 else "bfloat16"
+
+
+def _product_seconds(calls: Sequence[Call]) -> float:
+    """Returns the time that the products of these calls took on this machine.
+
+    A fused call also updates a weight, which would stay on the host. So its product alone is taken to run at the rate
+    of the calls that are not fused: those of its own type, if there are any.
+    """
+    unfused = [call for call in calls if not call.fused]
+    seconds_per_flop = {}
+    for int8 in (False, True):
+        alike = [call for call in unfused if call.int8 == int8] or unfused
+        seconds_per_flop[int8] = sum(call.host_seconds for call in alike) / max(1, sum(call.flops for call in alike))
+    return sum(
+        min(call.host_seconds, call.flops * seconds_per_flop[call.int8]) if call.fused else call.host_seconds
+        for call in calls
+    )
 
 
 def _sum(stages: Sequence[Stages]) -> Stages:

@@ -7,6 +7,7 @@ from pydantic import Field
 from tiletune.engine.record import Record
 
 DeviceName = Literal["xdna1", "xdna1-desktop", "xdna2"]
+FactorType = Literal["bfloat16", "int8"]
 TileSide = Annotated[int, Field(ge=1, le=4096)]
 TileSides = tuple[TileSide, TileSide, TileSide]
 

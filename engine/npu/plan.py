@@ -1,12 +1,15 @@
 """Plans how one matmul is laid on the array: its padding, its tiles, its dispatches and the traffic they cause."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from tiletune.engine.errors import SettingError
+from tiletune.engine.kernels import int8
 from tiletune.engine.npu.devices import L1_BYTES, L2_BYTES, MAX_STRIDE_WORDS, ROWS, STACK_BYTES, Device
-from tiletune.engine.npu.report import ArrayLayout, MemoryUse, Sides, Tiling, Traffic
+from tiletune.engine.npu.options import FactorType
+from tiletune.engine.npu.report import ArrayLayout, Int8Layout, MemoryUse, Sides, Tiling, Traffic
 
 Layout = Literal["row", "column"]
 
@@ -18,18 +21,49 @@ class Design(NamedTuple):
     tile: Sides
     c_buffers: int
     b_layout: Layout = "column"
+    factor_type: FactorType = "bfloat16"
+    k_block: int | None = None  # the values along K that the array adds into one C, if not all of them
+
+    def for_type(self, factor_type: FactorType) -> "Design":
+        """Returns the form that this bfloat16 design takes for factors of a type.
+
+        In int8 the array returns each block's int32 sums, and the host applies the units, as XDNA1 has no float32
+        vector multiply. The tile's k becomes the largest that divides a block and needs no larger buffers.
+        """
+        if factor_type == "bfloat16":
+            return self
+        m, k, n = self.tile
+        return self._replace(tile=(m, min(1 << k.bit_length(), int8.BLOCK), n), factor_type="int8", k_block=int8.BLOCK)
+
+    @property
+    def value_bytes(self) -> int:
+        return 1 if self.factor_type == "int8" else 2
+
+    def words(self, values: int) -> int:
+        """Returns the number of 32-bit words that so many values of a factor take."""
+        return values * self.value_bytes // 4
+
+    @property
+    def instruction(self) -> Sides:
+        """Returns what a core multiplies in a cycle. It is assumed to leave lanes empty if the tile is too narrow."""
+        r, s, t = self.device.int8_product if self.factor_type == "int8" else self.device.product
+        return r, s, math.gcd(t, self.tile[2])
+
+    @property
+    def peak_flops_per_second(self) -> float:
+        return 2 * math.prod(self.instruction) * self.device.cores * self.device.clock_hz
 
     @property
     def l1(self) -> MemoryUse:
-        """Returns the use of a core's memory, which holds two bfloat16 tiles each of A and B, and float32 C tiles."""
-        m, k, n = self.tile
-        return _memory_use(2 * m * k * 2, 2 * k * n * 2, self.c_buffers * m * n * 4, STACK_BYTES, L1_BYTES)
+        """Returns the use of a core's memory, which holds two tiles each of A and B, and C tiles of 32-bit sums."""
+        (m, k, n), size = self.tile, self.value_bytes
+        return _memory_use(2 * m * k * size, 2 * k * n * size, self.c_buffers * m * n * 4, STACK_BYTES, L1_BYTES)
 
     @property
     def l2(self) -> MemoryUse:
         """Returns the use of a memory tile, which double-buffers A, B and the C tiles of a whole column."""
-        m, k, n = self.tile
-        return _memory_use(2 * m * k * 2, 2 * k * n * 2, 2 * ROWS * m * n * 4, 0, L2_BYTES)
+        (m, k, n), size = self.tile, self.value_bytes
+        return _memory_use(2 * m * k * size, 2 * k * n * size, 2 * ROWS * m * n * 4, 0, L2_BYTES)
 
     @property
     def widest(self) -> int:
@@ -68,11 +102,15 @@ class Design(NamedTuple):
             rows=ROWS,
             columns=device.columns,
             clock_hz=device.clock_hz,
-            peak_flops_per_second=device.peak_flops_per_second,
+            peak_flops_per_second=self.peak_flops_per_second,
             arithmetic=device.arithmetic,
             l1=self.l1,
             l2=self.l2,
         )
+
+    def describe_int8(self) -> Int8Layout:
+        own = self.for_type("int8")
+        return Int8Layout(tile=own.tile, peak_flops_per_second=own.peak_flops_per_second, l1=own.l1, l2=own.l2)
 
 
 @dataclass(frozen=True)
@@ -85,8 +123,13 @@ class Plan:
     @cached_property
     def padded(self) -> Sides:
         """Returns the shape, rounded up so that every core works on whole tiles."""
-        (M, K, N), (m, k, n) = self.shape, self.design.tile
-        return _round_up(M, ROWS * m), _round_up(K, k), _round_up(N, self.design.device.columns * n)
+        (M, K, N), (m, k, n), columns = self.shape, self.design.tile, self.design.device.columns
+        return _round_up(M, ROWS * m), _round_up(K, self.design.k_block or k), _round_up(N, columns * n)
+
+    @property
+    def depth(self) -> int:
+        """Returns the number of values along K that go into one C. The host stores each such block on its own."""
+        return self.design.k_block or self.padded[1]
 
     @cached_property
     def dispatches(self) -> tuple[Sides, ...]:
@@ -101,19 +144,20 @@ class Plan:
         return Tiling(
             row_blocks=row_blocks,
             column_blocks=column_blocks,
-            k_tiles=K // k,
-            tiles_per_core=row_blocks * column_blocks,
+            k_blocks=K // self.depth,
+            k_tiles=self.depth // k,
+            tiles_per_core=K // self.depth * row_blocks * column_blocks,
             dispatches=len(self.dispatches),
         )
 
     @cached_property
     def traffic(self) -> Traffic:
-        (M, K, N), tiling = self.padded, self.tiling
+        (M, K, N), tiling, size = self.padded, self.tiling, self.design.value_bytes
         output_tiles = tiling.tiles_per_core * self.design.device.cores
         return Traffic(
-            a_bytes=2 * M * K * tiling.column_blocks,
-            b_bytes=2 * K * N * tiling.row_blocks,
-            c_bytes=4 * M * N,
+            a_bytes=size * M * K * tiling.column_blocks,
+            b_bytes=size * K * N * tiling.row_blocks,
+            c_bytes=4 * M * N * tiling.k_blocks,
             tile_products=output_tiles * tiling.k_tiles,
             output_tiles=output_tiles,
             dispatches=tiling.dispatches,
@@ -124,7 +168,7 @@ class Plan:
 def plan_for(design: Design, shape: Sides) -> Plan:
     """Returns the plan for a shape, or raises a SettingError if K is too long for a shim's DMA."""
     plan = Plan(design, shape)
-    if plan.padded[1] // 2 > MAX_STRIDE_WORDS:
+    if design.words(plan.depth) > MAX_STRIDE_WORDS:
         raise SettingError(
             f"K is {shape[1]:,}, but a shim DMA can step over rows of at most {2 * MAX_STRIDE_WORDS:,} values. "
             "Split the product along K.",

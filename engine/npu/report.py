@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from tiletune.engine.backends.protocol import Role
-from tiletune.engine.npu.options import DeviceName, NpuOptions
+from tiletune.engine.npu.options import DeviceName, FactorType, NpuOptions
 from tiletune.engine.record import Record
 
 Placement = Literal["npu", "host"]
@@ -20,6 +20,11 @@ class StageSeconds(Record):
     sync: float = Field(description="The shared buffers are synchronised before and after the call.")
     reconfigure: float
     kernel: float = Field(description="The array computes. This is the time from submit to completion.")
+    convert: float = Field(
+        default=0.0,
+        description="For int8, in place of `copy`: the host rotates and rounds the factors, and scales and adds the "
+        "sums of their blocks.",
+    )
 
     # `copy` is a method of every pydantic model, so the field has that name only in JSON.
     model_config = Record.model_config | {"serialize_by_alias": True}
@@ -30,7 +35,7 @@ class Traffic(Record):
 
     a_bytes: int = Field(description="The bytes of A that are read from main memory, repeats included.")
     b_bytes: int
-    c_bytes: int = Field(description="The bytes of C that are written to main memory.")
+    c_bytes: int = Field(description="The bytes of C that are written to main memory: in int8, for each block of K.")
     tile_products: int = Field(description="The number of products of an A tile and a B tile, over all cores.")
     output_tiles: int
     dispatches: int
@@ -63,6 +68,15 @@ class ArrayLayout(Record):
     l2: MemoryUse = Field(description="The use of the fullest memory tile.")
 
 
+class Int8Layout(Record):
+    """Describes the array while it multiplies int8. The tile is then deeper, in no more bytes."""
+
+    tile: Sides
+    peak_flops_per_second: float
+    l1: MemoryUse
+    l2: MemoryUse
+
+
 class Tiling(Record):
     """Describes how the result C is cut into blocks of (rows · m) × (columns · n) values.
 
@@ -71,18 +85,20 @@ class Tiling(Record):
 
     row_blocks: int
     column_blocks: int
+    k_blocks: int = Field(default=1, description="In int8, each block of 256 along K gives a C of its own.")
     k_tiles: int = Field(description="The number of products that a core adds into one C tile.")
     tiles_per_core: int
     dispatches: int = Field(description="There is more than one if the shape is too wide for a shim's DMA.")
 
 
 class ShapeReport(Record):
-    """Reports on a group of calls whose shapes differ only in their number of tokens.
+    """Reports on a group of calls of one type whose shapes differ only in their number of tokens.
 
     Its FLOPs and seconds are summed over the group's calls in a step, and averaged over the steps.
     """
 
     shape: Sides = Field(description="The shape of the call with the most tokens. `padded` and `tiling` follow it.")
+    factor_type: FactorType = "bfloat16"
     padded: Sides
     tiling: Tiling | None = Field(description="This is null if the product is planned for the host.")
     fewest_tokens: int
@@ -117,7 +133,7 @@ class Counts(Record):
 
     calls: int
     offloaded_calls: int
-    reconfigurations: int = Field(description="The number of dispatches whose shape differs from the one before.")
+    reconfigurations: int = Field(description="The number of dispatches that change the shape or the type.")
     traffic: Traffic
 
 
@@ -151,6 +167,7 @@ class OffloadReport(Record):
     c_buffers: int
     options: NpuOptions
     array: ArrayLayout
+    int8: Int8Layout | None = Field(default=None, description="This is null if no int8 product is planned for the NPU.")
     steps: int
     shapes: tuple[ShapeReport, ...]
     totals: Totals

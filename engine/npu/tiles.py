@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.engine.kernels.bfloat16 import BFLOAT16, to_float32
+from tiletune.engine.kernels.bfloat16 import BFLOAT16
 from tiletune.engine.npu.arithmetic import DEPTH, MULTIPLY_ADD
 from tiletune.engine.npu.devices import (
     L1_BYTES,
@@ -107,23 +107,23 @@ class MemoryTile:
     """
 
     def __init__(self, design: Design) -> None:
-        (m, k, n), (r, s, t) = design.tile, design.device.product
+        (m, k, n), (r, s, t), words = design.tile, design.instruction, design.words
         self.memory = Memory(L2_BYTES)
-        self.a, self.b = self.memory.ring(2, m * k // 2), self.memory.ring(2, k * n // 2)
+        self.a, self.b = self.memory.ring(2, words(m * k)), self.memory.ring(2, words(k * n))
         self.c = self.memory.ring(2, ROWS * m * n)
-        self.a_order = retiling(m, k // 2, r, s // 2)
-        self.b_order = retiling(n, k // 2, t, s // 2)  # B is stored column by column
+        self.a_order = retiling(m, words(k), r, words(s))
+        self.b_order = retiling(n, words(k), t, words(s))  # B is stored column by column
         self.c_order = retiling(m, n, r, t)
 
 
 class Core:
-    """Multiplies tiles with a program that never changes. Of a shape it knows only what `configure` sets."""
+    """Multiplies tiles of one type, always with the same loop. Of a shape it knows only what `configure` sets."""
 
     def __init__(self, design: Design) -> None:
         m, k, n = design.tile
         self._design = design
         self.memory = Memory(L1_BYTES, STACK_BYTES)
-        self.a, self.b = self.memory.ring(2, m * k // 2), self.memory.ring(2, k * n // 2)
+        self.a, self.b = self.memory.ring(2, design.words(m * k)), self.memory.ring(2, design.words(k * n))
         self.c = self.memory.ring(design.c_buffers, m * n)
         self._k_tiles = self._output_tiles = 0
 
@@ -132,14 +132,16 @@ class Core:
 
     def run(self) -> Iterator[bool]:
         """Runs the core's program. Each turn consumes an A tile and a B tile, and yields whether a C tile is done."""
-        (m, k, n), (r, s, t) = self._design.tile, self._design.device.product
-        multiply_add = MULTIPLY_ADD[self._design.device.arithmetic]
+        (m, k, n), (r, s, t) = self._design.tile, self._design.instruction
+        is_int8 = self._design.factor_type == "int8"
+        multiply_add = MULTIPLY_ADD["int8" if is_int8 else self._design.device.arithmetic]
+        stored, summed = (np.dtype(np.int8), np.dtype(np.int32)) if is_int8 else (BFLOAT16, np.dtype(np.float32))
         for _ in range(self._output_tiles):
-            c = self.c.fill().view(np.float32).reshape(m // r, n // t, r, t)
+            c = self.c.fill().view(summed).reshape(m // r, n // t, r, t)
             c[...] = 0
             for remaining in reversed(range(self._k_tiles)):
-                a = to_float32(self.a.empty().view(BFLOAT16)).reshape(m // r, k // s, r, s)
-                b = to_float32(self.b.empty().view(BFLOAT16)).reshape(n // t, k // s, t, s)
+                a = self.a.empty().view(stored).astype(summed).reshape(m // r, k // s, r, s)
+                b = self.b.empty().view(stored).astype(summed).reshape(n // t, k // s, t, s)
                 sums = c.swapaxes(1, 2).reshape(m, n)
                 for step in range(k // s):  # all of the tile's r × s by s × t products at this k, at once
                     sums = multiply_add(sums, a[:, step].reshape(m, DEPTH), b[:, step].reshape(n, DEPTH).T)

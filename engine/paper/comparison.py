@@ -100,7 +100,10 @@ def _stages(experiment: Experiment) -> Section:
     )
     offloaded = f"{total:.3f} s ({total / _OFFLOAD_SECONDS - 1:+.0%})"
     rows = [
-        *((stage.capitalize(), f"{seconds:.3f} s", "") for stage, seconds in stages.model_dump().items()),
+        *(
+            (stage.capitalize(), f"{seconds:.3f} s", "")
+            for stage, seconds in stages.model_dump(exclude={"convert"}).items()
+        ),
         ("Offloaded matmuls in a step", offloaded, f"{_OFFLOAD_SECONDS} s"),
         ("Minimal against whole-array reconfiguration, first calls", f"{gain:.1f} times", "3.5 times"),
     ]

@@ -7,15 +7,18 @@ from hypothesis import strategies as st
 
 from tests import int16
 from tiletune.engine.backends.weight import Weight
+from tiletune.engine.kernels import int8
 from tiletune.engine.kernels.bfloat16 import rounded
 from tiletune.engine.kernels.native import kernel_names
+from tiletune.engine.kernels.reference import Ops
 from tiletune.engine.npu.arithmetic import to_bfp16, xdna1_multiply_add
 from tiletune.engine.npu.array import TileArray
 from tiletune.engine.npu.devices import DEVICES
+from tiletune.engine.npu.exact import ExactNpuBackend
 from tiletune.engine.npu.ledger import Ledger, fixed_design
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.npu.plan import Design
-from tiletune.engine.npu.recorder import Call
+from tiletune.engine.npu.recorder import Call, Recorder
 from tiletune.engine.npu.tiles import HardwareLimitError
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.spec import Host
@@ -76,6 +79,51 @@ def test_a_shape_too_wide_for_the_dma_is_split(monkeypatch):
     monkeypatch.setattr(Design, "widest", 4096)
     with pytest.raises(HardwareLimitError, match="20 bits"):
         TileArray(fixed_design(npu)).matmul(*factors((3, 8, 2101)))
+
+
+@pytest.mark.parametrize(
+    ("device", "tile", "shape", "int8_tile"),
+    [
+        ("xdna1", (8, 64, 16), (40, 520, 70), (8, 128, 16)),  # several blocks along each axis
+        ("xdna2", (16, 24, 8), (5, 300, 70), (16, 32, 8)),  # k does not divide a block
+        ("xdna1", (4, 600, 4), (17, 257, 3), (4, 256, 4)),  # k is more than a block, and n less than an instruction
+        ("xdna1", (256, 32, 12), (3, 260, 1010), (256, 64, 12)),  # too wide for one dispatch
+    ],
+)
+def test_int8_products_are_the_reference_to_the_bit_and_counted_as_planned(device, tile, shape, int8_tile):
+    npu, (a, b) = NpuOptions(device=device, tile=tile, exact=True), factors(shape)
+    a[0, -1] = np.inf
+    array, ledger = TileArray(fixed_design(npu)), Ledger(npu)
+    np.testing.assert_array_equal(array.matmul(a, b, "int8"), int8.product(rounded(a), rounded(b)))
+    ledger.add_step([Call(*shape, "input_gradient", False, 0.1, int8=True)], 1.0, 1.0, 1.0)
+    report = ledger.report()
+    assert report.counts.traffic.model_dump() | {"reconfigurations": report.counts.reconfigurations} == array.counted
+    assert report.int8.tile == int8_tile
+    assert report.int8.l1.used_bytes == array.cores[0, 0].memory.used_bytes <= report.array.l1.used_bytes
+    assert report.int8.l2.used_bytes == array.memory_tiles[0].memory.used_bytes <= report.array.l2.used_bytes
+
+
+def test_the_exact_backend_mixes_types_as_the_ledger_counts_them():
+    class Int8Backward(ExactNpuBackend):
+        def is_int8(self, m, k, n, role):
+            return role != "forward"
+
+    updates, ops, npu = [], Ops(), NpuOptions(tile=(4, 128, 8), exact=True)
+    ops.adamw = lambda step, gradient: updates.append(gradient)
+    exact, ledger = Int8Backward(ops, 1, npu), Ledger(npu)
+    (a, b), backend = map(rounded, factors((9, 256, 7))), Recorder(exact)
+    with backend.recording() as calls:
+        forward = backend.matmul(a, Weight.plain(b), "forward")
+        backend.update(None, a, b)
+        backend.update(None, -a, b)
+        both = backend.matmul(a, Weight.plain(b), "input_gradient", plus=(a, b))
+    np.testing.assert_allclose(forward, a @ b, atol=1e-3)
+    np.testing.assert_array_equal(updates, [int8.product(a, b), int8.product(-a, b)])
+    np.testing.assert_array_equal(both, int8.product(a, b) + forward)
+    ledger.add_step(calls, 1.0, 1.0, 1.0)
+    counts = ledger.report().counts
+    assert counts.reconfigurations == 3  # the padded shape is always the same
+    assert counts.traffic.model_dump() | {"reconfigurations": 3} == exact.array.counted
 
 
 def test_buffers_must_fit_in_l1():

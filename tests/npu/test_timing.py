@@ -30,7 +30,9 @@ def report_of(calls, **options):
 
 def test_the_costs_are_those_of_the_fit_and_hold_on_timings_left_out():
     assert pytest.approx(fit_npu.fit(fit_npu.FITTED), rel=1e-3) == COSTS
-    assert median(map(abs, fit_npu.leave_one_out())) <= 0.08
+    errors = [abs(error) for error in fit_npu.errors(fit_npu.HELD_OUT, COSTS)]
+    assert median(errors) <= 0.05
+    assert max(errors) <= 0.21
 
 
 def test_the_papers_step_is_predicted_within_30_per_cent():
@@ -78,8 +80,32 @@ def test_tiles_are_checked_and_the_best_is_chosen():
         estimate_matmul(EstimateRequest(shape=(512, 512, 512), tile=(64, 60, 32)))
 
 
+def test_a_step_of_both_types_is_reported_by_type():
+    plain = Call(256, 768, 3072, "forward", True, 0.001)
+    report = report_of([plain, plain._replace(role="input_gradient", int8=True)], zero_copy=True)
+    first, second = report.shapes
+    assert [(shape.factor_type, shape.tiling.k_blocks) for shape in report.shapes] == [("bfloat16", 1), ("int8", 3)]
+    assert report.int8.peak_flops_per_second == 2 * report.array.peak_flops_per_second
+    assert first.modelled_seconds.convert == second.modelled_seconds.copy_ == 0
+    host_bytes = 2 * 5 * (256 * 768 + 768 * 3072) + (3 + 1) * 4 * 256 * 3072  # which zero_copy does not save
+    assert second.modelled_seconds.convert == pytest.approx(host_bytes / 45e9)
+    assert "assumed" in report.notes[-1]
+    assert report_of([plain]).int8 is None
+
+
+def test_an_int8_estimate_has_half_the_reads_and_a_result_for_each_block():
+    wide, narrow = (
+        estimate_matmul(EstimateRequest(shape=(256, 1024, 128), tile=(64, 64, 32), factor_type=name))
+        for name in ("bfloat16", "int8")
+    )
+    assert (narrow.tile, narrow.l1) == ((64, 128, 32), wide.l1)
+    assert (2 * narrow.traffic.a_bytes, narrow.traffic.c_bytes) == (wide.traffic.a_bytes, 4 * wide.traffic.c_bytes)
+
+
 def test_a_fused_update_stays_on_the_host():
     """The two calls have the same FLOPs, so 4 of the fused call's 5 ms are its update."""
     plain = Call(256, 768, 3072, "forward", True, 0.001)
     fused = Call(768, 256, 3072, "weight_gradient", False, 0.005, fused=True)
     assert report_of([plain, fused]).projection.replaced_host_seconds == pytest.approx(0.002)
+    narrow = [plain._replace(host_seconds=0.0005, int8=True), fused._replace(int8=True)]
+    assert report_of([plain, *narrow]).projection.replaced_host_seconds == pytest.approx(0.002)

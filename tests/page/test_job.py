@@ -32,6 +32,9 @@ from tests.page.driving import (
     visit,
     wait_for_updates,
 )
+from tiletune.engine.npu.ledger import Ledger
+from tiletune.engine.npu.options import NpuOptions
+from tiletune.engine.npu.recorder import Call
 
 
 def test_overfitting_and_diverging_are_told_apart(page, service, text_jobs):
@@ -351,6 +354,17 @@ def test_the_npu_tab_opens_with_one_sentence_that_says_it_is_modelled(page, serv
     expect(field(page, "Shape")).to_have_value("1")
     page.reload()
     expect(field(page, "Shape")).to_have_value("1")
+
+
+def test_the_npu_tab_shows_each_products_type(page, service, label_job):
+    ledger, forward = Ledger(NpuOptions()), Call(256, 768, 3072, "forward", True, 0.004)
+    ledger.add_step([forward, forward._replace(role="input_gradient", int8=True)], 0.02, 1, 5)
+    page.route("**/offload", lambda route: route.fulfill(json=ledger.report().model_dump(mode="json")))
+    visit(page, service, f"jobs/{label_job['id']}/npu")
+    expect(main(page).locator("tbody td:nth-child(2)")).to_have_text(["bfloat16", "int8"])
+    expect(main(page)).to_contain_text("multiplies 64 × 64 of A")
+    field(page, "Shape").select_option(label="256 × 768 × 3072, int8")
+    expect(main(page)).to_contain_text(re.compile("multiplies 64 × 128 of A.* 3 parts of K.*convert, modelled"))
 
 
 def test_an_event_source_stops_after_a_jobs_end(page, service, label_job):

@@ -10,7 +10,7 @@ import { Select } from "../parts/controls.js";
 import { Table } from "../parts/table.js";
 import { useReport } from "./report.js";
 
-const STAGE_HUES = { copy: 1, transpose: 3, sync: 4, reconfigure: 6, kernel: 0 };
+const STAGE_HUES = { copy: 1, convert: 5, transpose: 3, sync: 4, reconfigure: 6, kernel: 0 };
 const HOST_HUE = 2;
 
 const dimensions = (values) => values.join(" × ");
@@ -60,18 +60,21 @@ function SideBySide({ report: { totals, projection, counts, device, steps }, bas
 function planInWords({ padded, tiling }) {
   const { row_blocks: rows, column_blocks: columns } = tiling;
   const blocks = rows * columns === 1 ? "1 block" : `${rows} × ${columns} blocks`;
+  const alongK = tiling.k_blocks > 1 ? ` for each of ${tiling.k_blocks} parts of K, which the host adds` : "";
   return (
-    `Padded to ${dimensions(padded)}, and cut into ${blocks}. Each core makes ` +
+    `Padded to ${dimensions(padded)}, and cut into ${blocks}${alongK}. Each core makes ` +
     `${counted(tiling.tiles_per_core, "tile")} of C from ${counted(tiling.k_tiles, "product")} each. ` +
     `Dispatches: ${tiling.dispatches}.`
   );
 }
 
-function TilePlan({ report: { array, tile, shapes }, query: [{ shape: place = "0" }, change] }) {
-  const [m, k, n] = tile;
+function TilePlan({ report: { array, int8, tile, shapes }, query: [{ shape: place = "0" }, change] }) {
   const planned = shapes.filter((shape) => shape.tiling);
+  const chosen = planned[place] ?? planned[0];
+  const layout = chosen?.factor_type === "int8" ? int8 : { tile, l1: array.l1 };
+  const [m, k, n] = layout.tile;
   const line = (kind, label) => Array.from({ length: array.columns }, () => html`<div class=${kind}>${label}</div>`);
-  const choices = planned.map(({ shape }, index) => [index, dimensions(shape)]);
+  const choices = planned.map((each, index) => [index, `${dimensions(each.shape)}, ${each.factor_type}`]);
   return html`
     <${Card} title="The array" basis=${array.description}>
       <div class="columns">
@@ -86,14 +89,14 @@ function TilePlan({ report: { array, tile, shapes }, query: [{ shape: place = "0
         </div>
         <div class="stack">
           <p>
-            A core multiplies ${m} × ${k} of A by ${k} × ${n} of B, in ${count(array.l1.used_bytes)} of its
-            ${count(array.l1.capacity_bytes)} bytes.
+            A core multiplies ${m} × ${k} of A by ${k} × ${n} of B, in ${count(layout.l1.used_bytes)} of its
+            ${count(layout.l1.capacity_bytes)} bytes.
           </p>
           ${
-            planned.length > 0 &&
+            chosen &&
             html`
               <${Select} label="Shape" value=${place} choices=${choices} onChange=${(shape) => change({ shape })} />
-              <p>${planInWords(planned[place] ?? planned[0])}</p>
+              <p>${planInWords(chosen)}</p>
             `
           }
         </div>
@@ -104,7 +107,7 @@ function TilePlan({ report: { array, tile, shapes }, query: [{ shape: place = "0
 
 function Shapes({ report: { shapes, totals } }) {
   const longest = Math.max(...shapes.flatMap((shape) => [shape.host_seconds, total(shape.modelled_seconds)]));
-  const stages = Object.entries(STAGE_HUES);
+  const stages = Object.entries(STAGE_HUES).filter(([name]) => name !== "convert" || totals.modelled_seconds.convert);
   const part = (seconds, hue) =>
     html`<span style=${{ background: colourOf(hue), width: `${(100 * seconds) / longest}%` }} />`;
   const bars = (shape) => html`
@@ -114,6 +117,7 @@ function Shapes({ report: { shapes, totals } }) {
   const modelled = (shape) => (shape.reason ? "stays on the host" : shortTime(total(shape.modelled_seconds)));
   const columns = [
     { title: "M × K × N", cell: (shape) => dimensions(shape.shape) },
+    { title: "Type", cell: (shape) => shape.factor_type },
     { title: "Calls", kind: "number", cell: (shape) => rough(shape.calls_per_step) },
     { title: "Here, measured", kind: "number", cell: (shape) => shortTime(shape.host_seconds) },
     { title: "NPU, modelled", kind: "number", cell: modelled },
