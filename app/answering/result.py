@@ -8,15 +8,7 @@ from tiletune.app.answering.predicting import CONFIDENCE
 from tiletune.app.answering.rows import AnsweredRow, Review
 from tiletune.app.planning.survey import AnyColumns, Survey
 from tiletune.engine.data.options import DataOptions, Format
-from tiletune.engine.evaluation.scores import (
-    Confusion,
-    FieldScore,
-    LabelScore,
-    Reliability,
-    Report,
-    TaskFigures,
-    unless_null,
-)
+from tiletune.engine.evaluation.scores import Report, TaskFigures, unless_null
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
 
@@ -62,13 +54,6 @@ class EvaluationResult(TaskFigures):
         default=None, description="The main score comes first. Null until the end, and for a file with no answers."
     )
     interval: tuple[float, float] | None = Field(default=None, description="This is the main score's 95% interval.")
-    majority_score: float | None = Field(
-        default=None, description="This is the accuracy of always giving the training file's commonest label."
-    )
-    labels: tuple[LabelScore, ...] | None = None
-    confusions: tuple[Confusion, ...] | None = Field(default=None, description="The commonest ones come first.")
-    fields: tuple[FieldScore, ...] | None = None
-    reliability: tuple[Reliability, ...] | None = Field(default=None, description="For labels, by rising confidence.")
     min_precision: float | None = Field(
         default=None, description="This is the request's or, once the file has been read, the model's own."
     )

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
 from tiletune.app.cli import in_process
 from tiletune.app.cli.client import AsJson, Json, Url
 from tiletune.app.cli.display import printable
-from tiletune.app.cli.evaluation_options import DataSettings, fields_of
+from tiletune.app.cli.evaluation_options import DataSettings, File, fields_of
 from tiletune.app.cli.evaluation_report import CELL_CHARS, print_guarded, print_section, print_warnings, shortened
 from tiletune.app.cli.service import DataDir
 from tiletune.engine.text.counts import counted
@@ -27,7 +27,7 @@ _Column = Annotated[str | None, Option(help="By default, it is found in the file
 
 
 def check(
-    file: Annotated[Path, Argument(metavar="FILE", exists=True, dir_okay=False)],
+    file: File,
     output: Annotated[Path | None, Option("--output", "-o", help="Gets every row, the likeliest wrong first.")] = None,
     model: Annotated[str, Option(help="An encoder that has not been tuned on this file.")] = "auto",
     text_column: _Column = None,

@@ -6,10 +6,11 @@ from typing import Any
 
 from tiletune.app.answering.rows import AnsweredRow
 from tiletune.app.answering.texts import about_rare_labels
-from tiletune.app.library.text_files import Loader, TextFile, about_model, embedded, write
+from tiletune.app.library.text_files import Loader, TextFile, about_model, embedded
 from tiletune.app.prediction_files.formats import check_output
 from tiletune.app.prediction_files.gained import Gained, own_columns
 from tiletune.app.prediction_files.table import Answer, Table
+from tiletune.app.prediction_files.writing import save_table
 from tiletune.engine.data.tokens.likeness import Likeness
 from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.labelling import suspects
@@ -71,7 +72,7 @@ def check(load: Loader, file: Path, output: Path | None, data: Mapping[str, Any]
         }
 
     twins = {rows[pair.row].number: shown(pair.other)["location"] for pair in found.twins}
-    guarded = write(_SuspectsFirst(own, answered, twins), file_format, output) if output and file_format else 0
+    guarded = save_table(_SuspectsFirst(own, answered, twins), file_format, output) if output and file_format else 0
     return {
         "model": model.name,
         "task": own.texts.task,

@@ -29,7 +29,7 @@ from tiletune.app.planning.request_faults import parsed
 from tiletune.app.planning.survey import AnyColumns
 from tiletune.app.prediction_files.formats import check_output, nothing_to_predict
 from tiletune.app.prediction_files.table import Table
-from tiletune.app.prediction_files.writing import write_table
+from tiletune.app.prediction_files.writing import save_table
 from tiletune.engine import durable
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.data.asking import AskedRow, find_task, read_rows
@@ -194,8 +194,7 @@ def predict_file(
                 rows.append(group)
             survey, threshold, parts = own.reading.survey, own.reading.threshold, own.options.answer_columns or ()
             table = Table(own.source, survey, task.name, threshold, rows.read, answer_columns=parts, redact=redact)
-            with durable.new_file(output.absolute()) as scratch, scratch.open("wb") as written:
-                guarded = write_table(table, file_format, written)
+            guarded = save_table(table, file_format, output)
             result = own.result(rows.read())
     warnings = (*result.warnings, note, _OTHER_COLUMNS) if note else result.warnings
     return result.model_copy(update={"guarded_cells": guarded, "warnings": warnings})

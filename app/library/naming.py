@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tiletune.app.library.text_files import Loader, TextFile, about_model, embedded, write
+from tiletune.app.library.text_files import Loader, TextFile, about_model, embedded
 from tiletune.app.prediction_files.formats import check_output
 from tiletune.app.prediction_files.table import Table
+from tiletune.app.prediction_files.writing import save_table
 from tiletune.engine.evaluation.scores import Prediction, wilson_interval
 from tiletune.engine.labelling.learner import learn, name_text
 
@@ -28,7 +29,7 @@ def predict_from_names(
         )
     }
     answered, survey = own.answered(guesses), own.survey
-    guarded = write(Table(own.source, survey, "label", None, answered.__iter__), file_format, output)
+    guarded = save_table(Table(own.source, survey, "label", None, answered.__iter__), file_format, output)
     right = [row.labels == (guesses[row.number].predicted,) for row in rows if row.labels]
     counts = Counter(guess.predicted for guess in guesses.values())
     return {

@@ -14,10 +14,6 @@ from tiletune.app.planning import evaluation_plan
 from tiletune.app.planning.evaluation_file import is_unmarked_utf8
 from tiletune.app.planning.request_faults import parsed
 from tiletune.app.planning.survey import AnyColumns, Survey
-from tiletune.app.prediction_files.formats import FileFormat
-from tiletune.app.prediction_files.table import Table
-from tiletune.app.prediction_files.writing import write_table
-from tiletune.engine import durable
 from tiletune.engine.data.reading import Source
 from tiletune.engine.evaluation.scores import Prediction
 from tiletune.engine.kernels.arrays import Floats
@@ -81,9 +77,3 @@ def embedded(model: Model, rows: Sequence[TextRow]) -> Floats:
             parts.append(model.embed([row.text for row in rows[first : first + _ROWS_AT_ONCE]]))
             bar.update(len(parts[-1]))
     return np.concatenate(parts)
-
-
-def write(table: Table, file_format: FileFormat, output: Path) -> int:
-    """Writes a table whole or not at all, and counts the cells that it guards."""
-    with durable.new_file(output.absolute()) as scratch, scratch.open("wb") as file:
-        return write_table(table, file_format, file)

@@ -5,16 +5,24 @@ import csv
 import datetime
 from decimal import Decimal
 from itertools import chain
+from pathlib import Path
 from typing import IO
 
 from tiletune.app.planning.formulas import could_run
 from tiletune.app.prediction_files.formats import FileFormat
 from tiletune.app.prediction_files.table import Table
 from tiletune.app.prediction_files.values import text_of
+from tiletune.engine import durable
 from tiletune.engine.data.detection.json_shape import read_reply
 from tiletune.engine.data.formats.values import Number
 
 # The writers of xlsx and Parquet are imported when a file needs them, as each loads a large library.
+
+
+def save_table(table: Table, file_format: FileFormat, output: Path) -> int:
+    """Writes a table to a path, whole or not at all, and counts the cells that it guards."""
+    with durable.new_file(output.absolute()) as scratch, scratch.open("wb") as file:
+        return write_table(table, file_format, file)
 
 
 def write_table(table: Table, file_format: FileFormat, file: IO[bytes], delimiter: str | None = None) -> int:

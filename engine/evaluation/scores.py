@@ -106,8 +106,15 @@ class Reliability(Record):
 
 
 class TaskFigures(Record):
-    """Holds the measured figures that only one task has."""
+    """Holds the measured figures that only some tasks have."""
 
+    majority_score: float | None = Field(
+        default=None, description="This is the accuracy of always giving the training file's commonest label."
+    )
+    labels: tuple[LabelScore, ...] | None = None
+    confusions: tuple[Confusion, ...] | None = Field(default=None, description="The commonest ones come first.")
+    fields: tuple[FieldScore, ...] | None = None
+    reliability: tuple[Reliability, ...] | None = Field(default=None, description="For labels, by rising confidence.")
     mean_mae: float | None = unless_null("For a number, this is the `mae` of always giving the training rows' mean.")
     within_interval: float | None = unless_null("This share of the right numbers lies in its prediction's interval.")
     points: tuple[tuple[float, float], ...] | None = unless_null("Some rows' right numbers, each with its prediction.")
@@ -124,13 +131,6 @@ class Report(TaskFigures):
     interval: tuple[float, float] | None = Field(
         description="This is the first score's 95% interval, unless it is a loss."
     )
-    majority_score: float | None = Field(
-        default=None, description="This is the accuracy of always giving the training file's commonest label."
-    )
-    labels: tuple[LabelScore, ...] | None = None
-    confusions: tuple[Confusion, ...] | None = Field(default=None, description="The commonest ones come first.")
-    fields: tuple[FieldScore, ...] | None = None
-    reliability: tuple[Reliability, ...] | None = Field(default=None, description="For labels, by rising confidence.")
     thresholds: tuple[Threshold, ...] | None = Field(
         default=None, description="For a job's labels, what each usual `min_precision` would let pass."
     )
