@@ -6,8 +6,10 @@ import socket
 import sys
 from contextlib import nullcontext
 
+from tiletune.app.child.imports import lasting_objects
 from tiletune.app.child.lifeline import when_parent_ends
 from tiletune.app.child.process import start_ahead
+from tiletune.app.child.starting import forking
 from tiletune.app.processes.announcement import Announcement, announced, url_of
 from tiletune.app.processes.supervisor import supervised_worker
 from tiletune.app.settings import Settings
@@ -23,18 +25,22 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def serve(settings: Settings, *, for_one_command: bool = False) -> None:
     """Serves until it is signalled. A service that will end with its command is not made known to the others."""
     choose_kernel(settings.kernel)
-    database = open_database(settings.data_dir, settings.lease_seconds)
-    listener = _listen(settings)
-    with nullcontext() if settings.no_worker else supervised_worker(settings):
-        _serve_the_api(settings, database, listener, for_one_command=for_one_command)
+    with forking():
+        if for_one_command:
+            when_parent_ends(lambda: signal.raise_signal(signal.SIGTERM))
+        database = open_database(settings.data_dir, settings.lease_seconds)
+        listener = _listen(settings)
+        with nullcontext() if settings.no_worker else supervised_worker(settings):
+            _serve_the_api(settings, database, listener, for_one_command=for_one_command)
 
 
 def _serve_the_api(settings: Settings, database: Database, listener: socket.socket, *, for_one_command: bool) -> None:
     """Imports the API only now, while the worker starts on another core."""
-    from tiletune.app.api.access import is_loopback
-    from tiletune.app.api.http_server import HttpServer
-    from tiletune.app.api.keys import Keys
-    from tiletune.app.api.service import Service
+    with lasting_objects():
+        from tiletune.app.api.access import is_loopback
+        from tiletune.app.api.http_server import HttpServer
+        from tiletune.app.api.keys import Keys
+        from tiletune.app.api.service import Service
 
     host, port = listener.getsockname()[:2]
     keys = Keys(settings, database)
@@ -74,7 +80,6 @@ def _listen(settings: Settings) -> socket.socket:
 
 if __name__ == "__main__":  # for a command that needs a service of its own
     write_utf8()
-    when_parent_ends(lambda: signal.raise_signal(signal.SIGTERM))
     try:
         serve(Settings(), for_one_command=True)
     except EngineError as error:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
 from pydantic import Field, field_validator
@@ -13,7 +14,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from tiletune.app.hub_variables import HUB_VARIABLES
 from tiletune.engine.energy.options import EnergyOptions
 from tiletune.engine.operating_system import with_room_for_long_paths
-from tiletune.engine.training.spec import Host
+
+if TYPE_CHECKING:  # the command line starts without numpy
+    from tiletune.engine.training.spec import Host
 
 _ENERGY = EnergyOptions()
 
@@ -63,7 +66,9 @@ class Settings(BaseSettings):
         return address
 
     @property
-    def machine(self) -> Host:
+    def machine(self) -> "Host":
+        from tiletune.engine.training.spec import Host
+
         energy = EnergyOptions(
             watts_per_core=self.watts_per_core, base_watts=self.base_watts, sysfs_root=self.sysfs_root
         )

@@ -69,7 +69,7 @@ class Service:
         self.port = int(self.url.rpartition(":")[2])
         key = self.environment.get("TILETUNE_API_KEY")
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False, verify=False)
         self.http.get("/health").raise_for_status()
 
     def launch(self, *arguments):
@@ -92,8 +92,10 @@ class Service:
     def process(self, module, parent=None):
         """The descendant that runs this module, if one does now."""
         with suppress(psutil.Error):
-            descendants = (parent or self.server).children(recursive=True)
-            return next((child for child in descendants if f"tiletune.app.{module}" in child.cmdline()), None)
+            for child in (parent or self.server).children(recursive=True):
+                with suppress(psutil.Error):  # it has ended
+                    if f"tiletune.app.{module}" in child.cmdline():
+                        return child
         return None
 
     def get(self, path, **query):

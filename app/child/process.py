@@ -8,24 +8,20 @@ from contextlib import suppress
 from typing import Any
 
 from tiletune.app.child.messages import Crash, Done, Failure, Next, Request, SetStop
+from tiletune.app.child.starting import Started, start
 from tiletune.app.errors import ApiError
-from tiletune.app.settings import Settings, python_command
+from tiletune.app.settings import Settings
 from tiletune.app.stopwatch import is_suspended
 from tiletune.engine.errors import TemporaryError
 from tiletune.engine.training.events import Stop
 
-_started_ahead: dict[str, subprocess.Popen[bytes]] = {}
+_started_ahead: dict[str, Started] = {}
 
 
 def start_ahead(module: str, settings: Settings) -> None:
     """Starts the next child that runs a module, so that its imports are done by the time that it is needed."""
     with suppress(OSError):  # it is then started when it is needed
-        _started_ahead[module] = _start(module, settings)
-
-
-def _start(module: str, settings: Settings) -> subprocess.Popen[bytes]:
-    pipe = subprocess.PIPE
-    return subprocess.Popen(python_command(module), env=settings.environment(), stdin=pipe, stdout=pipe)
+        _started_ahead[module] = start(module, settings)
 
 
 class ChildFailedError(ApiError):
@@ -51,7 +47,7 @@ class ChildProcess:
         self._name = name
         ready = _started_ahead.pop(module, None)
         try:
-            self._process = ready if ready and ready.poll() is None else _start(module, settings)
+            self._process = ready if ready and ready.poll() is None else start(module, settings)
         except OSError as error:
             message = f"The {name} process cannot be started ({error.strerror}). Close other programs, then try again."
             raise TemporaryError(message, code="no_process") from error
@@ -115,7 +111,7 @@ class ChildProcess:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
         self.end()
-        status = self._process.returncode
+        status = self._process.wait()
         if status >= 0:
             return f"ended with status {status}. The service's log has the cause"
         hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""

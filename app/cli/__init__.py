@@ -76,6 +76,7 @@ def main() -> None:
     It exits with 0 on success, 1 for a refusal or work that did not succeed, 2 for wrong usage, and 130 on Ctrl-C.
     """
     os.environ.update(HUB_VARIABLES)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")  # or each of numpy's threads spins 0.1 s as it is imported
     write_utf8()
     try:
         app(prog_name="tiletune", windows_expand_args=False)  # or `*` and `%OS%` in a prompt would be replaced

@@ -1,6 +1,7 @@
 """Connects the commands to the service. If none is running, they start their own for as long as they need it."""
 
 import secrets
+import ssl
 import subprocess
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +27,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Json = dict[str, Any]
 
 _SEARCH_SECONDS = 10  # after which a silent service is passed over
+_TRUSTING_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # for plain HTTP, as loading the certificates takes 40 ms
 
 
 class Api:
@@ -44,6 +46,7 @@ class Api:
             timeout=httpx.Timeout(None, connect=10),
             event_hooks={"response": [_raise_refusal]},
             trust_env=not is_local,  # never through a proxy
+            verify=httpx.URL(url).scheme != "http" or _TRUSTING_NOBODY,
         )
 
     def get(self, path: str, **query: Any) -> Json:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from tiletune.app.child.imports import lasting_objects
 from tiletune.app.cli.client import Json, connect
 from tiletune.app.cli.display import tell
 from tiletune.app.cli.jobs import save_model
@@ -89,8 +90,9 @@ def completion(folder: str, body: Json) -> Iterator[Json]:
 
 
 def _load(name: str, data_dir: Path | None = None, *, is_folder: bool = True) -> "Model":
-    from tiletune.app.library.model import Model
-    from tiletune.app.library.names import open_model
+    with lasting_objects():
+        from tiletune.app.library.model import Model
+        from tiletune.app.library.names import open_model
 
     return Model(open_model(Path(name) if is_folder else name, data_dir), read_settings().machine)
 

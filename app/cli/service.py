@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
+from tiletune.app.child.imports import lasting_objects
 from tiletune.engine.errors import SettingError
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def serve(
     ray_without_token: RayWithoutToken = False,
 ) -> None:
     """Start the API, its page and a worker. Each flag is also a variable, such as TILETUNE_PORT."""
-    from tiletune.app import server
+    with lasting_objects():
+        from tiletune.app import server
 
     server.serve(read_settings(**context.params))
 
@@ -54,8 +56,9 @@ def worker(
     ray_without_token: RayWithoutToken = False,
 ) -> None:
     """Run the jobs and evaluations of a data directory."""
-    from tiletune.app.processes.supervisor import supervise_until_stopped
-    from tiletune.app.worker.loop import run_worker
+    with lasting_objects():
+        from tiletune.app.processes.supervisor import supervise_until_stopped
+        from tiletune.app.worker.loop import run_worker
 
     settings = read_settings(**context.params)
     print(f"Working on the jobs in {settings.data_dir}", flush=True)

@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from tiletune.app.child.process import ChildFailedError, ChildProcess
-from tiletune.app.settings import Settings, python_command
+from tiletune.app.child.starting import Started, start
+from tiletune.app.settings import Settings
 from tiletune.app.stopwatch import Stopwatch, is_suspended
 from tiletune.app.store.opening import open_database
 from tiletune.app.store.presence import kill_with_children
@@ -26,7 +27,7 @@ def supervised_worker(settings: Settings) -> Iterator[None]:
     if settings.ray:
         _check_cluster(settings)
     stopping, lock = threading.Event(), threading.Lock()
-    worker: subprocess.Popen[bytes] | None = None
+    worker: Started | None = None
 
     def supervise() -> None:
         nonlocal worker
@@ -34,8 +35,7 @@ def supervised_worker(settings: Settings) -> Iterator[None]:
             with lock, suppress(OSError):  # the system may have no process to spare just now
                 if stopping.is_set():
                     return
-                command = python_command("tiletune.app.worker.loop")
-                worker = subprocess.Popen(command, env=settings.environment(), stdin=subprocess.PIPE)
+                worker = start("tiletune.app.worker.loop", settings, with_output=False)
             if worker:
                 _wait_for_end(worker, settings.lease_seconds)
             stopping.wait(_RESTART_SECONDS)
@@ -48,7 +48,7 @@ def supervised_worker(settings: Settings) -> Iterator[None]:
         with lock:
             stopping.set()
             if worker:
-                ask_to_stop(worker)
+                ask_to_stop(worker)  # type: ignore[arg-type]  # a `Forked` has all that it uses
         supervisor.join()
 
 
@@ -62,7 +62,7 @@ def supervise_until_stopped(settings: Settings) -> None:
             time.sleep(60)
 
 
-def _wait_for_end(worker: subprocess.Popen[bytes], lease_seconds: float) -> None:
+def _wait_for_end(worker: Started, lease_seconds: float) -> None:
     """Waits until the worker has ended, and ends it if it stays suspended for longer than its lease."""
     suspension = Stopwatch()
     while worker.poll() is None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from tiletune.app.child.lifeline import when_parent_ends
 from tiletune.app.child.process import start_ahead
+from tiletune.app.child.starting import forking
 from tiletune.app.cluster.connection import ray_variables
 from tiletune.app.processes.place import Place, ThisMachine
 from tiletune.app.processes.watchdog import Watchdog
@@ -126,6 +127,13 @@ class Worker:
 
 
 def run_worker(settings: Settings, *, supervised: bool) -> None:
+    with forking():
+        _work(settings, supervised=supervised)
+    if settings.ray:
+        os._exit(0)  # Ray's own way out would wait for a head that may be gone
+
+
+def _work(settings: Settings, *, supervised: bool) -> None:
     if settings.start_ahead and not settings.ray:
         start_ahead(JobAttempt.module, settings)
     kernel, database = choose_kernel(settings.kernel), open_database(settings.data_dir, settings.lease_seconds)
@@ -136,8 +144,6 @@ def run_worker(settings: Settings, *, supervised: bool) -> None:
         if supervised:
             when_parent_ends(worker.stop)
         worker.run()
-    if settings.ray:
-        os._exit(0)  # Ray's own way out would wait for a head that may be gone
 
 
 def _place(settings: Settings, database: Database, worker_id: str) -> Place:

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from sqlalchemy import insert
 
@@ -16,7 +17,9 @@ PREVIEWS = "/v1/fine_tuning/previews"
 
 
 def holders(service, text):
-    return [path.name for path in service.data_dir.rglob("*") if path.is_file() and text in path.read_bytes()]
+    while True:
+        with suppress(FileNotFoundError):  # a process has moved what it was writing
+            return [path.name for path in service.data_dir.rglob("*") if path.is_file() and text in path.read_bytes()]
 
 
 def test_a_deleted_job_and_file_leave_no_text(own_service):
