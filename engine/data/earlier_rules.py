@@ -21,7 +21,7 @@ from tiletune.engine.data.plan import Inputs, Plan, examples_of, plan_reading
 from tiletune.engine.data.prepare import cached
 from tiletune.engine.data.reading import Source, read_entries
 from tiletune.engine.data.rows.names import MARKS, among, folded
-from tiletune.engine.data.tokens.corpus import Corpus, Hashes, Marked
+from tiletune.engine.data.tokens.corpus import Corpus, Hashes, Lengths, Marked
 from tiletune.engine.data.tokens.dataset import Dataset, token_ids
 from tiletune.engine.data.tokens.likeness import Likeness
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
@@ -105,7 +105,11 @@ class _FirstTrimmer(Trimmer):
     def fit(self, messages: list[Message], where: Where) -> tuple[list[Message], Marked]:
         return messages, self._encode(messages)
 
-    def once_split(self, marked: Marked, where: Where) -> Marked:
+    def once_split(self, marked: Marked, lengths: Lengths, places: Iterable[Where]) -> tuple[Marked, Lengths]:
+        kept = list(map(self._cut, np.split(marked, np.cumsum(lengths)[:-1]), places))
+        return np.concatenate(kept), np.array(list(map(len, kept)), np.int64)
+
+    def _cut(self, marked: Marked, where: Where) -> Marked:
         """Cuts the start of the prompt, down to its last token, and only then the end of the reply."""
         front = min(max(0, len(marked) - 1 - self.sequence_length), int(np.flatnonzero(marked < 0).max(initial=0)))
         kept = marked[front : front + self.sequence_length + 1]

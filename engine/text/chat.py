@@ -270,12 +270,17 @@ class ChatTemplate:
             if position % 2:
                 yield Part(self._special_tokens[piece], trained)
             elif piece:
-                shown = re.sub(rf"{_HIDE}(\d+){_HIDE}", lambda found: self._hidden[int(found[1])], piece)
-                yield Part(shown, trained)
+                yield Part(self._shown(piece) if _HIDE in piece else piece, trained)
+
+    def _shown(self, text: str) -> str:
+        return re.sub(rf"{_HIDE}(\d+){_HIDE}", lambda found: self._hidden[int(found[1])], text)
 
 
 def tools_of(messages: Sequence[Message]) -> Tools:
-    return next((message.tools for message in messages if message.tools), ())
+    for message in messages:
+        if message.tools:
+            return message.tools
+    return ()
 
 
 def offering(tools: Tools, messages: Sequence[Message]) -> list[Message]:
@@ -284,7 +289,10 @@ def offering(tools: Tools, messages: Sequence[Message]) -> list[Message]:
 
 
 def uses_tools(messages: Sequence[Message]) -> bool:
-    return any(message.tools or message.calls or message.role == "tool" for message in messages)
+    for message in messages:  # noqa: SIM110  `any` takes thrice as long, and each row is asked several times
+        if message.tools or message.calls or message.role == "tool":
+            return True
+    return False
 
 
 def up_to_scored_reply(messages: list[Message]) -> list[Message]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tiletune.engine.errors import ModelError, SettingError
 from tiletune.engine.operating_system import return_freed_memory
+from tiletune.engine.text.by_words import WordEncoder
 from tiletune.engine.text.chat import RAW_TEMPLATE, Message
 from tiletune.engine.text.rules import TokenRules
 from tiletune.engine.text.settings import SENTENCE_FILES, TokenizerSettings, damaged, read_object
@@ -31,6 +32,7 @@ class Pieces:
             message = "The model has no tokenizer.json. Save its tokenizer with transformers, which writes one."
             raise ModelError(message, param="model")
         self.tokenizer = tokenizer = load_file(self.files[0])
+        self._encoder = WordEncoder(tokenizer)
         added = tokenizer.get_added_tokens_decoder()
         self.special_tokens = {token.content: at for at, token in added.items() if token.special}
         self.added_tokens = {token.content: at for at, token in added.items() if not token.special}
@@ -39,7 +41,7 @@ class Pieces:
         return_freed_memory()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
+        return self._encoder.encode(texts)
 
     def token_bytes(self, token: int) -> bytes:
         """Returns a token's text as it reads after another, which starts with a space if the token starts a word."""

@@ -35,6 +35,7 @@ def compile_template(source: str, variables: Mapping[str, str]) -> Callable[...,
         template = sandbox.from_string(source, {**variables, "raise_exception": raise_exception})
     except (TemplateError, RecursionError) as error:
         raise unusable(str(error)) from error
+    template.globals = dict(template.globals)  # each rendering copies them, which is slow from a ChainMap
 
     def render(messages: Sequence[Mapping[str, Any]], add_generation_prompt: bool, tools: object = None) -> str:
         try:

@@ -86,4 +86,4 @@ def reply_tokens(tokenizer: Tokenizer, reply: str) -> tuple[int, ...]:
 
 def text_of(messages: Iterable[Message]) -> str:
     """Returns what an encoder reads of a prompt."""
-    return "\n".join(message.content for message in messages if message.role != "system")
+    return "\n".join([message.content for message in messages if message.role != "system"])

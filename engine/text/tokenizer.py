@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from tiletune.engine.text.task import EncoderUse
 
 _WINDOWS_PER_BATCH = 16  # `tokenizers` shares a batch among its threads
+_PARTS_KEPT = 64
 
 
 class Tokenizer:
@@ -47,6 +48,7 @@ class Tokenizer:
 
     def __init__(self, bpe: Bpe, settings: TokenizerSettings, rules: TokenRules = CURRENT_RULES) -> None:
         self._bpe, self._settings, self.rules = bpe, settings, rules
+        self._recent_parts: dict[str, list[int]] = {}
         self.vocab_size = bpe.size
         self.special_tokens = bpe.special_tokens
         self.added_tokens = bpe.added_tokens
@@ -170,12 +172,22 @@ class Tokenizer:
         ids: list[int] = []
         trained: list[bool] = []
         for part in parts:
-            tokens = self.encode(part.value) if isinstance(part.value, str) else [part.value]
+            tokens = self._encode_part(part.value) if isinstance(part.value, str) else [part.value]
             ids += tokens
             trained += [part.trained] * len(tokens)
         if self.rules.special_tokens and ids[:2] == [self.bos, self.bos]:  # the template's, and then the text's own
             return ids[1:], trained[1:]
         return ids, trained
+
+    def _encode_part(self, text: str) -> list[int]:
+        """Encodes a part of a conversation. Most are the template's own words or a system message, which recur."""
+        if (ids := self._recent_parts.get(text)) is None:
+            ids = self.encode(text)
+            if len(self._recent_parts) >= _PARTS_KEPT:
+                self._recent_parts.clear()
+            if len(text) <= WINDOW_CHARS:
+                self._recent_parts[text] = ids
+        return ids
 
 
 def load_tokenizer(folder: Path, chat_template: str | None = None, rules: TokenRules | None = None) -> Tokenizer:

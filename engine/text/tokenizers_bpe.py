@@ -11,6 +11,7 @@ import tokenizers
 from tiletune.engine.errors import ModelError
 from tiletune.engine.operating_system import return_freed_memory
 from tiletune.engine.text.bpe import spelled_bytes, unsupported
+from tiletune.engine.text.by_words import WordEncoder
 from tiletune.engine.text.settings import TokenizerSettings, read_object
 
 _SPACE = "▁"  # as SentencePiece spells it
@@ -31,6 +32,7 @@ class TokenizersBpe:
         outline = _outline(read_object(self.files[0]))
         self._tokenizer = tokenizer = load_file(self.files[0])
         self._is_sentencepiece = _is_sentencepiece(outline)
+        self._encoder = WordEncoder(tokenizer)
 
         added = tokenizer.get_added_tokens_decoder()
         # Gemma 3 lists a special token for images, for which its text models have no embedding.
@@ -51,8 +53,7 @@ class TokenizersBpe:
         return_freed_memory()  # reading the file took more than the tokenizer itself holds
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+        return self._encoder.encode(texts)
 
     def token_bytes(self, token: int) -> bytes:
         spelling = self._added_spellings.get(token) or self._tokenizer.id_to_token(token) or ""

@@ -14,11 +14,14 @@ def with_one_answer(items: Iterable[Item], findings: Findings, labels: Sequence[
 
     A reply that means one of the `labels` is spelled as that is. One that only stands for a missing label is skipped.
     """
-    spellings = Spellings(labels)
+    spellings, known = Spellings(labels), set(labels)
     for item in items:
         if not isinstance(item, Conversation):
             findings.skipped.add(item.where, "it is a document, which has no answer")
             findings.warn(item.where, "documents have no answer, and are skipped. Train them in another job.")
+            continue
+        if _is_one_exchange(item.messages) and (not known or item.messages[1].content in known):
+            yield item
             continue
         *earlier, answer = item.messages
         if tools_of(item.messages):
@@ -40,6 +43,10 @@ def with_one_answer(items: Iterable[Item], findings: Findings, labels: Sequence[
             cure = "To train every reply, set task to 'reply'."
             findings.warn(item.where, f"of a conversation's replies, only the last is trained. {cure}")
         yield Conversation(item.where, [*untrained(earlier), answer])
+
+
+def _is_one_exchange(messages: Sequence[Message]) -> bool:
+    return len(messages) == 2 and messages[0].role == "user" and not (messages[0].tools or messages[1].tools)
 
 
 def respelled(items: Iterable[Item], findings: Findings, spell: Callable[[str], str]) -> Iterator[Conversation]:

@@ -54,7 +54,8 @@ def delimited_rows(text: IO[str], delimiter: str, where: Where, *, quoted: bool,
         for cells in csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True):
             if len(cells) > MAX_COLUMNS:
                 raise too_wide(lines.where)
-            yield _with_line_ends(Row.of(lines.row, cells), lines.ends[:-1])
+            row = Row.of(lines.row, cells)
+            yield _with_line_ends(row, lines.ends[:-1]) if len(lines.ends) > 1 else row
             lines.end_row()
     except csv.Error as error:
         cause = f'a quote is not closed properly ({error}). Inside a quoted cell, write a quote as "".'

@@ -37,6 +37,14 @@ class Row(NamedTuple):
         return sum(1 for cell in self.cells.values() if cell.strip())
 
     @property
+    def first_filled(self) -> str:
+        """Returns the first cell that is not blank, or nothing if all are."""
+        for cell in self.cells.values():
+            if cell.strip():
+                return cell
+        return ""
+
+    @property
     def is_lone_cell(self) -> bool:
         """Tells whether only the first cell is filled, as in a title."""
         return self.filled == 1 and bool(self.cells.get(0, "").strip())

@@ -40,6 +40,8 @@ class Scanner:
 
     def peek(self) -> str:
         """Skips white space and returns the next character without taking it, or "" at the end of the file."""
+        if (character := self._held[self._at : self._at + 1]) in ("{", "["):
+            return character
         while True:
             space = _SPACE.match(self._held, self._at)
             self._move(space.end() if space else self._at)

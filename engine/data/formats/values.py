@@ -52,9 +52,9 @@ def encodable(text: str) -> str:
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
-def comparable(text: str) -> str:
+def comparable(text: str, space: str = " ") -> str:
     """Returns the form in which two texts are equal if they differ only in case, spacing or a letter's encoding."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return space.join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def parsed(value: object) -> object:
@@ -76,7 +76,7 @@ def is_null(value: object) -> bool:
 
 def is_blank(value: object) -> bool:
     """Tells whether a value holds nothing but nulls and white space."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         return not value.strip()
     if isinstance(value, list | dict):
         return all(map(is_blank, value.values() if isinstance(value, dict) else value))
@@ -90,14 +90,16 @@ def truth(value: object) -> bool | None:
 
 def as_text(value: object) -> str:
     """Returns a value as the text to train on. A null is empty, and a list or an object is written as JSON."""
+    if isinstance(value, str):
+        return unix_lines(str(value))
     if is_null(value):
         return ""
     if isinstance(value, bytes):
         try:
-            value = value.decode()
+            return unix_lines(value.decode())
         except UnicodeDecodeError:
             raise UntrainableError("it holds binary data where text belongs") from None
-    return unix_lines(str(value) if isinstance(value, str) else _as_json(value))
+    return unix_lines(_as_json(value))
 
 
 def _as_json(value: object) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 
 from tiletune.engine.data.formats import values
@@ -12,7 +13,7 @@ from tiletune.engine.data.options import CellReader
 from tiletune.engine.data.prompt_template import fill_template
 from tiletune.engine.data.rows import messages as chats
 from tiletune.engine.data.rows import names
-from tiletune.engine.data.rows.labels import ERROR_VALUES, LONG_LABEL, MAX_LABEL_CHARS, SEVERAL_LABELS
+from tiletune.engine.data.rows.labels import ERROR_VALUES, LONG_LABEL, MAX_LABEL_CHARS, MAX_LABELS, SEVERAL_LABELS
 from tiletune.engine.data.rows.messages import as_messages, as_reply, holds_messages
 from tiletune.engine.data.rows.names import folded
 from tiletune.engine.data.rows.pairs import NO_REJECTED, paired
@@ -79,6 +80,12 @@ class Fields:
         """Returns the columns that add to the prompt, though no option names them."""
         return [*self.context, *filter(None, [self.system])]
 
+    @cached_property
+    def _text_and_label(self) -> tuple[str, str] | None:
+        """Returns the columns of the text and the label, if nothing else has a say in a row."""
+        is_plain = len(list(self)) == 2 and not (self.template or self.cells or self.verdict)
+        return (self.text, self.label) if is_plain and self.text and self.label and self.text != self.label else None
+
     def item(
         self, record: Mapping[str, object], where: Where, findings: Findings, *, needs_answer: bool = True
     ) -> Item | None:
@@ -87,6 +94,10 @@ class Fields:
         Unless it `needs_answer`, a record that has none gives a conversation that ends with a blank reply, and
         no mark leaves a record out.
         """
+        if pair := self._text_and_label:  # most such rows need no look beyond this, which is several times faster
+            text, label = record.get(pair[0]), record.get(pair[1])
+            if type(text) is str and type(label) is str and text.strip() and (answer := _plain_label(label)):
+                return Conversation(where, [Message("user", values.unix_lines(text)), answer])
         try:
             return _Row(self, record, where, findings, needs_answer=needs_answer).item()
         except UntrainableError as reason:
@@ -94,6 +105,15 @@ class Fields:
             return None
         except RecursionError:
             raise where.error("the JSON in a cell is nested too deeply. Flatten it.") from None
+
+
+def _plain_label(cell: str) -> Message | None:
+    """Returns the reply for a label that needs no mending, and that can spell neither a list nor an error."""
+    is_plain = len(cell) <= MAX_LABEL_CHARS and cell[:1].isalnum() and cell.isprintable() and cell not in ERROR_VALUES
+    return _reply_of(cell) if is_plain else None
+
+
+_reply_of = lru_cache(MAX_LABELS)(partial(Message, "assistant"))
 
 
 class _Row:

@@ -17,17 +17,19 @@ def with_footer_told(rows: Iterable[Row]) -> Iterator[tuple[Row, str | None]]:
         if reason := _reason(row):
             held.append((row, reason))
             continue
-        yield from ((each, None) for each, _ in held)
-        held.clear()
+        if held:
+            yield from ((each, None) for each, _ in held)
+            held.clear()
         yield row, None
     yield from held
 
 
 def _reason(row: Row) -> str | None:
-    cells = (cell for cell in row.cells.values() if cell.strip())
-    first = next(cells, "")
+    first = row.first_filled
     if FENCE.fullmatch(first) and row.filled == 1:
         return "it is a Markdown fence"
-    if _SUMMARY.fullmatch(first) and row.filled > 1 and all(map(written, cells)):
-        return "it sums up the rows above it"
+    if _SUMMARY.fullmatch(first):
+        _, *others = filter(str.strip, row.cells.values())
+        if others and all(map(written, others)):
+            return "it sums up the rows above it"
     return None

@@ -186,5 +186,7 @@ def title_rows(rows: Sequence[Row]) -> int:
 
 def repeats_header(row: Row, header: Mapping[int, str]) -> bool:
     """Tells whether a row is the header again, as in files that were joined end to end."""
-    same = all(row.cells.get(column, "").strip(' \ufeff"') == name for column, name in header.items())
-    return same and sum(1 for cell in row.cells.values() if cell.strip(' \ufeff"')) == len(header)
+    for column, name in header.items():
+        if row.cells.get(column, "").strip(' \ufeff"') != name:
+            return False
+    return sum(1 for cell in row.cells.values() if cell.strip(' \ufeff"')) == len(header)

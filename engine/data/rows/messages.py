@@ -40,7 +40,7 @@ def holds_messages(value: object) -> bool:
 
 def has_role(entry: Mapping[str, object]) -> bool:
     """Tells whether an object says who speaks, as a message does."""
-    return bool(_role(_present(entry)))
+    return _is_plain(entry) or bool(_role(_present(entry)))
 
 
 def as_messages(value: object) -> list[object] | None:

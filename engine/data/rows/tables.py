@@ -20,7 +20,7 @@ def read_table(
 
     In a `delimited` file, a row with more cells than the header is refused, since a cell's text may have been split.
     """
-    rows = (row for row in all_rows if row.filled)
+    rows = (row for row in all_rows if row.first_filled)
     first = header.first_rows(rows)
     if not first:
         findings.skipped.add(where, "it is empty")
@@ -47,7 +47,7 @@ def read_table(
     yield Header(fields)
 
     def build(cells: Mapping[str, str], as_typed: Mapping[str, str], at: Where) -> Item | None:
-        if reason := next((cell for cell in map(cells.get, fields()) if isinstance(cell, Unreadable)), None):
+        if not delimited and (reason := _unreadable(cells, fields())):
             findings.skipped.add(at, str(reason))
             findings.warn(at, f"rows are skipped where {reason}.")
             return None
@@ -66,9 +66,9 @@ def read_table(
     if has_header:
         typed = {**first[place].cells, **first[place].as_typed}
         headings = {name: typed.get(column, "") for column, name in enumerate(columns)}
-    for row, footer in with_footer_told(_unmerged(chain(below, rows))):
-        at = where.at("row", row.number)
-        overflows = delimited and any(column >= named and cell.strip() for column, cell in row.cells.items())
+    for row, footer in with_footer_told(chain(below, rows) if delimited else _unmerged(chain(below, rows))):
+        at, is_wide = Where(where.file, "row", row.number), delimited and row.width > named
+        overflows = is_wide and any(column >= named and cell.strip() for column, cell in row.cells.items())
         if overflows and not (is_even and row.width == width):
             raise at.error(
                 f"this has {row.width} cells, but the header has {width if is_even else named}. "
@@ -76,14 +76,24 @@ def read_table(
             )
         if (overflows or not delimited) and row.width > len(columns):
             columns = _distinct([*columns, *map(numbered, range(len(columns), row.width))])
-        cells = {columns[column]: cell for column, cell in row.cells.items() if column < len(columns)}
+        cells = _named(row.cells, columns)
         fault = "it repeats the header" if len(names) > 1 and header.repeats_header(row, by_column) else None
         if footer and not options.known.is_earlier:
             findings.note(at, f"this is left out, since {footer}.")
             fault = footer
-        as_typed = {columns[column]: cell for column, cell in row.as_typed.items() if column < len(columns)}
+        as_typed = _named(row.as_typed, columns) if row.as_typed else {}
         builder = partial(build, cells, as_typed, at)
         yield Entry(at, columns, cells, builder, fault, True, headings, as_typed, header_row, row.hidden)
+
+
+def _named(cells: Mapping[int, str], columns: Sequence[str]) -> dict[str, str]:
+    width = len(columns)
+    return {columns[column]: cell for column, cell in cells.items() if column < width}
+
+
+def _unreadable(cells: Mapping[str, str], used: Iterable[str]) -> Unreadable | None:
+    """Returns the first of the used cells that a worksheet has no value for."""
+    return next((cell for cell in map(cells.get, used) if isinstance(cell, Unreadable)), None)
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:

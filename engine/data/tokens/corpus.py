@@ -3,10 +3,11 @@
 import json
 import tempfile
 from array import array
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +20,12 @@ from tiletune.engine.text.chat import Message
 
 # A token that is not trained is stored as ~id, which is negative.
 Marked = NDArray[np.int32]
+Lengths = NDArray[np.int64]  # of examples whose tokens lie end to end
 
 _PIECE_TOKENS = 1 << 20
+_RUN_TOKENS = 1 << 18
 _OPENINGS_KEPT = 12
+_quoted = json.JSONEncoder().encode
 
 
 class Hashes(NamedTuple):
@@ -54,19 +58,23 @@ class Corpus(ExitStack):
         self._origin_indexes, self._numbers = array("I"), array("q")
         # The messages before the first reply, for the conversations with the lowest hashes, which are held out first.
         self.openings: dict[int, list[Message]] = {}
+        self._highest_opening = 0
 
     def __len__(self) -> int:
         return len(self.hashes)
 
     def add_document(self, where: Where, pieces: Iterable[Marked], hashes: Callable[[], Hashes]) -> None:
         """Stores a document's tokens, which come in pieces. `hashes` is asked once they have all come."""
-        self._add(where, pieces, hashes, conversation=False)
+        tokens = sum(self._file.write(piece.data) for piece in pieces) // 4
+        self._add(where, tokens, hashes(), conversation=False)
 
     def add_conversation(self, where: Where, marked: Marked, messages: list[Message], hashes: Hashes) -> None:
         """Stores a conversation's tokens, and may keep its opening messages as a prompt to sample from."""
-        self._add(where, [marked], lambda: hashes, conversation=True)
-        self._remember_opening(messages)
-        self.tool_rows.add(len(self) - 1, messages)
+        self._file.write(marked.data)
+        self.tool_rows.add(len(self.hashes), messages)
+        self._add(where, len(marked), hashes, conversation=True)
+        if len(self.openings) < _OPENINGS_KEPT or hashes.whole <= self._highest_opening:
+            self._remember_opening(hashes.whole, messages)
 
     def add_label(self, label: str) -> None:
         """Records the label of the next conversation that has none."""
@@ -74,11 +82,12 @@ class Corpus(ExitStack):
 
     def add_texts(self, answer: str, text: str) -> None:
         """Records the conversation that was stored last, for a model whose tokens cannot give it back."""
-        self._texts.write(json.dumps([answer, text]).encode() + b"\n")
+        self._texts.write(f"[{_quoted(answer)}, {_quoted(text)}]\n".encode())
 
-    def texts(self) -> Iterator[list[str]]:
+    def text_lines(self) -> Iterator[bytes]:
+        """Yields what `add_texts` recorded: for each conversation, a line with a JSON list of its answer and text."""
         self._texts.seek(0)
-        return map(json.loads, self._texts)
+        return iter(self._texts)
 
     def label_counts(self) -> dict[str, int]:
         """Returns each label with the number of its rows: the commonest first, and equals in alphabetical order."""
@@ -98,6 +107,17 @@ class Corpus(ExitStack):
             self._file.seek(4 * first)
             yield np.frombuffer(self._file.read(4 * min(_PIECE_TOKENS, end - first)), np.int32)
 
+    def runs(self) -> Iterator[range]:
+        """Yields all examples in order: each document alone, and conversations in runs of a bounded size."""
+        first = 0
+        for is_conversation, alike in groupby(self.is_conversation):
+            stop = first + len(list(alike))
+            while first < stop:
+                room = _RUN_TOKENS if is_conversation else -1
+                end = max(first + 1, bisect_right(self.bounds, self.bounds[first] + room, first, stop + 1) - 1)
+                yield range(first, end)
+                first = end
+
     def where(self, example: int) -> Where:
         """Returns the place in the user's files that an example came from."""
         file, unit = self._origins[self._origin_indexes[example]]
@@ -109,22 +129,18 @@ class Corpus(ExitStack):
         by_origin = [numbers.setdefault(file, len(numbers)) for file, _ in self._origins]
         return np.array(by_origin, np.int64).take(self._origin_indexes)
 
-    def _remember_opening(self, messages: list[Message]) -> None:
-        self.openings[self.hashes[-1]] = list(takewhile(lambda message: message.role != "assistant", messages))
+    def _remember_opening(self, key: int, messages: list[Message]) -> None:
+        self.openings[key] = list(takewhile(lambda message: message.role != "assistant", messages))
         if len(self.openings) > _OPENINGS_KEPT:
             del self.openings[max(self.openings)]
+        self._highest_opening = max(self.openings)
 
-    def _add(self, where: Where, pieces: Iterable[Marked], hashes: Callable[[], Hashes], *, conversation: bool) -> None:
-        end = self.bounds[-1]
-        for piece in pieces:
-            self._file.write(piece.data)
-            end += len(piece)
-        self.bounds.append(end)
+    def _add(self, where: Where, tokens: int, hashes: Hashes, *, conversation: bool) -> None:
+        self.bounds.append(self.bounds[-1] + tokens)
         self.is_conversation.append(conversation)
-        whole, prompt = hashes()
-        self.hashes.append(whole)
-        self.prompt_hashes.append(prompt)
-        if self._origins[-1:] != [(where.file, where.unit)]:
+        self.hashes.append(hashes.whole)
+        self.prompt_hashes.append(hashes.prompt)
+        if not self._origins or self._origins[-1] != where[:2]:
             self._origins.append((where.file, where.unit))
         self._origin_indexes.append(len(self._origins) - 1)
         self._numbers.append(where.number)

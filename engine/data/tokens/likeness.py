@@ -15,7 +15,7 @@ class Likeness:
             self.add(text)
 
     def add(self, text: str) -> None:
-        self._digest.update(comparable(text).replace(" ", "").encode(errors="replace"))
+        self._digest.update(comparable(text, space="").encode(errors="replace"))
 
     def passing(self, texts: Iterable[str]) -> Iterator[str]:
         """Yields texts, and adds each on its way."""

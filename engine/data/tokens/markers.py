@@ -36,7 +36,7 @@ class Markers:
         while True:
             tail = text[max(0, kept - _TAIL_CHARS) : kept]
             stripped = tail.rstrip()
-            end = next((end for end in self._ends if stripped.endswith(end)), None)
+            end = stripped.endswith(self._ends) and next(filter(stripped.endswith, self._ends))
             if not end or (end == "</s>" and end not in self._tokenizer.special_tokens and "<s>" in tail):  # HTML
                 return text[:kept]
             self._findings.note(where, f"the {end} that ends a text is read as the model's end token.")
@@ -44,7 +44,8 @@ class Markers:
 
     def warn(self, text: str, where: Where) -> None:
         """Warns of the first marker of each kind in a text that will not be read as a token."""
-        found = dict.fromkeys(self._any.findall(text))
+        if not (found := dict.fromkeys(self._any.findall(text))):
+            return
         own = [marker for marker in found if marker in self._tokenizer.special_tokens]
         foreign = [marker for marker in found if marker not in self._tokenizer.special_tokens]
         if own and not self._tokenizer.rules.special_tokens:

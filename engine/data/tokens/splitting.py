@@ -9,9 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tiletune.engine.data.summary import ExamplePreview, SplitSize
-from tiletune.engine.data.tokens.corpus import Corpus, Marked
+from tiletune.engine.data.tokens.corpus import Corpus, Lengths, Marked
 from tiletune.engine.data.tokens.dataset import preview
 from tiletune.engine.data.tokens.holdout import HeldOut
 from tiletune.engine.data.tokens.trimming import Trimmer
@@ -36,13 +37,17 @@ class SplitWriter(ExitStack):
         self._tokens.write(piece.data)
         self._text_tokens += len(piece)
 
-    def add_conversation(self, marked: Marked) -> None:
+    def add_conversations(self, marked: Marked, lengths: Lengths) -> None:
+        """Stores conversations, whose tokens come end to end."""
+        if not len(lengths):
+            return
         self._conversations.write(marked.data)
-        shared = self.shared_prefix[: len(marked)] if self._lengths else marked
-        differs = (shared != marked[: len(shared)]) | (shared >= 0)
+        starts = np.cumsum(lengths) - lengths
+        shared = (self.shared_prefix if self._lengths else marked)[: lengths.min()]
+        differs = (marked[starts[:, None] + np.arange(len(shared))] != shared).any(axis=0) | (shared >= 0)
         self.shared_prefix = shared[: differs.argmax()] if differs.any() else shared
-        self._lengths.append(len(marked))
-        self._reply_tokens += int(np.count_nonzero(marked[1:] >= 0))
+        self._lengths.extend(lengths.tolist())
+        self._reply_tokens += int(np.count_nonzero(marked >= 0) - np.count_nonzero(marked[starts] >= 0))
 
     def finish(self, sequence_length: int) -> SplitSize:
         """Appends the conversations to the text, writes the bounds, and returns the split's size."""
@@ -70,32 +75,57 @@ class Splitter:
 
     def split(self, corpus: Corpus, train: SplitWriter, validation: SplitWriter, chosen: HeldOut) -> None:
         """Writes what is `chosen` to `validation`, and all else to `train`."""
-        held_out, tail = chosen
-        for example in range(len(corpus)):
-            start, end = corpus.bounds[example], corpus.bounds[example + 1]
-            writer = validation if held_out[example] else train
-            if writer is validation and corpus.hashes[example] in corpus.openings:
-                self.held_out_hashes.add(corpus.hashes[example])
-            if writer is validation or end == tail.stop:
-                self._held_out_rows.update(ascii(corpus.where(example)).encode())
-            if corpus.is_conversation[example]:
-                marked = self._trimmer.once_split(np.concatenate(list(corpus.read(start, end))), corpus.where(example))
-                writer.add_conversation(self._counted(marked))
-                if writer is validation:
-                    self._held_out_tokens.update(marked[marked >= 0].data)
+        is_held_out = chosen.examples | (train is validation)
+        for run in corpus.runs():
+            if corpus.is_conversation[run.start]:
+                self._split_conversations(corpus, run, train, validation, is_held_out[run.start : run.stop])
             else:
-                cut = tail.start if end == tail.stop else end
-                for piece in corpus.read(start, cut):
-                    writer.add_text(self._counted(piece))
-                    if writer is validation:
-                        self._held_out_tokens.update(piece.data)
-                for piece in corpus.read(cut, end):
-                    validation.add_text(self._counted(piece))
-                    self._held_out_tokens.update(piece.data)
-            if train is not validation and example < _PREVIEW_EXAMPLES:
-                whole = marked if corpus.is_conversation[example] else next(corpus.read(start, end))
-                truncated = len(whole) > _PREVIEW_TOKENS
-                self.previews.append(preview(whole[:_PREVIEW_TOKENS], self._tokenizer, truncated=truncated))
+                writer = validation if is_held_out[run.start] else train
+                self._split_document(corpus, run.start, writer, validation, chosen.tail)
+                if train is not validation and run.start < _PREVIEW_EXAMPLES:
+                    self._add_preview(next(corpus.read(corpus.bounds[run.start], corpus.bounds[run.stop])))
+
+    def _split_conversations(
+        self, corpus: Corpus, run: range, train: SplitWriter, validation: SplitWriter, held_out: NDArray[np.bool_]
+    ) -> None:
+        bounds = corpus.bounds[run.start : run.stop + 1]
+        whole = np.concatenate(list(corpus.read(bounds[0], bounds[-1])))
+        marked, lengths = self._trimmer.once_split(whole, np.diff(bounds), map(corpus.where, run))
+        for place in np.flatnonzero(held_out).tolist():
+            self._note_held_out(corpus, run[place])
+        by_token = np.repeat(held_out, lengths)
+        train.add_conversations(self._counted(marked)[~by_token], lengths[~held_out])
+        validation.add_conversations(marked[by_token], lengths[held_out])
+        self._held_out_tokens.update(marked[by_token & (marked >= 0)].data)
+        if train is not validation and run.start < _PREVIEW_EXAMPLES:
+            for example in np.split(marked, np.cumsum(lengths[: _PREVIEW_EXAMPLES - run.start]))[:-1]:
+                self._add_preview(example)
+
+    def _split_document(
+        self, corpus: Corpus, example: int, writer: SplitWriter, validation: SplitWriter, tail: range
+    ) -> None:
+        start, end = corpus.bounds[example], corpus.bounds[example + 1]
+        if writer is validation:
+            self._note_held_out(corpus, example)
+        elif end == tail.stop:
+            self._held_out_rows.update(ascii(corpus.where(example)).encode())
+        cut = tail.start if end == tail.stop else end
+        for piece in corpus.read(start, cut):
+            writer.add_text(self._counted(piece))
+            if writer is validation:
+                self._held_out_tokens.update(piece.data)
+        for piece in corpus.read(cut, end):
+            validation.add_text(self._counted(piece))
+            self._held_out_tokens.update(piece.data)
+
+    def _note_held_out(self, corpus: Corpus, example: int) -> None:
+        if corpus.hashes[example] in corpus.openings:
+            self.held_out_hashes.add(corpus.hashes[example])
+        self._held_out_rows.update(ascii(corpus.where(example)).encode())
+
+    def _add_preview(self, marked: Marked) -> None:
+        truncated = len(marked) > _PREVIEW_TOKENS
+        self.previews.append(preview(marked[:_PREVIEW_TOKENS], self._tokenizer, truncated=truncated))
 
     def count_as_held_out(self, corpus: Corpus, rows: int) -> None:
         """Adds the first rows to the fingerprint of those that are scored."""

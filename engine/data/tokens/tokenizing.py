@@ -16,7 +16,7 @@ from tiletune.engine.data.tokens.likeness import Likeness
 from tiletune.engine.data.tokens.markers import Markers
 from tiletune.engine.data.tokens.trimming import Trimmer
 from tiletune.engine.errors import DataError
-from tiletune.engine.text.chat import Message, up_to_scored_reply
+from tiletune.engine.text.chat import Message, up_to_scored_reply, uses_tools
 from tiletune.engine.text.system import takes_system
 from tiletune.engine.text.tokenizer import Tokenizer
 from tiletune.engine.text.tools import calls_answer
@@ -146,8 +146,10 @@ class Tokenizing:
             corpus.add_label(encodable(messages[-1].content))
 
     def _hashes(self, messages: list[Message], marked: Marked) -> Hashes:
-        scored = len(up_to_scored_reply(messages)) - 1
-        spelled = [calls_answer(message.content, message.calls) for message in messages]
+        scored, spelled = len(messages) - 1, [message.content for message in messages]
+        if uses_tools(messages):
+            scored = len(up_to_scored_reply(messages)) - 1
+            spelled = [calls_answer(message.content, message.calls) for message in messages]
         texts = self.likeness(spelled[:scored])
         prompt = texts.value
         for text in spelled[scored:]:
@@ -157,7 +159,8 @@ class Tokenizing:
     def unmarked(self, message: Message, where: Where) -> Message:
         """Returns a message without the end token that a reply may end with, and warns of the markers that are left."""
         if message.role == "assistant":
-            message = replace(message, content=self._markers.without_end(message.content, where))
+            content = self._markers.without_end(message.content, where)
+            message = message if content == message.content else replace(message, content=content)
         self._markers.warn(message.content + (message.reasoning or ""), where)
         return message
 

@@ -1,7 +1,7 @@
 """Fits conversations to the sequence length, and counts what they lose."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -10,7 +10,7 @@ import numpy as np
 from tiletune.engine.data.detection.form import Form
 from tiletune.engine.data.items import Counter, Findings, Where
 from tiletune.engine.data.rows.labels import MAX_LABELS
-from tiletune.engine.data.tokens.corpus import Marked
+from tiletune.engine.data.tokens.corpus import Lengths, Marked
 from tiletune.engine.text.chat import Message, tools_of
 from tiletune.engine.text.task import reply_tokens
 from tiletune.engine.text.tokenizer import Tokenizer
@@ -98,9 +98,9 @@ class Trimmer:
         """Returns the tokens by which a label is trained."""
         return self._label_tokens(label)
 
-    def once_split(self, marked: Marked, where: Where) -> Marked:
-        """Returns what is stored of a conversation once it has been split off. `fit` has left nothing to cut."""
-        return marked
+    def once_split(self, marked: Marked, lengths: Lengths, places: Iterable[Where]) -> tuple[Marked, Lengths]:
+        """Returns what is stored of some conversations once they have been split off. `fit` has left nothing to cut."""
+        return marked, lengths
 
     def _spare_tokens(self, label: str) -> int:
         """Returns the room that a row leaves for the longest label, lest its text's length give its own label away."""
@@ -121,13 +121,13 @@ class Trimmer:
 
     def _encode(self, messages: Sequence[Message]) -> Marked:
         ids, trained = self._tokenizer.encode_conversation(messages)
-        tokens = np.array(ids, np.int32)
-        return _to_last_trained(np.where(trained, tokens, ~tokens))
+        marked = [token if is_trained else ~token for token, is_trained in zip(ids, trained, strict=True)]
+        return _to_last_trained(np.array(marked, np.int32))
 
 
 def _to_last_trained(marked: Marked) -> Marked:
     """Drops what follows the last trained token, since it would be computed for nothing."""
-    return marked[: np.flatnonzero(marked >= 0)[-1] + 1]
+    return marked[: (marked >= 0).nonzero()[0][-1] + 1]
 
 
 def _turn_starts(messages: Sequence[Message]) -> list[int]:

@@ -18,7 +18,6 @@ from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Conversation, Findings, Where
 from tiletune.engine.data.summary import ExamplePreview, Segment
 from tiletune.engine.data.tokens.corpus import Corpus
-from tiletune.engine.data.tokens.dataset import Row
 from tiletune.engine.data.tokens.holdout import HeldOut
 from tiletune.engine.data.tokens.tokenizing import Tokenizing
 from tiletune.engine.data.tokens.trimming import Trimmer
@@ -65,7 +64,7 @@ class TextTokenizing(Tokenizing):
         return self._tokenizer.encode_prompt(prompt)
 
     def previews(self, corpus: Corpus) -> Iterator[ExamplePreview]:
-        for answer, text in islice(corpus.texts(), _PREVIEW_EXAMPLES):
+        for answer, text in map(json.loads, islice(corpus.text_lines(), _PREVIEW_EXAMPLES)):
             segments = self._segments(text[:_KEPT_CHARS], answer)
             yield ExamplePreview(segments=tuple(segments), truncated=len(text) >= _KEPT_CHARS)
 
@@ -79,13 +78,13 @@ class TextTokenizing(Tokenizing):
 
 
 def write_rows(folder: Path, corpus: Corpus, apart: Corpus, share: HeldOut) -> None:
-    """Writes each split's labels and texts, in the order of its examples."""
-    with (folder / "train.rows").open("w") as train, (folder / "validation.rows").open("w") as validation:
-        for row, is_held_out in zip(_rows(corpus), share.examples, strict=True):
-            print(json.dumps(row), file=validation if is_held_out else train)
-        validation.writelines(json.dumps(row) + "\n" for row in _rows(apart))
+    """Writes each split's `Row`s, in the order of its examples."""
+    with (folder / "train.rows").open("wb") as train, (folder / "validation.rows").open("wb") as validation:
+        for line, is_held_out in zip(_row_lines(corpus), share.examples.tolist(), strict=True):
+            (validation if is_held_out else train).write(line)
+        validation.writelines(_row_lines(apart))
 
 
-def _rows(corpus: Corpus) -> Iterator[Row]:
-    pairs = zip(corpus.texts(), corpus.prompt_hashes, strict=True)
-    return (Row(answer, text, likeness) for (answer, text), likeness in pairs)
+def _row_lines(corpus: Corpus) -> Iterator[bytes]:
+    pairs = zip(corpus.text_lines(), corpus.prompt_hashes, strict=True)
+    return (b"%b, %d]\n" % (line.removesuffix(b"]\n"), likeness) for line, likeness in pairs)
