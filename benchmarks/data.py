@@ -1,10 +1,15 @@
 """Measures the CPU time and peak memory of reading data, each file in a fresh process.
 
 `readers` reads each format at a usual size and at ten times that. `costly` reads small files that stand for much.
-`tokens` prepares 10 MB and 100 MB for GPT-2. With no argument, all three run.
+`tokens` prepares 10 MB and 100 MB for GPT-2. With no argument, these three run.
+
+`previews FILE...` takes CSV files of a text and a label, and repeats their rows up to 200,000, each with a number of
+its own. It has a service preview them twice with the model `auto`: as labelled rows, as chats and as plain text.
 """
 
 import argparse
+import csv
+import io
 import json
 import multiprocessing
 import random
@@ -13,8 +18,10 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable
+from itertools import cycle, islice
 from pathlib import Path
 
+import psutil
 from arro3.core import Array, DataType
 
 from tests import files
@@ -25,6 +32,7 @@ from tiletune.engine.errors import DataError
 from tiletune.engine.machine import cpu_name, peak_memory_bytes
 
 ROW_WORDS = 80
+PREVIEW_ROWS = 200_000
 
 
 def jsonl(rows: list[str]) -> str:
@@ -132,11 +140,52 @@ def measure(task: Callable[[Path], str], name: str, content: str | bytes) -> str
         return pool.apply(task, [path])
 
 
+def preview_files(paths: list[Path]) -> dict[str, str]:
+    """Returns the content of each file to preview, by its name."""
+    given = [row for path in paths for row in list(csv.reader(io.StringIO(path.read_text(encoding="utf-8"))))[1:]]
+    random.Random(0).shuffle(given)
+    rows = [(f"{text} (ticket {n})", label) for n, (text, label) in enumerate(islice(cycle(given), PREVIEW_ROWS))]
+    chats = (
+        [{"role": "user", "content": text}, {"role": "assistant", "content": f"That is about {label}."}]
+        for text, label in rows
+    )
+    return {
+        "labelled.csv": files.table([("text", "label"), *rows]),
+        "chats.jsonl": "".join(json.dumps({"messages": messages}) + "\n" for messages in chats),
+        "plain.txt": "\n".join(map(" ".join, rows)),
+    }
+
+
+def print_previews(paths: list[Path]) -> None:
+    """Prints the CPU time of a service and its children for each file's first preview, and for the same again."""
+    from tests.live import Service
+
+    def seconds(server: psutil.Process) -> float:
+        return sum(sum(process.cpu_times()[:4]) for process in (server, *server.children(recursive=True)))
+
+    print("\n| File | Size | Model | First preview | The same again |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder, Service(Path(folder), "--no-worker", HF_HUB_OFFLINE="0") as service:
+        service.http.timeout = None
+        for name, content in preview_files(paths).items():
+            body, costs = {"training_file": service.upload(content.encode(), name)}, []
+            for _ in range(2):
+                start = seconds(service.server)
+                model = service.post("/v1/fine_tuning/previews", body)["settings"]["model"]
+                costs.append(f"{seconds(service.server) - start:.1f} s")
+            print(f"| {name} | {len(content) / 1e6:.0f} MB | {model} | {' | '.join(costs)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["readers", "costly", "tokens"])
-    part = parser.parse_args().part
+    parser.add_argument("part", nargs="?", choices=["readers", "costly", "tokens", "previews"])
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    arguments = parser.parse_args()
+    part = arguments.part
+    if (part == "previews") != bool(arguments.files):
+        parser.error("previews needs CSV files of a text and a label, and no other part takes any")
     print(f"{cpu_name()}; measured")
+    if part == "previews":
+        print_previews(arguments.files)
     if part in (None, "readers"):
         print("\n| File | Rows | At that size | At ten times |\n|---|---|---|---|")
         for name, (count, write) in READERS.items():

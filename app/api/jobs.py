@@ -2,15 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
 from sqlalchemy import exists, func, select
 from starlette.concurrency import run_in_threadpool
 
 from tiletune.app.api.creation import IdempotencyKey, hash_of, named_by_the_body
 from tiletune.app.api.job_replies import job_reply
 from tiletune.app.api.service import Service, ServiceOf
+from tiletune.app.api.streaming import EVENT_STREAM, ClosingStream, event
+from tiletune.app.errors import ErrorBody, Fault
 from tiletune.app.models import catalog
 from tiletune.app.planning import job_plan
 from tiletune.app.planning.job_request import JobRequest
@@ -22,7 +27,8 @@ from tiletune.app.schemas.sweeps import RankedJob, RankingQuery
 from tiletune.app.store import files, job_search, jobs, sweep_ranking, tables, work
 from tiletune.app.store.database import page
 from tiletune.app.store.presence import live_workers
-from tiletune.app.store.records import Base, JobRecord, StopRequest
+from tiletune.app.store.records import Activity, Base, JobRecord, StopRequest
+from tiletune.engine.errors import EngineError
 from tiletune.engine.models.registry import read_config
 
 router = APIRouter(prefix="/v1/fine_tuning", tags=["jobs"])
@@ -50,9 +56,30 @@ def resolve(body: JobRequest, service: Service) -> tuple[StoredSettings, Base]:
     return settings, base.model_copy(update={"adapter_apart": settings.continue_adapter})
 
 
-@router.post("/previews")
-async def create_preview(body: JobRequest, request: Request, service: ServiceOf) -> Preview:
-    """Show what a job with this body would train on, and estimate its cost on this machine. No job is created."""
+class PreviewRequest(JobRequest):
+    """A job's request, which may also ask for the progress of its preview."""
+
+    stream: bool = Field(default=False, exclude=True, description="Send progress, and then the preview, as events.")
+
+
+@router.post("/previews", response_model=Preview, responses={200: {"content": EVENT_STREAM}})
+async def create_preview(body: PreviewRequest, request: Request, service: ServiceOf) -> Preview | Response:
+    """Show what a job with this body would train on, and estimate its cost on this machine. No job is created.
+
+    With `stream`, the reply comes as server-sent events. While large files are read, each has the `bytes` that are
+    done and an estimate of the `total_bytes`. The last is the preview, or an `error`.
+    """
+    reports = _preview_reports(body, request, service)
+    if not body.stream:
+        (preview,) = [report async for report in reports if isinstance(report, Preview)]
+        return preview
+    stream = _as_events(reports)
+    await anext(stream)  # a fault before the first event is raised here, while it can still be the response
+    return ClosingStream(stream, "text/event-stream")
+
+
+async def _preview_reports(body: JobRequest, request: Request, service: Service) -> AsyncGenerator[Activity | Preview]:
+    """Yields how far the reading has come, and at last the preview."""
     resolved = await run_in_threadpool(resolve, body, service)
     try:
         async with service.preview_process() as process:
@@ -60,13 +87,29 @@ async def create_preview(body: JobRequest, request: Request, service: ServiceOf)
             gone = asyncio.ensure_future(request.receive())
             gone.add_done_callback(lambda _: process.end())
             try:
-                preview: Preview = await run_in_threadpool(process.ask, resolved)
-                return preview
+                report = await run_in_threadpool(process.ask, resolved)
+                while isinstance(report, Activity):
+                    yield report
+                    report = await run_in_threadpool(process.next)
             finally:
                 gone.cancel()
     finally:
         await run_in_threadpool(service.caretaker.prune_datasets)
         await run_in_threadpool(_check_files, body, service)  # one that was deleted meanwhile explains any error
+    yield report
+
+
+async def _as_events(reports: AsyncGenerator[Activity | Preview]) -> AsyncGenerator[bytes]:
+    """Yields nothing once the first report has come, and then each report as an event."""
+    async with aclosing(reports):
+        first = await anext(reports)
+        yield b""
+        yield event(first.model_dump(mode="json"))
+        try:
+            async for report in reports:
+                yield event(report.model_dump(mode="json"))
+        except EngineError as error:
+            yield event(ErrorBody(error=Fault.of(error)).model_dump())
 
 
 @router.post("/jobs")

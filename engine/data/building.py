@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tiletune.engine.data.formats.progress import expect_last_passes
 from tiletune.engine.data.items import Findings, Where
 from tiletune.engine.data.options import FileReading
 from tiletune.engine.data.plan import Inputs, Plan, blaming, examples_of, nothing_left
@@ -50,6 +51,7 @@ _SYSTEM_UNUSED = (
 
 def build(inputs: Inputs, plan: Plan, folder: Path) -> None:
     """Writes a dataset's files into an empty folder."""
+    expect_last_passes(source.path for source in (inputs.training, inputs.validation) if source)
     with Corpus(folder) as corpus, Corpus(folder) as apart:
         builder = _Builder(inputs, plan, corpus, apart)
         with blaming("training_file"):

@@ -16,6 +16,7 @@ from tiletune.engine.data.formats.decoding import HEAD_BYTES, Opener, open_text
 from tiletune.engine.data.formats.delimited import delimited_rows, follows_quoting, is_spaced
 from tiletune.engine.data.formats.fasttext import read_fasttext
 from tiletune.engine.data.formats.plain_text import read_text
+from tiletune.engine.data.formats.progress import Pass
 from tiletune.engine.data.formats.rasa import read_rasa
 from tiletune.engine.data.items import Document, Entry, Findings, Found, Header, Item, Where
 from tiletune.engine.data.options import DataOptions
@@ -69,7 +70,8 @@ def _read(
     read_all = partial(read_entries, source, options, Findings(), documents=False)
     aside = None if held_out else SetAside(options, findings, read_all)
     reader, is_empty = _Reader(options, findings, archive.Allowance(), wanted, aside), True
-    for found in reader.file(lambda: source.path.open("rb"), Where(source.name)):
+    this_pass = Pass(source.path)
+    for found in this_pass.following(reader.file(this_pass.open, Where(source.name))):
         is_empty = False
         yield found
     if aside:

@@ -36,7 +36,8 @@ def finished(service, **body):
 
 def test_a_job_shows_auto_and_then_the_choice_that_its_preview_showed(served):
     body = {"training_file": rows(served), "suffix": "router"}
-    preview, created = served.post("/v1/fine_tuning/previews", body), served.post(JOBS, body)
+    streamed = served.http.post("/v1/fine_tuning/previews", json=body | {"stream": True}).text
+    preview, created = json.loads(streamed.rpartition("data: ")[2]), served.post(JOBS, body)
     assert (created["model"], created["hyperparameters"]["learning_rate"]) == ("auto", "auto")
     job = served.until(created["id"], "succeeded")
     assert job["model"] == preview["settings"]["model"] == SMALL

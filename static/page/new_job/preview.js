@@ -1,7 +1,8 @@
 // Asks the service what a draft would train, and finds the field that an error is about.
 
-import { post } from "../lib/api.js";
+import { ApiError, NO_ANSWER, postForEvents } from "../lib/api.js";
 import { useRemembered, useSettled } from "../lib/hooks.js";
+import { useState } from "../lib/html.js";
 import { useResource } from "../lib/resource.js";
 import { SETTINGS } from "../lib/settings.js";
 import { jobBody } from "./draft.js";
@@ -23,14 +24,27 @@ function attempt(draft) {
   }
 }
 
-/** Returns a draft's `body`, with the `data` or the `error` of a preview of that very body. */
+/** Returns a body's preview. While large files are read, it tells `onProgress` the share that is done. */
+async function fetchPreview(body, signal, onProgress) {
+  let preview;
+  for await (const report of postForEvents("/fine_tuning/previews", { ...body, stream: true }, signal)) {
+    if (report.total_bytes) onProgress(report.bytes / report.total_bytes);
+    else preview = report;
+  }
+  if (!preview) throw new ApiError(NO_ANSWER, 0);
+  return preview;
+}
+
+/** Returns a draft's `body`, with the `data` or the `error` of a preview of that very body, or its `shareRead`. */
 function useAnswer(draft) {
   const { body, error: formError } = attempt(draft);
   const asked = body?.model && body.training_file ? { ...body, suffix: null } : null; // a name changes nothing
   const key = asked && JSON.stringify(asked);
-  const load = (signal) => post("/fine_tuning/previews", asked, { signal });
+  const [progress, setProgress] = useState(null);
+  const load = (signal) =>
+    fetchPreview(asked, signal, (share) => setProgress({ key, share })).finally(() => setProgress(null));
   const { data, error, retry } = useResource(useSettled(key, TYPING_MS) === key ? key : null, load, { isCostly: true });
-  return { body, data, error: formError ?? error, retry };
+  return { body, data, error: formError ?? error, retry, shareRead: progress?.key === key ? progress.share : null };
 }
 
 /** Returns a draft that leaves out what was refused, if the training file's controls need one to show anything. */

@@ -60,6 +60,7 @@ function NewJob({ initial, models }) {
   if (training.isBusy || validation.isBusy) waitingFor = "Uploading…";
   else if (!draft.training_file) waitingFor = "Choose a file first.";
   else if (!draft.model) waitingFor = "Name a base model.";
+  else if (preview.shareRead) waitingFor = `Reading the data: ${Math.floor(100 * preview.shareRead)}% (estimated)…`;
   return html`
     <${Heading} title="New job"><a class="button" href=${href("new")}>Clear the form</a><//>
     <${Card} title="Data">
