@@ -53,12 +53,29 @@ def duration(seconds: float) -> str:
 def state_of(job: Json) -> str:
     """Returns the words beside a job's progress bar."""
     activity, results = job["progress"]["activity"], job["results"]
+    if activity and activity["total_bytes"] and activity["kind"] == "preparing":
+        return _reading(activity)
     if activity and activity["total_bytes"]:
         return f"downloading the model: {activity['bytes'] / 1e6:,.0f} of {activity['total_bytes'] / 1e6:,.0f} MB"
     if activity or results["train_loss"] is None:
         return str(activity["kind"] if activity else job["status"].replace("_", " "))
     left = f", about {duration(job['estimated_finish'] - time.time())} left" if job["estimated_finish"] else ""
     return f"loss {results['train_loss']:.3f}, {results['tokens_per_second']:,.0f} tokens/s measured{left}"
+
+
+def _reading(activity: Json) -> str:
+    return f"reading the data: {100 * activity['bytes'] // activity['total_bytes']}% (estimated)"
+
+
+def previewed(api: Api, body: Json) -> Json:
+    """Returns a job's preview, and shows how far the reading of its files has come meanwhile."""
+    with progress_bar(console(stderr=True), transient=True) as bar:
+        task = bar.add_task("reading the data", total=None)
+        for _, report in api.events("POST", "/fine_tuning/previews", json=body | {"stream": True}):
+            if "total_bytes" not in report:
+                return report
+            bar.update(task, description=_reading(report))
+    raise httpx.ReadError("the preview was cut off")
 
 
 @contextmanager

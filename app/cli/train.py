@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import BadParameter, Option
 
 from tiletune.app.cli.client import Api, AsJson, Json, Url, connect
-from tiletune.app.cli.display import follow, printable, watchable
+from tiletune.app.cli.display import follow, previewed, printable, watchable
 from tiletune.app.cli.job_body import Data, MinPrecision, Model, Settings, nested, setting, upload
 from tiletune.app.cli.jobs import Checkpoint, Dtype, Format, Output, report, save_model, scores_of
 from tiletune.app.cli.model_names import model_name
@@ -132,7 +132,7 @@ def train(
 def _check_format(api: Api, kind: ExportFormat, body: Json) -> None:
     """Refuses a format that cannot hold the model, before anything is trained."""
     try:
-        check_format(kind, is_encoder=api.post("/fine_tuning/previews", json=body)["data"]["for_encoder"])
+        check_format(kind, is_encoder=previewed(api, body)["data"]["for_encoder"])
     except EngineError:
         for field in ("training_file", "validation_file"):
             if field in body:
