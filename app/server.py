@@ -4,7 +4,7 @@ import asyncio
 import signal
 import socket
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 from tiletune.app.child.imports import lasting_objects
 from tiletune.app.child.lifeline import when_parent_ends
@@ -28,10 +28,10 @@ def serve(settings: Settings, *, for_one_command: bool = False) -> None:
     with forking():
         if for_one_command:
             when_parent_ends(lambda: signal.raise_signal(signal.SIGTERM))
-        database = open_database(settings.data_dir, settings.lease_seconds)
-        listener = _listen(settings)
-        with nullcontext() if settings.no_worker else supervised_worker(settings):
-            _serve_the_api(settings, database, listener, for_one_command=for_one_command)
+        with closing(open_database(settings.data_dir, settings.lease_seconds)) as database:
+            listener = _listen(settings)
+            with nullcontext() if settings.no_worker else supervised_worker(settings):
+                _serve_the_api(settings, database, listener, for_one_command=for_one_command)
 
 
 def _serve_the_api(settings: Settings, database: Database, listener: socket.socket, *, for_one_command: bool) -> None:

@@ -1,5 +1,6 @@
 """The `tiletune` command. Each command imports what it needs as it runs, so that the others start quickly."""
 
+import gc
 import json
 import os
 import sys
@@ -75,6 +76,7 @@ def main() -> None:
 
     It exits with 0 on success, 1 for a refusal or work that did not succeed, 2 for wrong usage, and 130 on Ctrl-C.
     """
+    gc.freeze()  # or Python would search all that is imported for garbage as it exits
     os.environ.update(HUB_VARIABLES)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")  # or each of numpy's threads spins 0.1 s as it is imported
     write_utf8()

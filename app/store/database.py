@@ -73,6 +73,12 @@ class Database:
                 if not self.data.release_reserve():
                     raise
 
+    def close(self) -> None:
+        """Closes the idle connections, on the thread of `version`. The last to close folds the log into the file."""
+        self._engine.dispose()
+        if self._watcher:
+            self._watcher.close()
+
     def version(self) -> int:
         """Returns a number that changes with every commit by any process. It costs microseconds, on one thread."""
         with sqlite_errors():

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.commands import run
-from tests.live import ENDLESS, Service, environment, is_gone, wait_for
+from tests.live import ENDLESS, JOBS, Service, environment, is_gone, wait_for
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a fork server")
 
@@ -48,7 +48,7 @@ def test_a_child_holds_none_of_the_services_files_and_the_job_outlasts_the_fork_
 
     servers[0].suspend()
     service.pause_after(job_id, 3)
-    service.post(f"/v1/fine_tuning/jobs/{job_id}/resume")
+    service.post(f"{JOBS}/{job_id}/resume")
     service.until(job_id, "running")
     trainer = wait_for(lambda: service.process("worker.job_process"))
     for server in servers:
@@ -59,3 +59,10 @@ def test_a_child_holds_none_of_the_services_files_and_the_job_outlasts_the_fork_
     assert service.process("worker.loop").parent() == psutil.Process(service.server.pid)
     service.cancel(job_id)
     service.post("/v1/fine_tuning/previews", service.body())
+
+
+def test_a_service_that_stops_leaves_all_its_records_in_the_database_itself(own_service):
+    assert own_service.http.get(f"{JOBS}/{own_service.submit()}/stream").is_success
+    own_service.server.terminate()
+    assert own_service.server.wait() == 0
+    assert not (own_service.data_dir / "tiletune.db-wal").exists()
