@@ -98,6 +98,10 @@ class Service:
                         return child
         return None
 
+    def slow_down_starts(self):
+        """Kills an idle worker's fork server, so that its children can be caught before they have done anything."""
+        self.kill(wait_for(lambda: self.process("child.fork_server", wait_for(lambda: self.process("worker.loop")))))
+
     def get(self, path, **query):
         return self._json(self.http.get(path, params=query))
 

@@ -3,13 +3,14 @@
 import json
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.commands import run
 from tests.evaluating import EVALUATIONS, as_csv, rows_of, tickets, until
-from tests.live import ENDLESS, JOBS, TILETUNE, Service, refusal, wait_for
+from tests.live import ENDLESS, JOBS, TILETUNE, Service, refusal
 from tiletune.app.models.switching import switch_warnings
 from tiletune.engine.text.task import Columns, Task
 
@@ -151,12 +152,12 @@ def test_under_load_each_request_is_answered_by_one_model_and_the_next_by_the_ne
 def test_a_request_that_waits_for_a_job_which_is_then_deleted_gets_the_new_model(service, good):
     old = service.train({"max_steps": 1})
     put(service, "moving", old["id"])
-    if process := service.process("child.generation"):
-        service.kill(process)
+    service.post("/v1/completions", {"model": good["fine_tuned_model"], "prompt": "gale"})
+    (process := service.process("child.generation")).suspend()
     with ThreadPoolExecutor(1) as threads:
         asking = threads.submit(service.post, "/v1/completions", {"model": "moving", "prompt": "gale"})
-        (process := wait_for(lambda: service.process("child.generation"))).suspend()
         try:
+            time.sleep(0.3)  # in which the request resolves the alias
             put(service, "moving", good["id"])
             service.http.delete(f"{JOBS}/{old['id']}").raise_for_status()
         finally:
