@@ -46,8 +46,10 @@ def main(arguments: list[str] | None = None) -> None:
         parser.add_argument(name, type=int, default=default)
     parser.add_argument("--lora", action="store_true")
     parser.add_argument("--kernel")
+    parser.add_argument("--arithmetic", default="int8")
     options = parser.parse_args(arguments)
-    backend, spent = choose_backend(Host(threads=options.threads, kernel=options.kernel)), Counter()
+    host, spent = Host(threads=options.threads, kernel=options.kernel), Counter()
+    backend = choose_backend(host, arithmetic=options.arithmetic, packs_once=True)
     clock = time.thread_time if backend.threads == 1 else time.perf_counter
     time_kernels(spent, clock)
     h = runs.hyperparameters(batch_size=options.batch, sequence_length=options.length, max_grad_norm=1.0)

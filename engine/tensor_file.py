@@ -9,7 +9,7 @@ import json
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,8 +18,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from tiletune.engine.errors import ModelError, StorageError
-from tiletune.engine.kernels.arrays import Floats
-from tiletune.engine.kernels.bfloat16 import BFLOAT16
+from tiletune.engine.kernels.arrays import Array, Floats
+from tiletune.engine.kernels.bfloat16 import BFLOAT16, largest_magnitude
 from tiletune.engine.operating_system import read_at
 
 Shape = tuple[int, ...]
@@ -59,8 +59,8 @@ class TensorFile:
             raise self._damaged(f"it lacks {name}")
         return self.entries[name].shape
 
-    def read(self, name: str, out: Floats | None = None) -> Floats:
-        """Returns a tensor in float32, in `out` if that is given."""
+    def read(self, name: str, out: Array | None = None) -> Floats:
+        """Returns a tensor in float32, or in `out` if that is given."""
         out = np.empty(self.entries[name].shape, np.float32) if out is None else out
         flat = out.reshape(-1)
         if flat.size <= _PIECE:
@@ -80,7 +80,7 @@ class TensorFile:
         self._read_part(name, out.reshape(-1), rows.start * width)
         return out
 
-    def _read_part(self, name: str, part: Floats, offset: int) -> None:
+    def _read_part(self, name: str, part: Array, offset: int) -> None:
         """Reads a tensor's elements from `offset` on, a piece at a time."""
         dtype, _, start = self.entries[name]
         if dtype not in _DTYPES:
@@ -88,14 +88,14 @@ class TensorFile:
             raise ModelError(f"{message}, not quantised ones.", param="model", code="unsupported_model")
         for first in range(0, part.size, _PIECE):
             piece = part[first : first + _PIECE]
-            stored = piece if dtype == "F32" else np.empty(piece.size, _DTYPES[dtype])
+            stored = piece if piece.dtype == _DTYPES[dtype] else np.empty(piece.size, _DTYPES[dtype])
             position = start + (offset + first) * stored.itemsize
             count = read_at(self._file, stored.view(np.uint8).data, position)
             if count != stored.nbytes or self._current_version() != self._version:
                 raise StorageError(f"{self.path.name} was changed while it was being read. Try again.")
             if stored is not piece:
                 piece[:] = stored
-            if not np.isfinite(piece).all():
+            if not math.isfinite(largest_magnitude(piece)):
                 raise self._damaged(f"{name} holds numbers that are not finite")
 
     def _current_version(self) -> tuple[int, int]:
@@ -107,28 +107,34 @@ class TensorFile:
 
 
 def encode(
-    shapes: Mapping[str, Shape], read: Callable[[str], Floats], metadata: Mapping[str, str] | None = None
+    shapes: Mapping[str, Shape],
+    read: Callable[[str], Array],
+    metadata: Mapping[str, str] | None = None,
+    narrow: Container[str] = (),
 ) -> Iterator[memoryview]:
-    """Yields a float32 file in pieces: its header, and each tensor as `read` gives it."""
-    yield memoryview(header(shapes, metadata))
+    """Yields a file in pieces: its header, and each tensor as `read` gives it. All but the `narrow` are float32."""
+    yield memoryview(header(shapes, metadata, narrow=narrow))
     for name in shapes:
-        yield from pieces(read(name))
+        yield from _pieces(read(name), _DTYPES["BF16" if name in narrow else "F32"])
 
 
-def header(shapes: Mapping[str, Shape], metadata: Mapping[str, str] | None, dtype: str = "F32") -> bytes:
+def header(
+    shapes: Mapping[str, Shape], metadata: Mapping[str, str] | None, dtype: str = "F32", narrow: Container[str] = ()
+) -> bytes:
     """Returns what precedes a file's tensors: 8 bytes of length, and a JSON object that says where each tensor lies."""
     fields: dict[str, Any] = {"__metadata__": {"format": "pt", **(metadata or {})}}
     end = 0
     for name, shape in shapes.items():
-        start, end = end, end + _DTYPES[dtype].itemsize * math.prod(shape)
-        fields[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}
+        own = "BF16" if name in narrow else dtype
+        start, end = end, end + _DTYPES[own].itemsize * math.prod(shape)
+        fields[name] = {"dtype": own, "shape": shape, "data_offsets": (start, end)}
     text = json.dumps(fields, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text
 
 
-def pieces(tensor: Floats) -> Iterator[memoryview]:
+def _pieces(tensor: Array, dtype: np.dtype[Any]) -> Iterator[memoryview]:
     """Yields a tensor's bytes, a megabyte at a time."""
-    flat = np.ascontiguousarray(tensor, "<f4").reshape(-1)
+    flat = np.ascontiguousarray(tensor, dtype).reshape(-1)
     for first in range(0, flat.size, _PIECE):
-        yield flat[first : first + _PIECE].data.cast("B")
+        yield flat[first : first + _PIECE].view(np.uint8).data

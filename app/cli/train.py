@@ -59,6 +59,10 @@ def train(
         str | None, Option(help='The system message of rows that have none. "" means none at all.')
     ] = None,
     backend: Literal["npu", "cpu"] | None = None,
+    arithmetic: Annotated[
+        Literal["bfloat16", "sampled", "int8"] | None,
+        Option(help="bfloat16 takes no shortcut in the backward pass. By default, the fastest on this CPU."),
+    ] = None,
     seed: int | None = None,
     suffix: Annotated[str | None, Option(help="Goes into the model's name.")] = None,
     settings: Settings = None,
@@ -88,6 +92,7 @@ def train(
         "lora.quantization": quantization,
         "recompute": recompute,
         "backend": backend,
+        "arithmetic": arithmetic,
         "seed": seed,
         "suffix": suffix,
         "hyperparameters.max_steps": max_steps,

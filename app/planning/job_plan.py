@@ -18,6 +18,7 @@ from tiletune.engine.models.registry import read_config
 from tiletune.engine.npu.ledger import fixed_design
 from tiletune.engine.tasks.registry import form_named, type_of
 from tiletune.engine.training import defaults, memory, schedule
+from tiletune.engine.training.backend_choice import fastest_arithmetic
 from tiletune.engine.training.estimate import steps_in_budget
 from tiletune.engine.training.spec import Host, Hyperparameters, Lora, RunSpec
 
@@ -31,6 +32,9 @@ def resolve_at_once(request: JobRequest, config: Config | None, adapter: Lora | 
     overruled.check_job(request)
     if request.npu.exact and request.backend != "npu":
         raise SettingError("npu.exact needs the backend npu. Leave one of them out.", param="npu.exact")
+    if request.arithmetic not in ("auto", "bfloat16") and request.backend != "npu":
+        message = f"The arithmetic {request.arithmetic} needs the backend npu. Leave one of them out."
+        raise SettingError(message, param="arithmetic")
     if request.budget.patience and not (request.validation_file or request.data.validation_fraction):
         message = "budget.patience needs a validation loss. Give a validation_file or a data.validation_fraction."
         raise SettingError(message, param="budget.patience")
@@ -128,6 +132,10 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
             chosen["max_steps"] = None
         if left_open.eval_tokens_is_auto and is_scored:
             settings = settings.model_copy(update={"eval_tokens": None})
+    if settings.arithmetic == "auto":
+        is_for_speed = settings.backend == "npu" and not settings.npu.exact
+        arithmetic = fastest_arithmetic(host, read_config(model_folder)) if is_for_speed else "bfloat16"
+        settings = settings.model_copy(update={"arithmetic": arithmetic})
     if settings.recompute == "auto":
         settings = settings.model_copy(update={"recompute": False})
         plain = spec_of(_with_length(settings, chosen, dataset), dataset, model_folder)

@@ -10,7 +10,7 @@ from tiletune.engine.errors import SettingError
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import Precision, TaskName
-from tiletune.engine.training.spec import MOST_BETA, BackendName, Budget, Lora
+from tiletune.engine.training.spec import MOST_BETA, Arithmetic, BackendName, Budget, Lora
 
 MAX_PROMPT_CHARS = 4000
 
@@ -73,6 +73,12 @@ class JobRequest(Record):
         default={}, max_length=16
     )
     backend: BackendName = "npu"
+    arithmetic: Literal[Arithmetic, Auto] = Field(
+        default="auto",
+        description="`bfloat16` takes no shortcut. `sampled` samples the vocabulary in the backward pass, and holds "
+        "the optimiser's moments in 16 bits. `int8` also has 8-bit products in the backward pass. `auto` takes what "
+        "is fastest on this CPU.",
+    )
     npu: NpuOptions = NpuOptions()
     lora: Lora | None = Field(default=None, description="Null trains every weight.")
     continue_adapter: bool = Field(

@@ -12,7 +12,7 @@ from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.record import Record
 from tiletune.engine.text.task import TaskName
-from tiletune.engine.training.spec import BackendName, Budget, Lora
+from tiletune.engine.training.spec import Arithmetic, BackendName, Budget, Lora
 
 
 class JobSettings(Record):
@@ -26,6 +26,7 @@ class JobSettings(Record):
     suffix: str | None
     metadata: dict[str, str]
     backend: BackendName
+    arithmetic: Arithmetic | Auto = "bfloat16"  # which a job had before there was a choice
     npu: NpuOptions
     lora: Lora | None
     continue_adapter: bool = False
@@ -57,7 +58,8 @@ class JobSettings(Record):
 
     def for_the_card(self) -> dict[str, Any]:
         """Returns the settings that a download shows, none of which holds any of the user's text."""
-        shown = {"task", "seed", "backend", "lora", "hyperparameters", "eval_every", "eval_tokens", "budget"}
+        shown = {"task", "seed", "backend", "arithmetic", "lora", "hyperparameters"}
+        shown |= {"eval_every", "eval_tokens", "budget"}
         return self.model_dump(mode="json", include=shown)
 
 

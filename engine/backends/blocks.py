@@ -47,4 +47,4 @@ def hold_in_blocks(
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(convert, row_pieces(shape, _READ_AT_ONCE, BLOCK_VALUES)))
-    return Weight(Factor(held, transposed=use == "linear"))
+    return Weight(Factor(held, transposed=use == "linear"), is_head=use == "head")

@@ -3,16 +3,20 @@
 from typing import Literal, Protocol
 
 from tiletune.engine.backends.weight import Purpose, Use, Weight
-from tiletune.engine.kernels.arrays import AdamWStep, Array, Floats
+from tiletune.engine.kernels.arrays import AdamWStep, Array, Floats, Rows
 from tiletune.engine.kernels.reference import Ops
 
 Role = Literal["forward", "input_gradient", "weight_gradient"]
+# `sampled` samples the words of a head's backward pass, and holds large moments in bfloat16. `int8` does both, and
+# makes the backward pass's large products of 8-bit integers.
+Arithmetic = Literal["bfloat16", "sampled", "int8"]
 
 
 class Backend(Protocol):
     ops: Ops  # for all that is not a weight matmul, and so would never leave the CPU
     threads: int
     can_tape: bool = False  # whether C kernels do all its work, so that a tape (kernels/tape.py) can repeat a pass
+    arithmetic: Arithmetic = "bfloat16"  # which takes no shortcut, and so stands for float32 too
 
     def hold(self, values: Floats, use: Use, purpose: Purpose, *, transposed: bool, from_bfloat16: bool) -> Weight:
         """Takes a weight as it was stored. If it is trained, the handle follows every later change to `values`.
@@ -20,8 +24,8 @@ class Backend(Protocol):
         `from_bfloat16` says that the values were once stored in bfloat16, and so lie on that grid or close to it.
         """
 
-    def is_int8(self, m: int, k: int, n: int, role: Role) -> bool:
-        """Tells whether a product of (m, k) and (k, n) is made of 8-bit integers. That of `plus` never is."""
+    def is_int8(self, rows: int, b: Weight, role: Role) -> bool:
+        """Tells whether the product of so many rows and b is made of 8-bit integers. That of `plus` never is."""
         return False
 
     def matmul(
@@ -41,5 +45,5 @@ class Backend(Protocol):
         `decoding` says that `a` has one row for each of a few sequences.
         """
 
-    def update(self, step: AdamWStep, a: Array, b: Array) -> None:
-        """Makes an AdamW step with the gradient a · b, which need never be in memory whole."""
+    def update(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
+        """Makes an AdamW step with the gradient a · b + more, which need never be in memory whole."""

@@ -57,8 +57,10 @@ class Arena:
         self._dropped: list[weakref.ref[Any]] = []
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
-        if math.prod(shape) <= _SMALL_VALUES:
-            return np.empty(shape, dtype)
+        return np.empty(shape, dtype) if math.prod(shape) <= _SMALL_VALUES else self.aligned(shape, dtype)
+
+    def aligned(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        """Returns an array that starts on a cache line."""
         while self._dropped:
             _, region, start, end = self._lent.pop(id(self._dropped.pop()))
             region.give_back(start, end)

@@ -68,6 +68,17 @@ class Sequences(NamedTuple):
                 yield slice(start, end), self.key_rows[self.key_bounds[s] : self.key_bounds[s + 1]]
 
 
+class Rows(NamedTuple):
+    """A gradient that is zero in all but some rows."""
+
+    indices: Ints  # distinct, and in order
+    values: Floats
+
+    def add_to(self, dense: Floats) -> Floats:
+        dense[self.indices] += self.values
+        return dense
+
+
 class AdamWStep(NamedTuple):
     """One tensor's update, which is made in place. The bias corrections are folded into `step` and `epsilon`:
 
@@ -75,11 +86,12 @@ class AdamWStep(NamedTuple):
     """
 
     weight: Floats
-    mean: Floats
-    variance: Floats
+    mean: Array
+    variance: Array
     gradient_scale: float
     beta1: float
     beta2: float
     keep: float
     step: float
     epsilon: float
+    number: int = 0  # of the step, by which moments in bfloat16 are rounded

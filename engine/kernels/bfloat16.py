@@ -45,6 +45,24 @@ def rounded(x: Array | Factor) -> Floats:
     return values.T if x.transposed else values
 
 
+def largest_magnitude(x: Array) -> float:
+    """Returns the largest absolute value, or NaN. It compares the bits, since numpy is slow to compare bfloat16."""
+    signed, unsigned = (x.view(f"{kind}{x.itemsize}") for kind in "iu")
+    bits = max(int(signed.max()), int(unsigned.max()) + int(np.iinfo(signed.dtype).min))
+    return float(np.array([bits], signed.dtype).view(x.dtype)[0])
+
+
+def round_moment(x: Floats, step: int) -> Array:
+    """Rounds up or down so as to be right on average. To the nearest, a moment's decay by 0.999 would be lost.
+
+    The offsets are a Weyl sequence along the elements and along the steps, as in c/adamw.h, so a run can repeat them.
+    """
+    places = np.arange(x.size, dtype=np.uint32).reshape(x.shape)
+    offsets = (places * np.uint32(0xC13FA9A9) + np.uint32(step * 0x9E3779B1 % 2**32)) >> 16
+    halves: Array = ((x.view(np.uint32) + offsets) >> 16).astype(np.uint16)
+    return halves.view(BFLOAT16)
+
+
 def _dither(first_row: int, rows: int, columns: int) -> NDArray[np.uint32]:
     """Returns the offsets of some rows. They are a Weyl sequence along each axis, as in c/operand.h."""
     down = np.arange(first_row, first_row + rows, dtype=np.uint32) * np.uint32(0xC13FA9A9)

@@ -1,8 +1,8 @@
 """Products of 8-bit integers, which the backward pass may use. This is the twin of c/int8.h.
 
-Along the summed axis, each 32 values of both factors are turned by the same Hadamard rotation. That leaves their product
-as it was, and spreads an outlier over its neighbours (HALO, Ashkboos and others, arXiv 2501.02625). Each block of 256 is
-then scaled so that its largest value is 127, and rounded. A block's sum of products is exact in 32 bits.
+Along the summed axis, each 32 values of both factors are turned by the same Hadamard rotation. That leaves their
+product as it was, and spreads an outlier over its neighbours (HALO, Ashkboos and others, arXiv 2501.02625). Each block
+of 256 is then scaled so that its largest value is 127, and rounded. A block's sum of products is exact in 32 bits.
 """
 
 from typing import NamedTuple

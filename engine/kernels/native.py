@@ -10,7 +10,7 @@ import numpy as np
 from tiletune.engine.errors import NoKernelsError, SettingError
 from tiletune.engine.kernels import bfloat16
 from tiletune.engine.kernels.arena import Arena
-from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
+from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Rows, Sequences
 from tiletune.engine.kernels.quantized import BLOCK_BYTES, Quantized
 from tiletune.engine.kernels.reference import Activation, Ops
 from tiletune.engine.machine import platform_name
@@ -42,6 +42,17 @@ def choose_kernel(name: str | None) -> str:
     return name or names[0]
 
 
+def _right_factor(b: Factor) -> "Array | _native.Blocks":
+    return (b.values.blocks, BLOCK_BYTES[b.values.kind], b.transposed) if isinstance(b.values, Quantized) else b.view
+
+
+def _placed(rows: Rows, step: AdamWStep) -> tuple[Floats, Ints]:
+    """Returns a gradient's rows, and for each row of the weight its place among them, or −1."""
+    places = np.full(len(step.weight), -1, np.int32)
+    places[rows.indices] = np.arange(len(rows.indices))
+    return rows.values, places
+
+
 class NativeOps(Ops):
     def __init__(self, kernel: str | None, threads: int) -> None:
         self.kernel = choose_kernel(kernel)
@@ -71,33 +82,45 @@ class NativeOps(Ops):
         bias: Floats | None = None,
         add: Floats | None = None,
         decoding: bool = False,
+        int8: bool = False,
+        packed: Array | None = None,
     ) -> None:
-        right: Array | _native.Blocks
-        if isinstance(b.values, Quantized):
-            right = b.values.blocks, BLOCK_BYTES[b.values.kind], b.transposed
-        elif (b.centre is not None or b.dither) and 1 in b.values.shape:  # strides cannot tell its rows apart
+        """With `int8`, a · b is the product of int8.py. `packed` is then what `pack_once` has made of b, if at hand."""
+        if (b.centre is not None or b.dither) and 1 in b.values.shape:  # strides cannot tell its rows apart
             b = Factor(bfloat16.rounded(b))
-            right = b.view
-        else:
-            right = b.view
         second_a, second_b = plus or (None, None)
-        self._call(_native.matmul, out, a, right, b.centre, b.dither, second_a, second_b, bias, add, False, decoding)
+        terms = a, _right_factor(b), b.centre, b.dither, second_a, second_b
+        self._call(_native.matmul, out, *terms, bias, add, False, decoding, int8, packed)
+
+    def pack_once(self, b: Factor) -> Array:
+        """Returns a frozen factor as this kernel packs it for a product of 8-bit integers."""
+        size = _native.pack_once(self._on, None, _right_factor(b))
+        packed = self._arena.aligned((size,))
+        _native.pack_once(self._on, packed, _right_factor(b))
+        return packed
 
     def upper_gram(self, x: Array) -> Floats:
         out = self.empty((len(x), len(x)))
         self._call(_native.matmul, out, x, x.T, None, False, None, None, None, None, True, False)
         return out
 
-    def adamw(self, step: AdamWStep, gradient: Floats) -> None:
-        self._call(_native.adamw, step, gradient)
+    def adamw(self, step: AdamWStep, gradient: Floats | Rows) -> None:
+        self._call(_native.adamw, step, *(_placed(gradient, step) if isinstance(gradient, Rows) else (gradient,)))
 
-    def matmul_adamw(self, step: AdamWStep, a: Array, b: Array) -> None:
-        self._call(_native.matmul_adamw, step, a, b)
+    def matmul_adamw(
+        self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None, *, int8: bool = False
+    ) -> None:
+        self._call(_native.matmul_adamw, step, a, b, int8, *(_placed(more, step) if more else ()))
 
-    def column_sums(self, x: Array) -> Floats:
+    def column_sums(self, x: Array, *, squared: bool = False) -> Floats:
         sums = np.empty(x.shape[1], np.float32)
-        self._call(_native.column_sums, sums, x)
+        self._call(_native.column_sums, sums, x, squared)
         return sums
+
+    def take_columns(self, x: Array, columns: Ints, scales: Floats) -> Array:
+        out = self.empty((len(x), len(columns)), for_matmul=True)
+        self._call(_native.take_columns, out, x, columns, scales)
+        return out
 
     def inner_product(self, a: Floats, b: Floats) -> float:
         return _native.inner_product(self._on, a, b)

@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Sequences
+from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Rows, Sequences
+from tiletune.engine.kernels.bfloat16 import BFLOAT16, round_moment, to_float32
 from tiletune.engine.kernels.quantized import Quantized, row_pieces
 from tiletune.engine.kernels.tape import Tape
 
@@ -83,23 +84,29 @@ class Ops:
         """Returns x · xᵀ, with zeros below the diagonal."""
         return np.triu(x @ x.T)
 
-    def adamw(self, step: AdamWStep, gradient: Floats) -> None:
-        weight, mean, variance = step[:3]
-        g = gradient * step.gradient_scale
+    def adamw(self, step: AdamWStep, gradient: Floats | Rows) -> None:
+        weight, mean, variance = step.weight, to_float32(step.mean), to_float32(step.variance)
+        g = (gradient.add_to(np.zeros_like(weight)) if isinstance(gradient, Rows) else gradient) * step.gradient_scale
         mean *= step.beta1
         mean += (1 - step.beta1) * g
         variance *= step.beta2
         variance += (1 - step.beta2) * g * g
         weight *= step.keep
         weight -= step.step * mean / (np.sqrt(variance) + step.epsilon)
+        if step.mean.dtype == BFLOAT16:
+            step.mean[...], step.variance[...] = round_moment(mean, step.number), round_moment(variance, step.number)
 
-    def matmul_adamw(self, step: AdamWStep, a: Array, b: Array) -> None:
-        """Makes an AdamW step with the gradient a · b."""
-        self.adamw(step, a @ b)
+    def matmul_adamw(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
+        """Makes an AdamW step with the gradient a · b + more."""
+        self.adamw(step, more.add_to(a @ b) if more else a @ b)
 
-    def column_sums(self, x: Array) -> Floats:
-        sums: Floats = x.sum(axis=0)
+    def column_sums(self, x: Array, *, squared: bool = False) -> Floats:
+        sums: Floats = (x * x if squared else x).sum(axis=0)
         return sums
+
+    def take_columns(self, x: Array, columns: Ints, scales: Floats) -> Array:
+        """Returns some columns of x, each times its scale."""
+        return x[:, columns] * scales
 
     def inner_product(self, a: Floats, b: Floats) -> float:
         """Returns the sum of a · b over all elements. It goes by rows, since one long float32 sum loses digits."""

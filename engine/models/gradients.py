@@ -13,7 +13,7 @@ import numpy as np
 
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.backends.weight import Weight
-from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints
+from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Rows
 from tiletune.engine.kernels.reference import Ops
 
 # Storing an element of a gradient, and reading it twice, takes the time of about this many FLOPs. That lies between
@@ -43,26 +43,32 @@ class Parameter:
         self._backend = backend
         self._dense: Floats | None = None
         self._factors: tuple[Array, Array] | None = None
-        self._rows: tuple[Ints, Floats] | None = None
+        self._rows: Rows | None = None
 
     def add_dense(self, gradient: Floats) -> None:
         self._dense = gradient if self._dense is None else self._dense + gradient
 
     def add_product(self, a: Array, b: Array) -> None:
         """Adds aᵀ · b to the gradient. The factors are kept, so neither may change afterwards."""
-        if self._factors is not None:
-            self.dense_gradient()
+        self.multiply_out()
         self._factors = a, b
 
     def add_rows(self, rows: Ints, gradients: Floats) -> None:
         """Adds gradients to some rows, such as those that an embedding looked up. A row may come more than once."""
-        if self._rows is not None:
-            self.dense_gradient()
         distinct, places = np.unique(rows, return_inverse=True)
         sums = np.zeros((len(distinct), gradients.shape[1]), np.float32)
         for place, gradient in zip(places.tolist(), gradients, strict=True):
             sums[place] += gradient
-        self._rows = distinct, sums
+        self.add_distinct_rows(Rows(distinct, sums))
+
+    def add_distinct_rows(self, rows: Rows) -> None:
+        """Adds to the gradient of some rows. Their values are kept, and may be changed."""
+        self._rows = _joined(self._rows, rows) if self._rows else rows
+
+    def multiply_out(self) -> None:
+        """Frees the factors, if there are any."""
+        if self._factors is not None:
+            self.dense_gradient()
 
     def dense_gradient(self) -> Floats:
         """Returns the gradient as one array. This multiplies the factors out, and so frees them."""
@@ -74,8 +80,7 @@ class Parameter:
             self._dense = self._backend.ops.empty(self.values.shape)
             self._dense.fill(0)
         if self._rows is not None:
-            rows, sums = self._rows
-            self._dense[rows] += sums
+            self._rows.add_to(self._dense)
         self._factors = self._rows = None
         return self._dense
 
@@ -86,30 +91,29 @@ class Parameter:
 
     def squared_norm(self, last_gram: _LastGram | None = None) -> float:
         """Returns the gradient's squared Euclidean norm, from its factors where that is cheaper."""
-        factors, ops = self._factors, self._backend.ops
+        factors, rows, ops = self._factors, self._rows, self._backend.ops
+        if rows and factors is None and self._dense is None:
+            return ops.inner_product(rows.values, rows.values)
         if factors is None or not self._norm_is_from_factors():
             return ops.inner_product(self.dense_gradient(), self.dense_gradient())
         # |aᵀb|² is the dot product of the two Gram matrices, which are symmetric and only tokens × tokens.
         left, right = ops.upper_gram(factors[0]), (last_gram or _LastGram()).of(factors[1], ops)
         total = 2 * ops.inner_product(left, right) - float(left.diagonal() @ right.diagonal())
-        if self._rows is not None:
-            rows, sums = self._rows
-            total += ops.inner_product(sums, sums + 2 * self._product_rows(*factors, rows))
+        if rows:  # their dot product with aᵀb is that of a · rows with b
+            a, b = factors
+            ops.matmul(a.take(rows.indices, axis=1), Factor(rows.values), along := ops.empty(b.shape))
+            total += ops.inner_product(rows.values, rows.values) + 2 * ops.inner_product(along, b)
         return max(total, 0.0)
 
     def apply(self, step: AdamWStep) -> None:
         """Updates the tensor by its gradient, and clears the gradient."""
-        if self._factors is None or self._dense is not None:
-            self._backend.ops.adamw(step, self.dense_gradient())
-        elif self._rows is None:
+        if self._dense is None and self._factors is not None:
             a, b = self._factors
-            self._backend.update(step, a.T, b)
-        else:  # a tied embedding: the rows that were also looked up are updated apart, and put back
-            (a, b), (rows, sums) = self._factors, self._rows
-            apart = step._replace(weight=step.weight[rows], mean=step.mean[rows], variance=step.variance[rows])
-            self._backend.ops.adamw(apart, sums + self._product_rows(a, b, rows))
-            self._backend.update(step, a.T, b)
-            step.weight[rows], step.mean[rows], step.variance[rows] = apart.weight, apart.mean, apart.variance
+            self._backend.update(step, a.T, b, self._rows)
+        elif self._dense is None and self._rows:
+            self._backend.ops.adamw(step, self._rows)
+        else:
+            self._backend.ops.adamw(step, self.dense_gradient())
         self.clear_gradient()
 
     def clear_gradient(self) -> None:
@@ -119,11 +123,15 @@ class Parameter:
         assert self._factors is not None
         return self._dense is None and gram_is_cheaper(len(self._factors[0]), *self.values.shape)
 
-    def _product_rows(self, a: Array, b: Array, rows: Ints) -> Floats:
-        """Returns some rows of aᵀ · b."""
-        out = self._backend.ops.empty((len(rows), b.shape[1]))
-        self._backend.ops.matmul(a.take(rows, axis=1).T, Factor(b), out)
-        return out
+
+def _joined(first: Rows, second: Rows) -> Rows:
+    """Returns the sum of two gradients, in the first one's room if that has all the rows."""
+    indices, values = np.union1d(first.indices, second.indices), first.values
+    if len(indices) > len(first.indices):
+        values = np.zeros((len(indices), values.shape[1]), np.float32)
+        values[np.searchsorted(indices, first.indices)] = first.values
+    values[np.searchsorted(indices, second.indices)] += second.values
+    return Rows(indices, values)
 
 
 def gradient_norm(parameters: Iterable[Parameter]) -> float:

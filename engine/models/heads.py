@@ -10,6 +10,7 @@ from tiletune.engine.kernels.arrays import Array, Floats
 from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.gradients import Parameter
 from tiletune.engine.models.layers import Embedding, Layer
+from tiletune.engine.models.word_sample import WordSample, sample_size
 
 
 class Head(Protocol):
@@ -30,9 +31,20 @@ class VocabularyHead(Head):
         """Returns (states, tokens), up to a shift of each state's logits, which softmax ignores."""
         return backend.matmul(states, self.words.table.T, "forward", decoding=decoding)
 
-    def logits_backward(self, dlogits: Array, batch: Batch, out: Floats) -> None:
-        """Writes the gradient of the states. The caller adds the table's, once it has the gradient of all logits."""
-        batch.backend.matmul(dlogits, self.words.table, "input_gradient", out=out)
+    def sample_size(self, backend: Backend) -> int | None:
+        return sample_size(backend.arithmetic, self.words.rows)
+
+    def logits_backward(self, dlogits: Array, batch: Batch, out: Floats) -> WordSample | None:
+        """Writes the gradient of the states, and returns the sample of words that it took, if it took one.
+
+        The caller adds the table's gradient, once it has that of all logits.
+        """
+        table, sample = self.words.table, None
+        if count := self.sample_size(batch.backend):
+            sample = WordSample(dlogits, count, batch.ops, batch.tokens if self.words.trained else None)
+            dlogits, table = sample.dlogits, table.part(sample.words)
+        batch.backend.matmul(dlogits, table, "input_gradient", out=out)
+        return sample
 
 
 class PooledHead(Head):

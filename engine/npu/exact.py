@@ -1,11 +1,11 @@
 """The backend of `npu.exact`."""
 
 from tiletune.engine.backends.cpu import NpuBackend
-from tiletune.engine.backends.protocol import Role
+from tiletune.engine.backends.protocol import Arithmetic, Role
 from tiletune.engine.backends.weight import Weight
-from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats
+from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Rows
 from tiletune.engine.kernels.bfloat16 import rounded
-from tiletune.engine.kernels.reference import Ops
+from tiletune.engine.kernels.native import NativeOps
 from tiletune.engine.npu.array import TileArray
 from tiletune.engine.npu.ledger import fixed_design
 from tiletune.engine.npu.options import NpuOptions
@@ -16,8 +16,8 @@ class ExactNpuBackend(NpuBackend):
 
     can_tape = False
 
-    def __init__(self, ops: Ops, threads: int, options: NpuOptions) -> None:
-        super().__init__(ops, threads)
+    def __init__(self, ops: NativeOps, threads: int, options: NpuOptions, arithmetic: Arithmetic = "bfloat16") -> None:
+        super().__init__(ops, threads, arithmetic)
         self.array = TileArray(fixed_design(options))
 
     def matmul(
@@ -32,7 +32,7 @@ class ExactNpuBackend(NpuBackend):
         out: Floats | None = None,
         decoding: bool = False,
     ) -> Floats:
-        total = self._product(a, b.factor, self.is_int8(len(a), a.shape[1], b.shape[1], role))
+        total = self._product(a, b.factor, self.is_int8(len(a), b, role))
         for term in (self._product(*plus, is_int8=False) if plus else None, bias, add):
             if term is not None:
                 total = total + term
@@ -41,8 +41,9 @@ class ExactNpuBackend(NpuBackend):
         out[...] = total
         return out
 
-    def update(self, step: AdamWStep, a: Array, b: Array) -> None:
-        self.ops.adamw(step, self._product(a, b, self.is_int8(len(a), len(b), b.shape[1], "weight_gradient")))
+    def update(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
+        product = self._product(a, b, self.is_int8(len(a), Weight.plain(b), "weight_gradient"))
+        self.ops.adamw(step, more.add_to(product) if more else product)
 
     def _product(self, a: Array, b: Array | Factor, is_int8: bool) -> Floats:
         return self.array.matmul(rounded(a), rounded(b), "int8" if is_int8 else "bfloat16")

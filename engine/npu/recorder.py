@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tiletune.engine.backends.protocol import Backend, Role
 from tiletune.engine.backends.weight import Purpose, Use, Weight
-from tiletune.engine.kernels.arrays import AdamWStep, Array, Floats
+from tiletune.engine.kernels.arrays import AdamWStep, Array, Floats, Rows
 
 
 class Call(NamedTuple):
@@ -32,7 +32,7 @@ class Recorder(Backend):
 
     def __init__(self, backend: Backend) -> None:
         self.ops, self.threads, self.can_tape = backend.ops, backend.threads, backend.can_tape
-        self._backend = backend
+        self.arithmetic, self._backend = backend.arithmetic, backend
         self._calls: list[Call] | None = None
 
     @contextmanager
@@ -46,8 +46,8 @@ class Recorder(Backend):
     def hold(self, values: Floats, use: Use, purpose: Purpose, *, transposed: bool, from_bfloat16: bool) -> Weight:
         return self._backend.hold(values, use, purpose, transposed=transposed, from_bfloat16=from_bfloat16)
 
-    def is_int8(self, m: int, k: int, n: int, role: Role) -> bool:
-        return self._backend.is_int8(m, k, n, role)
+    def is_int8(self, rows: int, b: Weight, role: Role) -> bool:
+        return self._backend.is_int8(rows, b, role)
 
     def matmul(
         self,
@@ -68,12 +68,12 @@ class Recorder(Backend):
             depths = (a.shape[1], plus[0].shape[1]) if plus else (a.shape[1],)
             seconds_per_depth = (time.perf_counter() - start) / sum(depths)
             first, *second = (Call(m, k, n, role, b.factor.transposed, k * seconds_per_depth) for k in depths)
-            self._calls += [first._replace(int8=self.is_int8(*first[:4])), *second]
+            self._calls += [first._replace(int8=self.is_int8(m, b, role)), *second]
         return out
 
-    def update(self, step: AdamWStep, a: Array, b: Array) -> None:
+    def update(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
         start = time.perf_counter()
-        self._backend.update(step, a, b)
+        self._backend.update(step, a, b, more)
         if self._calls is not None:
             call = Call(len(a), len(b), b.shape[1], "weight_gradient", False, time.perf_counter() - start, fused=True)
-            self._calls.append(call._replace(int8=self.is_int8(*call[:4])))
+            self._calls.append(call._replace(int8=self.is_int8(call.m, Weight.plain(b), call.role)))

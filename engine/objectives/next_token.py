@@ -14,6 +14,7 @@ from tiletune.engine.models.batch import Batch
 from tiletune.engine.models.heads import VocabularyHead
 from tiletune.engine.models.model import CausalModel
 from tiletune.engine.models.prefixes import PrefixTree
+from tiletune.engine.models.word_sample import WordSample, add_table_gradient
 from tiletune.engine.objectives.protocol import Objective
 
 LOGITS_AT_ONCE = 26_000_000  # 512 rows of GPT-2's: logits are the largest activation by far
@@ -73,7 +74,7 @@ def one_pass(
         dstates *= weights
         states = (to_float32(states) * weights).astype(states.dtype)
     if table:
-        table.add_product(dlogits, states)
+        add_table_gradient(table, dlogits, states, backend)
     del dlogits, states
     model.body.backward(dstates, batch)
     return losses
@@ -95,20 +96,21 @@ def _batch_of(backend: Backend, examples: Sequence[Example], *, training: bool) 
 
 def _cross_entropy(
     head: VocabularyHead, batch: Batch, states: Array, targets: Ints, scale: float
-) -> tuple[Floats, Array | None, Floats]:
-    """Returns each row's loss, and in training the gradients of the logits and the states. It goes chunk by chunk."""
+) -> tuple[Floats, Array | list[WordSample] | None, Floats]:
+    """Returns each row's loss, and in training the gradients of the logits and the states.
+
+    It goes chunk by chunk. Where the head samples its words, the logits' gradient is a sample for each chunk.
+    """
     ops, M, V = batch.ops, len(states), head.words.rows
     chunk_rows = math.ceil(M / math.ceil(M * V / LOGITS_AT_ONCE))
     losses, dstates = np.empty(M, np.float32), ops.empty(states.shape)
-    # A trained head needs the gradient of all logits for its update. A frozen one reuses the room of one chunk.
-    all_dlogits = ops.empty((M if head.words.trained else chunk_rows, V), for_matmul=True) if batch.training else None
+    # A trained head that takes no sample needs the gradient of all logits. Another reuses the room of one chunk.
+    keeps_all, samples = head.words.trained and not head.sample_size(batch.backend), []
+    room = ops.empty((M if keeps_all else chunk_rows, V), for_matmul=True) if batch.training else None
     for first in range(0, M, chunk_rows):
-        end = min(first + chunk_rows, M)
-        dlogits = None
-        if all_dlogits is not None:
-            dlogits = all_dlogits[first:end] if head.words.trained else all_dlogits[: end - first]
-        rows = slice(first, end)
+        rows = slice(first, min(first + chunk_rows, M))
+        dlogits = None if room is None else room[rows] if keeps_all else room[: rows.stop - first]
         losses[rows] = ops.cross_entropy(head.logits(states[rows], batch.backend), targets[rows], dlogits, scale)
-        if dlogits is not None:
-            head.logits_backward(dlogits, batch, out=dstates[rows])
-    return losses, all_dlogits, dstates
+        if dlogits is not None and (sample := head.logits_backward(dlogits, batch, out=dstates[rows])):
+            samples.append(sample)
+    return losses, samples or room, dstates

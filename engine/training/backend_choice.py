@@ -3,16 +3,41 @@
 from threadpoolctl import threadpool_limits
 
 from tiletune.engine.backends.cpu import Float32Backend, NpuBackend
-from tiletune.engine.kernels.native import NativeOps
+from tiletune.engine.backends.protocol import Arithmetic
+from tiletune.engine.kernels.native import NativeOps, choose_kernel
 from tiletune.engine.kernels.reference import Ops
 from tiletune.engine.machine import usable_cores
+from tiletune.engine.models.config import Config
 from tiletune.engine.npu.exact import ExactNpuBackend
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.npu.recorder import Recorder
-from tiletune.engine.training.spec import BackendName, Host
+from tiletune.engine.training.spec import BackendName, Host, RunSpec
+
+# On the other x86 kernels, 8-bit products are no faster. On Arm's they have never been timed.
+_GAINS_FROM_INT8 = {"avx512_bf16", "avx512_vnni", "avx_vnni"}
+_LEAST_WIDTH = 256  # a narrower model gains no time from any shortcut
 
 
-def choose_backend(host: Host, name: BackendName = "npu", npu: NpuOptions | None = None) -> Recorder:
+def fastest_arithmetic(host: Host, config: Config) -> Arithmetic:
+    """Returns the arithmetic that takes each shortcut from which a model gains on this CPU."""
+    if config.body().tokens.width < _LEAST_WIDTH:
+        return "bfloat16"
+    return "int8" if choose_kernel(host.kernel) in _GAINS_FROM_INT8 else "sampled"
+
+
+def backend_for(spec: RunSpec, host: Host) -> Recorder:
+    """Returns a run's backend. One that recomputes is short of memory, and keeps no second copy of its weights."""
+    return choose_backend(host, spec.backend, spec.npu, spec.arithmetic, packs_once=not spec.recompute)
+
+
+def choose_backend(
+    host: Host,
+    name: BackendName = "npu",
+    npu: NpuOptions | None = None,
+    arithmetic: Arithmetic = "bfloat16",
+    *,
+    packs_once: bool = False,
+) -> Recorder:
     """Returns a backend, under a recorder of its products.
 
     This also sets the threads of numpy's BLAS for the whole process. Beside our own, its idle threads would spin.
@@ -23,5 +48,5 @@ def choose_backend(host: Host, name: BackendName = "npu", npu: NpuOptions | None
         return Recorder(Float32Backend(Ops(), threads))
     ops = NativeOps(host.kernel, threads)
     if npu and npu.exact:
-        return Recorder(ExactNpuBackend(ops, threads, npu))
-    return Recorder(NpuBackend(ops, threads))
+        return Recorder(ExactNpuBackend(ops, threads, npu, arithmetic))
+    return Recorder(NpuBackend(ops, threads, arithmetic, packs_once=packs_once))

@@ -18,7 +18,8 @@ from tiletune.engine import checksums, tensor_file
 from tiletune.engine.durable import Workspace
 from tiletune.engine.errors import ModelError, TemporaryError
 from tiletune.engine.evaluation.scores import Prediction
-from tiletune.engine.kernels.arrays import Floats
+from tiletune.engine.kernels.arrays import Array
+from tiletune.engine.kernels.bfloat16 import BFLOAT16, largest_magnitude
 from tiletune.engine.models.weights import ADAPTER_FILE, MODEL_FILE, OWN_FILES
 from tiletune.engine.npu.ledger import LedgerState
 from tiletune.engine.operating_system import is_in_use
@@ -158,7 +159,7 @@ class CheckpointWriter(Checkpoints):
         super().__init__(directory)
         self._workspace = workspace
 
-    def save(self, state: RunState, files: Mapping[str, Mapping[str, Floats]], metadata: Mapping[str, str]) -> None:
+    def save(self, state: RunState, files: Mapping[str, Mapping[str, Array]], metadata: Mapping[str, str]) -> None:
         """Saves the latest step. If it has a checkpoint already, this adds the files that it lacks."""
         step = state.row.step
         folder = self.folder(step)
@@ -222,18 +223,19 @@ def worth_keeping(all_saved: list[Saved]) -> list[Saved]:
     return [saved for saved in all_saved if saved.step in steps]
 
 
-def _write(path: Path, tensors: Mapping[str, Floats], metadata: Mapping[str, str]) -> int:
+def _write(path: Path, tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> int:
     """Writes a safetensors file, and returns its checksum."""
 
-    def finite(name: str) -> Floats:
-        if not (tensors[name].min() > -1e38 and tensors[name].max() < 1e38):
+    def finite(name: str) -> Array:
+        if not largest_magnitude(tensors[name]) < 1e38:
             raise NotFiniteError(name)
         return tensors[name]
 
     shapes = {name: x.shape for name, x in tensors.items()}
+    narrow = {name for name, x in tensors.items() if x.dtype == BFLOAT16}
     with path.open("wb") as file, ThreadPoolExecutor(1) as beside:
-        checksum = beside.submit(checksums.of_pieces, tensor_file.encode(shapes, finite, metadata))
-        file.writelines(tensor_file.encode(shapes, tensors.__getitem__, metadata))
+        checksum = beside.submit(checksums.of_pieces, tensor_file.encode(shapes, finite, metadata, narrow))
+        file.writelines(tensor_file.encode(shapes, tensors.__getitem__, metadata, narrow))
     return checksum.result()
 
 

@@ -12,7 +12,7 @@ from tiletune.engine.models.config import Config
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.record import Record
 from tiletune.engine.training import saver, schedule
-from tiletune.engine.training.memory import check_memory, peak_memory_bytes, trained_values
+from tiletune.engine.training.memory import check_memory, moment_bytes, peak_memory_bytes, trained_values
 from tiletune.engine.training.spec import MOST_STEPS, Budget, Host, MemoryShare, RunSpec
 from tiletune.engine.training.trial import working_seconds
 
@@ -35,8 +35,8 @@ def disk_bytes(
 
     A job that `merges_base` first writes its parent's adapter and the base under it out as one model.
     """
-    checkpoints = trained_values(spec, config) * (3 * resumable_checkpoints + 1 + bool(dataset.summary.scored_rows))
-    return 4 * (checkpoints + merges_base * config.parameter_count)
+    weights = trained_values(spec, config) * (resumable_checkpoints + 1 + bool(dataset.summary.scored_rows))
+    return 4 * (weights + merges_base * config.parameter_count) + resumable_checkpoints * moment_bytes(spec, config)
 
 
 def check_fits(
@@ -68,10 +68,11 @@ def estimate(spec: RunSpec, host: Host, *, merges_base: bool = False) -> Estimat
     evaluations = 1 + math.ceil(steps / spec.eval_every) if dataset.summary.scored_rows else 0
     seconds, threads = working_seconds(spec, host, config, dataset, evaluations)
     save_seconds = 4 * trained_values(spec, config) / saver.ASSUMED_BYTES_PER_SECOND
-    interval = max(saver.LEAST_INTERVAL_SECONDS, 3 * save_seconds / saver.CLOCK_SHARE)
+    whole_seconds = save_seconds + moment_bytes(spec, config) / saver.ASSUMED_BYTES_PER_SECOND
+    interval = max(saver.LEAST_INTERVAL_SECONDS, whole_seconds / saver.CLOCK_SHARE)
     resumable = (steps - 1) // spec.checkpoint_every if spec.checkpoint_every else int(seconds / interval)
     busy = seconds * threads
-    seconds += save_seconds * (3 * resumable + max(1, evaluations - 1))
+    seconds += whole_seconds * resumable + save_seconds * max(1, evaluations - 1)
     joules = estimate_joules(host.energy, busy, seconds)
     share = min(1, (spec.budget.seconds or math.inf) / seconds, (spec.budget.joules or math.inf) / joules)
     return Estimate(

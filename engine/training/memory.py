@@ -24,10 +24,12 @@ from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.layers import Embedding, Layer, Linear, Norm
 from tiletune.engine.models.model import CausalModel, Model
 from tiletune.engine.models.registry import read_config
+from tiletune.engine.models.word_sample import sample_size
 from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.objectives.pooled import PASS_TOKENS
 from tiletune.engine.tasks.registry import on_encoder, type_of
 from tiletune.engine.training import samples
+from tiletune.engine.training.optimizer import has_narrow_moments
 from tiletune.engine.training.schedule import total_steps
 from tiletune.engine.training.spec import Hyperparameters, MemoryShare, RunSpec
 from tiletune.engine.training.stepper import pass_tokens
@@ -38,6 +40,7 @@ _TOKENIZER_HELD, _TOKENIZER_LOADING = 4, 13  # for each further byte of the file
 _BACKWARD_SHARE = 0.7  # of a block's activations, which its backward pass adds to them while it runs
 _FACTOR_OUTPUT_BYTES = 3  # on average, since the gradients of some outputs are bfloat16 and those of others float32
 _BFLOAT16_BYTES = 2
+_PACKED_BYTES = 66 / 64  # of an 8-bit weight, with its share of a block's unit and sum
 _CHARS_PER_TOKEN = 4
 _POOLING_BYTES, _ROW_BYTES = 40e6, 300  # an encoder's pass without gradients, with its head's fit; and each of its rows
 
@@ -56,10 +59,35 @@ class _Pass(NamedTuple):
     is_whole_step: bool
 
 
-def trained_values(spec: RunSpec, config: Config) -> int:
+def _trained_sizes(spec: RunSpec, config: Config) -> list[int]:
     if not spec.lora:
-        return config.parameter_count
-    return spec.lora.rank * sum(layer.inputs + layer.outputs for layer in spec.lora.adapted_layers(config.body()))
+        return list(map(math.prod, config.shapes().values()))
+    layers = spec.lora.adapted_layers(config.body())
+    return [spec.lora.rank * side for layer in layers for side in (layer.inputs, layer.outputs)]
+
+
+def trained_values(spec: RunSpec, config: Config) -> int:
+    return sum(_trained_sizes(spec, config))
+
+
+def moment_bytes(spec: RunSpec, config: Config) -> int:
+    """Returns the size of both moments of all trained tensors."""
+    return _moment_bytes(spec, _trained_sizes(spec, config))
+
+
+def _moment_bytes(spec: RunSpec, sizes: Iterable[int]) -> int:
+    return sum(size * (4 if has_narrow_moments(spec.arithmetic, size) else 8) for size in sizes)
+
+
+def _trained_bytes(spec: RunSpec, config: Config) -> float:
+    """Returns the size of the trained tensors with their moments, and of the frozen ones that are also packed."""
+    total = 4.0 * trained_values(spec, config) + moment_bytes(spec, config)
+    if spec.lora and spec.arithmetic == "int8" and not spec.recompute:
+        wide = (
+            each for each in spec.lora.adapted_layers(config.body()) if not _blocks_of(each, spec.lora.quantization)
+        )
+        total += _PACKED_BYTES * sum(layer.inputs * layer.outputs for layer in wide)
+    return total
 
 
 def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
@@ -67,7 +95,7 @@ def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
     if dataset.task.encoder:
         return _process_bytes(spec.model_folder, _encoder_bytes(spec, config, dataset))
     model = config.build()
-    weights = 12.0 * trained_values(spec, config)  # with the two moments
+    weights = _trained_bytes(spec, config)
     loading = 0.0
     if spec.lora:
         weights += _frozen_bytes(model.layers(), spec.lora.quantization, _factor_bytes(spec))
@@ -92,9 +120,12 @@ def evaluation_bytes(model_folder: Path, quantization: Quantization | None) -> i
 def _encoder_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     """Estimates an encoder's weights, activations and vectors. Fine-tuning out of fold holds a second model."""
     model, h, rows = config.build(), spec.hyperparameters, len(dataset.train)
-    fixed = sum(math.prod(shape) for layer in model.body.embedding_layers() for shape in layer.shapes().values())
-    weights = 12.0 * trained_values(spec, config)
-    weights += _frozen_encoder_bytes(model, spec.lora.quantization, _factor_bytes(spec)) if spec.lora else -8 * fixed
+    fixed = [math.prod(shape) for layer in model.body.embedding_layers() for shape in layer.shapes().values()]
+    weights = _trained_bytes(spec, config)
+    if spec.lora:
+        weights += _frozen_encoder_bytes(model, spec.lora.quantization, _factor_bytes(spec))
+    else:
+        weights -= _moment_bytes(spec, fixed)
     vectors = (
         3 * 4 * min(rows, on_encoder(dataset.task.name).head_rows(dataset.summary)) * model.body.tokens.width
         + _ROW_BYTES * rows
@@ -108,7 +139,7 @@ def _encoder_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> float:
     one_block = sum(4 * layer.outputs + _factor_bytes(spec) * layer.inputs for layer in blocks[0].linear_layers())
     kept = 4 * model.body.tokens.width * len(blocks) + one_block if spec.recompute else one_block * len(blocks)
     tokens = max(lengths.max(), min(step_tokens, PASS_TOKENS))
-    gradients = 4 * (trained_values(spec, config) - (0 if spec.lora else fixed))
+    gradients = 4 * (trained_values(spec, config) - (0 if spec.lora else sum(fixed)))
     models = 2 if dataset.summary.out_of_fold_rows else 1
     return float(models * weights + vectors + gradients + tokens * (kept + _BACKWARD_SHARE * one_block))
 
@@ -193,6 +224,8 @@ def _step_bytes(spec: RunSpec, config: Config, largest: _Pass) -> float:
     logits = min(largest.trained_tokens * V, LOGITS_AT_ONCE)
     dlogits = factor_bytes * (logits if spec.lora else largest.trained_tokens * V)
     head = 4 * logits + 2 * dlogits  # the gradient is there twice: as it is, and packed
+    if words := sample_size(spec.arithmetic, V):  # one chunk's gradient is there whole, and then only the samples are
+        head, dlogits = (4 + factor_bytes) * logits, 4 * C * min(V, words * largest.trained_tokens * V / logits)
     temporaries = 0 if spec.backend == "npu" or spec.lora else 16 * V * C
 
     kept = 4 * tokens * C * (len(blocks) - 1) + one_block if spec.recompute else activations
@@ -211,7 +244,7 @@ def _step_bytes(spec: RunSpec, config: Config, largest: _Pass) -> float:
             at_the_update += 4 * layer.inputs * layer.outputs
         else:
             at_the_update += tokens * (_FACTOR_OUTPUT_BYTES * layer.outputs + factor_bytes * layer.inputs)
-    if clips and not gram_is_cheaper(int(largest.trained_tokens), V, C):
+    if clips and not words and not gram_is_cheaper(int(largest.trained_tokens), V, C):
         at_the_update += 4 * V * C
     return max(at_the_head, at_the_update)
 

@@ -19,7 +19,7 @@ from tiletune.engine.operating_system import clock_while_awake
 from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import choice, fitting, schedule
-from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.backend_choice import backend_for
 from tiletune.engine.training.checkpoints import NotFiniteError, RunState
 from tiletune.engine.training.config_folder import CONFIG_FOLDER, write_config_folder
 from tiletune.engine.training.encoder_validation import FOLDS, Folds, HeldOutRows
@@ -106,7 +106,7 @@ class _Run:
         self.task = self._dataset.task.model_copy(update={"min_precision": spec.min_precision})
         self._type = type_of(self.task)
         self._base = Weights(spec.model_folder)
-        self._backend = choose_backend(host, spec.backend, spec.npu)
+        self._backend = backend_for(spec, host)
         self._stepper = stepper_for(spec, self.task, self._base, self._backend)
         examples, self._reference = self._type.training_examples(self._dataset, self.tokenizer), None
         if self._type.has_pairs:

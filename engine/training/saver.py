@@ -79,7 +79,8 @@ class Saver:
         if self._spec.checkpoint_every:
             return step % self._spec.checkpoint_every == 0
         if self._cost_seconds is None:
-            self._cost_seconds = 3 * weights_seconds(stepper)
+            moment_bytes = sum(moment.nbytes for moment in stepper.optimizer.moments.values())
+            self._cost_seconds = weights_seconds(stepper) + moment_bytes / ASSUMED_BYTES_PER_SECOND
         return clock_while_awake() - self._last_time >= max(LEAST_INTERVAL_SECONDS, self._cost_seconds / CLOCK_SHARE)
 
     def save(self, stepper: Stepper, base: Weights, state: RunState, *, resumable: bool) -> Iterator[Event]:

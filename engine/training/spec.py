@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from tiletune.engine.backends.protocol import Arithmetic as Arithmetic
 from tiletune.engine.energy.options import EnergyOptions
 from tiletune.engine.models.lora import Lora as Lora
 from tiletune.engine.npu.options import NpuOptions
@@ -79,6 +80,7 @@ class RunSpec(Record):
     seed: int = Field(default=0, ge=0, lt=2**63)
     shuffle: bool = True
     backend: BackendName = "npu"
+    arithmetic: Arithmetic = "bfloat16"
     npu: NpuOptions = NpuOptions()
     lora: Lora | None = None
     recompute: bool = Field(default=False, description="Makes each block's activations again in the backward pass.")

@@ -8,7 +8,7 @@ from tiletune.engine.data.tokens.dataset import Labelled
 from tiletune.engine.models.registry import parse_config
 from tiletune.engine.objectives.pooled import PooledLabelLoss
 from tiletune.engine.text.task import EncoderUse
-from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.backend_choice import choose_backend, fastest_arithmetic
 from tiletune.engine.training.spec import BackendName, Host, Hyperparameters
 from tiletune.engine.training.stepper import Stepper
 from tiletune.engine.training.trial import UniformWeights
@@ -33,7 +33,8 @@ def weight_tokens_a_second(host: Host, backend: BackendName) -> float:
         max_grad_norm=1,
     )
     loss = PooledLabelLoss(EncoderUse(pooling="mean", window=2 * _TOKENS, opening=(), closing=()))
-    stepper = Stepper(UniformWeights(config), choose_backend(host, backend), h, None, 0, loss, outputs=2)
+    chosen = choose_backend(host, backend, arithmetic=fastest_arithmetic(host, config))
+    stepper = Stepper(UniformWeights(config), chosen, h, None, 0, loss, outputs=2)
     texts, times = [Labelled(np.arange(_TOKENS, dtype=np.int32), 0)] * _TEXTS, [time.perf_counter()]
     for step in range(1, _STEPS + 1):
         stepper.step(texts, step, h.learning_rate)

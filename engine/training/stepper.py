@@ -75,7 +75,7 @@ class Stepper:
                 raise StoppedError
             if number:  # the factors of the last pass's gradients would keep its activations alive
                 for parameter in self._trained.values():
-                    parameter.dense_gradient()
+                    parameter.multiply_out()
             total += self.summed_loss(group, 1 / count)
         return total / count
 

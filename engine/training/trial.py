@@ -15,12 +15,14 @@ from tiletune.engine.models.config import Config
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.npu.array import TileArray
 from tiletune.engine.npu.ledger import fixed_design
+from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.npu.plan import plan_for
+from tiletune.engine.npu.recorder import Recorder
 from tiletune.engine.objectives.pooled import PooledLabelLoss
 from tiletune.engine.tasks.registry import on_encoder, type_of
 from tiletune.engine.text.tokenizer import load_tokenizer
 from tiletune.engine.training import defaults, head_first, samples, schedule
-from tiletune.engine.training.backend_choice import choose_backend
+from tiletune.engine.training.backend_choice import backend_for
 from tiletune.engine.training.encoder_validation import FOLDS, PASSAGES
 from tiletune.engine.training.spec import Host, RunSpec
 from tiletune.engine.training.stepper import Stepper
@@ -70,7 +72,7 @@ def _encoder_seconds(
     blocks, V = min(depth, _TRIAL_BLOCKS + 1), min(config.vocab_size, _TRIAL_VOCABULARY)
     small = config.model_copy(update={config.depth_key: blocks, "vocab_size": V})
     use = task.encoder.model_copy(update={"opening": (0,) * len(task.encoder.opening), "closing": (0,)})
-    backend, start = choose_backend(host, spec.backend), time.perf_counter()
+    backend, start = _fast_backend(spec, host), time.perf_counter()
     lora = spec.lora.model_copy(update={"layers": None}) if spec.lora else None
     kind = on_encoder(task.name)
     outputs = max(2, kind.outputs(task))  # the body takes the time, whatever the task's own loss
@@ -101,6 +103,11 @@ def _encoder_seconds(
     return float(seconds + asked * forward), backend.threads
 
 
+def _fast_backend(spec: RunSpec, host: Host) -> Recorder:
+    """Returns the run's backend, but never the exact array, whose time is worked out from the products' shapes."""
+    return backend_for(spec.model_copy(update={"npu": NpuOptions()}), host)
+
+
 class UniformWeights(Weights):
     """Weights of the right shapes that need no file."""
 
@@ -125,7 +132,7 @@ class _CausalTrial:
         scale = depth / min(depth, max(_TRIAL_BLOCKS, blocks))
         V = math.ceil(config.vocab_size / scale)
         small = config.model_copy(update={config.depth_key: round(depth / scale), "vocab_size": V})
-        backend, start = choose_backend(host, spec.backend), time.perf_counter()
+        backend, start = _fast_backend(spec, host), time.perf_counter()
         lora = spec.lora.model_copy(update={"layers": None}) if spec.lora else None
         stepper = Stepper(UniformWeights(small), backend, spec.hyperparameters, lora, 0)
         self.threads, self.loading_seconds = backend.threads, scale * (time.perf_counter() - start)

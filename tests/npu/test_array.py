@@ -105,7 +105,7 @@ def test_int8_products_are_the_reference_to_the_bit_and_counted_as_planned(devic
 
 def test_the_exact_backend_mixes_types_as_the_ledger_counts_them():
     class Int8Backward(ExactNpuBackend):
-        def is_int8(self, m, k, n, role):
+        def is_int8(self, rows, b, role):
             return role != "forward"
 
     updates, ops, npu = [], Ops(), NpuOptions(tile=(4, 128, 8), exact=True)

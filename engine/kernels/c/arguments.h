@@ -62,7 +62,7 @@ static int output(PyObject *object, void *to) { return read_matrix(object, to, W
 static int left_factor(PyObject *object, void *to) {
     bool transposed = false;
     int read = read_matrix(object, &((Operand *)to)->stored, 0, &transposed);
-    ((Operand *)to)->k_along_rows = !transposed;
+    ((Operand *)to)->k_along_rows = !transposed, ((Operand *)to)->is_left = true;
     return read;
 }
 
@@ -104,6 +104,13 @@ static int optional_integers(PyObject *object, void *to) {
     return object == Py_None || integers(object, to);
 }
 
+static bool lie_in(Integers x, Index first, Index end) {
+    for (Index i = 0; i < x.count; i++) {
+        if (x.values[i] < first || x.values[i] >= end) return false;
+    }
+    return true;
+}
+
 static bool is(const Matrix *x, Index rows, Index columns) {
     return x->data && x->rows == rows && x->columns == columns;
 }
@@ -113,12 +120,12 @@ static bool absent_or(const Matrix *x, Index rows, Index columns) { return !x->d
 
 static int adamw_state(PyObject *object, void *to) {
     AdamW *o = to;
-    if (!PyArg_ParseTuple(object, "O&O&O&ffffff", output, &o->weight, output, &o->mean, output, &o->variance,
-                          &o->gradient_scale, &o->beta1, &o->beta2, &o->keep, &o->step, &o->epsilon))
+    if (!PyArg_ParseTuple(object, "O&O&O&ffffffI", output, &o->weight, output, &o->mean, output, &o->variance,
+                          &o->gradient_scale, &o->beta1, &o->beta2, &o->keep, &o->step, &o->epsilon, &o->number))
         return 0;
     Index rows = o->weight.rows, columns = o->weight.columns;
-    if (is_float(&o->weight, rows, columns) && is_float(&o->mean, rows, columns) &&
-        is_float(&o->variance, rows, columns))
+    if (is_float(&o->weight, rows, columns) && is(&o->mean, rows, columns) && is(&o->variance, rows, columns) &&
+        o->mean.bfloat16 == o->variance.bfloat16)
         return 1;
-    return refuse("expected a weight and moments of one shape, in float32");
+    return refuse("expected a weight in float32, and moments of its shape and of one type");
 }

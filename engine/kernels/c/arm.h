@@ -26,3 +26,15 @@ INLINE Ints widen_bytes(const char *from) {
 INLINE Words upper_halves(Words first, Words second) {
     return (Words)vuzp2q_u16((uint16x8_t)first, (uint16x8_t)second);
 }
+
+INLINE Words larger_words(Words a, Words b) { return (Words)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b); }
+
+#define LEFT_OFFSET 0
+INLINE Ints multiply_bytes(Ints sum, Words left, Words right) {
+    int8x16_t a = (int8x16_t)left, b = (int8x16_t)right;
+#if defined(HAS_BYTE_DOT) || defined(__ARM_FEATURE_DOTPROD) /* which every Mac has */
+    return (Ints)vdotq_s32((int32x4_t)sum, b, a);
+#else
+    return (Ints)vpadalq_s16((int32x4_t)sum, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
+#endif
+}

@@ -5,8 +5,14 @@ typedef struct {
 } Block;
 
 /* Adds the bias and the residual to the sums and stores them, or updates the weight with them. */
-static void finish_block(const Product *p, const Floats *sums, Index stride, Block at) {
+static void finish_block(const Product *p, Floats *sums, Index stride, Block at) {
     if (p->update) {
+        for (Index r = 0; p->more.places && r < at.rows; r++) {
+            Index place = p->more.places[at.row + r];
+            for (Index c = 0; place != NO_ROW && c < at.columns; c += LANES) {
+                sums[r * stride + c / LANES] += load(&p->more.values, place, at.column + c);
+            }
+        }
         Matrix gradient = {(char *)sums, at.rows, at.columns, stride * (Index)sizeof(Floats), false};
         adamw_block(p->update, &gradient, at.row, at.column);
         return;

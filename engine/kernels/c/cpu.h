@@ -26,14 +26,15 @@ static int find_tuned_kernels(const Kernels **found) {
     Leaf basic = read_leaf(1, 0), extended = read_leaf(7, 0), newest = read_leaf(7, 1);
     unsigned saved = basic.ecx & bit_OSXSAVE ? read_xcr0() : 0;
     bool avx2 = has_all(saved, SAVES_256) && has_all(basic.ecx, bit_FMA | bit_F16C) && extended.ebx & bit_AVX2;
-    bool avx512 = has_all(saved, SAVES_512) && has_all(extended.ebx, bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    bool avx512 = has_all(saved, SAVES_512) && has_all(extended.ebx, bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
+                  extended.ecx & bit_AVX512VNNI;
     /* Before Zen 3 (family 0x19), AMD's cores multiply integers at half the rate of floats, and gain nothing. */
     unsigned family = (basic.eax >> 8 & 0xf) + (basic.eax >> 20 & 0xff);
     bool integers_gain = read_leaf(0, 0).ebx != signature_AMD_ebx || family >= 0x19;
 
     int count = 0;
     if (avx512 && newest.eax & bit_AVX512BF16) found[count++] = &avx512_bf16_kernels;
-    if (avx512 && extended.ecx & bit_AVX512VNNI) found[count++] = &avx512_vnni_kernels;
+    if (avx512) found[count++] = &avx512_vnni_kernels;
 #if HAS_AVX_VNNI
     if (avx2 && newest.eax & bit_AVXVNNI) found[count++] = &avx_vnni_kernels;
 #endif

@@ -163,20 +163,41 @@ static void cross_entropy(const CrossEntropy *job) { run_tasks(cross_entropy_tas
 
 enum { SUM_VECTORS = 8 };
 
+typedef struct {
+    Matrix x, out;
+    bool squared;
+} ColumnSums;
+
 static void column_sums_task(const void *argument, Index task, int thread) {
     (void)thread;
-    const Matrix x = ((const Matrix *)argument)[0], out = ((const Matrix *)argument)[1];
+    const ColumnSums job = *(const ColumnSums *)argument;
     Index column = task * SUM_VECTORS * LANES;
     Floats sums[SUM_VECTORS] = {{0}};
-    for (Index r = 0; r < x.rows; r++) {
-        UNROLL for (int i = 0; i < SUM_VECTORS; i++) sums[i] += load(&x, r, column + i * LANES);
+    for (Index r = 0; r < job.x.rows; r++) {
+        UNROLL for (int i = 0; i < SUM_VECTORS; i++) {
+            Floats x = load(&job.x, r, column + i * LANES);
+            sums[i] += x * (job.squared ? x : splat(1));
+        }
     }
-    UNROLL for (int i = 0; i < SUM_VECTORS; i++) store(&out, 0, column + i * LANES, sums[i]);
+    UNROLL for (int i = 0; i < SUM_VECTORS; i++) store(&job.out, 0, column + i * LANES, sums[i]);
 }
 
-static void column_sums(const Matrix *x, const Matrix *sums) {
-    run_tasks(column_sums_task, (Matrix[]){*x, *sums}, divide_up(x->columns, SUM_VECTORS * LANES));
+static void column_sums(const Matrix *x, const Matrix *sums, bool squared) {
+    run_tasks(column_sums_task, &(ColumnSums){*x, *sums, squared}, divide_up(x->columns, SUM_VECTORS * LANES));
 }
+
+static void take_columns_task(const void *argument, Index r, int thread) {
+    (void)thread;
+    const Columns job = *(const Columns *)argument;
+    const uint16_t *from = (const uint16_t *)address(&job.x, r, 0);
+    uint16_t *to = (uint16_t *)address(&job.out, r, 0);
+    for (Index c = 0; c < job.out.columns; c++) to[c] = from[job.places[c]];
+    for (Index c = 0; c < job.out.columns; c += LANES) {
+        store(&job.out, r, c, load(&job.out, r, c) * load(&job.scales, 0, c));
+    }
+}
+
+static void take_columns(const Columns *job) { run_tasks(take_columns_task, job, job->x.rows); }
 
 typedef struct {
     Matrix a, b;

@@ -4,6 +4,7 @@
 #define NAME "avx_vnni"
 #define TABLE avx_vnni_kernels
 #define TARGET "avx2,fma,f16c,avxvnni"
+#define LEFT_OFFSET 128
 #include "x86_256.h"
 
 enum { TILE_ROWS = 4, TILE_STRIPS = 3, TILE_WORDS = 4 };
@@ -16,6 +17,10 @@ INLINE Ints multiply_add(Ints sum, Words a, Words b) {
 #else
     return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
 #endif
+}
+
+INLINE Ints multiply_bytes(Ints sum, Words left, Words right) {
+    return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)left, (__m256i)right);
 }
 
 #include "micro_int16.h"

@@ -5,14 +5,15 @@
 #define NAME "neon_bf16"
 #define TABLE neon_bf16_kernels
 #if defined(__clang__)
-#define TARGET "bf16"
+#define TARGET "bf16,dotprod"
 #else
-#define TARGET "arch=armv8.2-a+bf16"
+#define TARGET "arch=armv8.2-a+bf16+dotprod"
 #endif
 #include <arm_neon.h>
 
 #include "target.h"
 
+#define HAS_BYTE_DOT
 #include "arm.h"
 
 #define WORD_DEPTH 2

@@ -26,6 +26,14 @@ INLINE Floats splat_float16(int16_t bits) {
     return (bits < 0 ? -size : size) - (Floats){0};
 }
 
+INLINE Words larger_words(Words a, Words b) { return a ^ ((a ^ b) & (Words)(a < b)); }
+
+#define LEFT_OFFSET 0
+INLINE Ints multiply_bytes(Ints sum, Words left, Words right) {
+    UNROLL for (int up = 0; up < 32; up += 8) sum += ((Ints)(left << up) >> 24) * ((Ints)(right << up) >> 24);
+    return sum;
+}
+
 #define WORD_DEPTH 1
 INLINE Floats multiply_add(Floats sum, Words a, Words b) { return sum + (Floats)a * (Floats)b; }
 

@@ -29,17 +29,29 @@ typedef struct {
     Matrix centre;     /* one row, subtracted from every stored row before rounding */
     bool dither;       /* round by a fixed offset for each element, not to the nearest */
     Index block_bytes; /* if this is not 0, the rows are quantised, and `stored.columns` counts their values */
+    bool is_left;
+    bool int8;    /* it is rounded on to 8-bit integers, as int8.h says. Both factors of a term are, or neither */
+    void *packed; /* all of it, as pack_once has left it, or NULL */
 } Operand;
 
 typedef struct {
     Operand a, b;
 } Term;
 
-/* With g = gradient_scale · gradient:  weight = keep · weight − step · mean / (√variance + epsilon). */
+/* With g = gradient_scale · gradient:  weight = keep · weight − step · mean / (√variance + epsilon).
+ * Moments in bfloat16 are rounded up or down by an offset that follows from `number` and their place. */
 typedef struct {
     Matrix weight, mean, variance;
     float gradient_scale, beta1, beta2, keep, step, epsilon;
+    uint32_t number;
 } AdamW;
+
+/* A gradient, or a part of one. With `places`, that of row r is row places[r] of `values`, or zero if that is NO_ROW. */
+enum { NO_ROW = -1 };
+typedef struct {
+    Matrix values;
+    const int32_t *places;
+} Rows;
 
 /* The sum of the terms goes to `out`, with `bias` and `add`; or it is a gradient, and is spent on `update`. */
 typedef struct {
@@ -48,6 +60,7 @@ typedef struct {
     Index m, n;
     Matrix out, bias, add;
     const AdamW *update;
+    Rows more;    /* of the update's gradient, if it has `places` */
     bool is_gram; /* the factors are x and its transpose. `out` is zero below its diagonal, which saves half the work */
     bool decoding; /* there are few rows, too few to repay packing the weight */
 } Product;
@@ -92,16 +105,24 @@ typedef struct {
     float scale;
 } CrossEntropy;
 
+/* Column j of `out` is column places[j] of x, times scales[j]. Both are bfloat16. */
+typedef struct {
+    Matrix x, scales, out;
+    const int32_t *places;
+} Columns;
+
 typedef struct {
     const char *name;
     bool (*matmul)(const Product *);
-    void (*adamw)(const AdamW *, const Matrix *gradient);
+    Index (*pack_once)(const Operand *); /* fills `packed`, unless that is NULL, and returns its size in bytes */
+    bool (*adamw)(const AdamW *, const Rows *gradient);
     void (*norm)(const Norm *);
     void (*activation)(const Activation *);
     void (*rope)(const Rope *);
     bool (*attention)(const Attention *);
     void (*cross_entropy)(const CrossEntropy *);
-    void (*column_sums)(const Matrix *x, const Matrix *sums);
+    void (*column_sums)(const Matrix *x, const Matrix *sums, bool squared);
+    void (*take_columns)(const Columns *);
     bool (*inner_product)(const Matrix *a, const Matrix *b, double *sum);
     double (*spin)(Index rounds); /* multiply-adds on registers alone, on every thread; returns their FLOPs */
 } Kernels;

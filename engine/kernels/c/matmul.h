@@ -1,7 +1,7 @@
 /* The matmul driver. A task makes one block of the result in its thread's own memory, then finishes it.
  *
  * The right factor is usually a weight, and is read once. A task packs one panel of it at a time, straight into
- * L1, while the next block is prefetched: so no packed copy of the weights is kept. The left factor holds
+ * L1, while the next block is prefetched: so no packed copy of the weights need be kept. The left factor holds
  * activations. If many tasks read it, it is packed once for all of them. For a weight's update both factors are
  * activations, and what is prefetched is mostly the weight with its moments.
  *
@@ -23,7 +23,7 @@
  *   for each block of the result, as one task on any thread               block_task
  *     for each term (a weight, and perhaps its adapter), and each block of k
  *       for each panel of TILE_COLUMNS columns: pack it                   multiply_block
- *         for each TILE_ROWS rows: add one register tile to the sums      tile, the micro-kernel (micro.h)
+ *         for each TILE_ROWS rows: add one register tile to the sums      the micro-kernel (micro.h, int8.h)
  *     add the bias and the residual and store, or update the weight       finish_block (block.h)
  *
  * Each sum runs through k in order within one task, so its bits do not depend on the number of threads. */
@@ -55,9 +55,33 @@ typedef struct {
 
 INLINE Index depth_at(const Operand *x, Index k) { return smaller(BLOCK_DEPTH, inner_size(x) - k); }
 
+INLINE Index strip_size(const Operand *x, Index depth) {
+    return x->int8 ? int8_strip_vectors(depth) : strip_vectors(depth);
+}
+
+INLINE void pack_part(Words *to, const Operand *x, Index outer, Index count, Index k, Index depth) {
+    (x->int8 ? pack_int8 : pack)(to, x, outer, count, k, depth);
+}
+
+INLINE bool stays_in_place(const Operand *a, Index depth) { return !a->int8 && reads_in_place(a, depth); }
+
+/* Plans the packing of a whole operand, whose tasks come after `first_task` others. */
+INLINE Packed whole(const Operand *x, Index first_task) {
+    return (Packed){x, x->packed, divide_up(outer_size(x), LANES), first_task};
+}
+
+INLINE Index packing_tasks(const Operand *x) {
+    return divide_up(inner_size(x), BLOCK_DEPTH) * divide_up(outer_size(x), PACK_COUNT);
+}
+
+INLINE Index packed_vectors(const Operand *x) {
+    Index blocks = inner_size(x) / BLOCK_DEPTH, rest = inner_size(x) % BLOCK_DEPTH;
+    return divide_up(outer_size(x), LANES) * (blocks * strip_size(x, BLOCK_DEPTH) + (rest ? strip_size(x, rest) : 0));
+}
+
 INLINE Words *packed_at(const Packed *p, Index outer, Index k) {
-    return p->vectors + k / BLOCK_DEPTH * p->strips * strip_vectors(BLOCK_DEPTH) +
-           outer / LANES * strip_vectors(depth_at(p->source, k));
+    return p->vectors + k / BLOCK_DEPTH * p->strips * strip_size(p->source, BLOCK_DEPTH) +
+           outer / LANES * strip_size(p->source, depth_at(p->source, k));
 }
 
 static void pack_task(const void *argument, Index task, int thread) {
@@ -66,8 +90,13 @@ static void pack_task(const void *argument, Index task, int thread) {
     while (!p->source || p->first_task > task) p--;
     Index blocks = divide_up(inner_size(p->source), BLOCK_DEPTH), own = task - p->first_task;
     Index outer = own / blocks * PACK_COUNT, k = own % blocks * BLOCK_DEPTH;
-    pack(packed_at(p, outer, k), p->source, outer, smaller(PACK_COUNT, outer_size(p->source) - outer), k,
-         depth_at(p->source, k));
+    pack_part(packed_at(p, outer, k), p->source, outer, smaller(PACK_COUNT, outer_size(p->source) - outer), k,
+              depth_at(p->source, k));
+}
+
+static Index pack_once(const Operand *x) {
+    if (x->packed) run_tasks(pack_task, &(MatmulJob){.packed = {whole(x, 0)}}, packing_tasks(x));
+    return packed_vectors(x) * (Index)sizeof(Words);
 }
 
 INLINE Block block_of(const MatmulJob *job, Index task) {
@@ -88,6 +117,10 @@ INLINE void plan_prefetch(Prefetch *ahead, const MatmulJob *job, Index task, Ind
     if (p->update && !job->packed[0].source)
         prefetch_operand(ahead, &p->terms[0].a, next.row, next.rows, next_k, depth);
     if (!job->packed[1].source) prefetch_operand(ahead, b, next.column, next.columns, next_k, depth);
+    if (b->packed) {
+        Index bytes = divide_up(next.columns, LANES) * strip_size(b, depth) * (Index)sizeof(Words);
+        prefetch_bytes(ahead, (const char *)packed_at(&job->packed[1], next.column, next_k), 1, bytes, 0);
+    }
     if (p->update) {
         Index blocks = divide_up(inner_size(b), BLOCK_DEPTH), turn = k / BLOCK_DEPTH;
         Index first = at.rows * turn / blocks, rows = at.rows * (turn + 1) / blocks - first;
@@ -110,25 +143,26 @@ static void multiply_block(const MatmulJob *job, int term, Index task, Index k, 
     const Operand *a = &p->terms[term].a, *b = &p->terms[term].b;
     const Packed *packed_a = &job->packed[2 * term], *packed_b = packed_a + 1;
     Block at = block_of(job, task);
-    Index strips = divide_up(at.columns, LANES), depth = depth_at(a, k), apart = strip_vectors(depth);
+    Index strips = divide_up(at.columns, LANES), depth = depth_at(a, k), apart = strip_size(a, depth);
     Words *panel = own, *own_a = panel + panel_vectors();
     Floats *sums = (Floats *)own_a + left_vectors(job->block_rows);
 
     /* Rows that are read in place. The rest, at an edge, are packed. */
-    Index in_place = !packed_a->source && reads_in_place(a, depth) ? at.rows - at.rows % TILE_ROWS : 0;
+    Index in_place = !packed_a->source && stays_in_place(a, depth) ? at.rows - at.rows % TILE_ROWS : 0;
     const Words *left = packed_a->source ? packed_at(packed_a, at.row, k) : own_a;
-    if (!packed_a->source && in_place < at.rows) pack(own_a, a, at.row + in_place, at.rows - in_place, k, depth);
+    if (!packed_a->source && in_place < at.rows) pack_part(own_a, a, at.row + in_place, at.rows - in_place, k, depth);
 
     Tile t = {.c_stride = strips | 1, .accumulate = term > 0 || k > 0, .depth = depth};
     Prefetch ahead = {0};
     if (term == 0) plan_prefetch(&ahead, job, task, k);
-    prefetch_start(&ahead, divide_up(strips, TILE_STRIPS) * divide_up(at.rows, TILE_ROWS) * prefetches_of(depth));
+    Index turns_each = a->int8 ? int8_prefetches_of(depth) : prefetches_of(depth);
+    prefetch_start(&ahead, divide_up(strips, TILE_STRIPS) * divide_up(at.rows, TILE_ROWS) * turns_each);
     for (Index s = 0; s < strips; s += TILE_STRIPS) {
         Index column = at.column + s * LANES;
         Index rows = p->is_gram ? smaller(at.rows, column + TILE_COLUMNS - at.row) : at.rows;
         t.strips = strips - s;
         t.b = packed_b->source ? packed_at(packed_b, column, k) : panel;
-        if (!packed_b->source && rows > 0) pack(panel, b, column, smaller(TILE_COLUMNS, p->n - column), k, depth);
+        if (!packed_b->source && rows > 0) pack_part(panel, b, column, smaller(TILE_COLUMNS, p->n - column), k, depth);
         for (Index r = 0; r < rows; r += TILE_ROWS) {
             t.c = sums + r * t.c_stride + s;
             t.a_row_bytes = r < in_place ? a->stored.row_bytes : 0;
@@ -141,7 +175,7 @@ static void multiply_block(const MatmulJob *job, int term, Index task, Index k, 
                 t.a_strip = left + (r - in_place) / LANES * apart;
                 t.a_lane = (r - in_place) % LANES;
             }
-            tile(&t, &ahead);
+            (a->int8 ? int8_tile : tile)(&t, &ahead);
         }
     }
 }
@@ -196,17 +230,18 @@ static bool matmul(const Product *p) {
     for (int i = 0; i < 2 * p->term_count; i++) {
         const Operand *x = i % 2 ? &p->terms[i / 2].b : &p->terms[i / 2].a;
         Index uses = i % 2 ? job.row_blocks : job.tasks / job.row_blocks;
-        Index few = p->update || reads_in_place(x, BLOCK_DEPTH) ? FEW_USES : 1;
+        Index few = p->update || stays_in_place(x, BLOCK_DEPTH) ? FEW_USES : 1;
         bool beforehand = i % 2 ? p->update && uses > 1 : uses > few || p->is_gram;
-        if (!beforehand) continue;
-        Index blocks = divide_up(inner_size(x), BLOCK_DEPTH);
-        job.packed[i] = (Packed){x, NULL, divide_up(outer_size(x), LANES), pack_tasks};
+        if (beforehand || x->packed) job.packed[i] = whole(x, pack_tasks);
+        if (!beforehand || x->packed) continue;
         offsets[i] = vectors;
-        vectors += blocks * job.packed[i].strips * strip_vectors(depth_at(x, 0));
-        pack_tasks += blocks * divide_up(outer_size(x), PACK_COUNT);
+        vectors += packed_vectors(x);
+        pack_tasks += packing_tasks(x);
     }
     if (!(job.memory = workspace(vectors * sizeof(Words)))) return false;
-    for (int i = 0; i < 4; i++) job.packed[i].vectors = job.memory + offsets[i];
+    for (int i = 0; i < 4; i++) {
+        if (offsets[i]) job.packed[i].vectors = job.memory + offsets[i];
+    }
     run_tasks(pack_task, &job, pack_tasks);
     if (p->is_gram) job.packed[1] = job.packed[0];
     run_tasks(block_task, &job, job.tasks);

@@ -8,7 +8,7 @@ typedef Floats Sums;
 #include "tile.h"
 
 INLINE void pack(Words *to, const Operand *x, Index outer, Index count, Index k, Index depth) {
-    pack_bfloat16(to, x, outer, count, k, depth);
+    pack_bfloat16(to, strip_vectors(depth), x, outer, count, k, depth);
 }
 
 /* Stored pairs of bfloat16 are words as they stand. */

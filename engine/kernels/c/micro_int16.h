@@ -60,7 +60,7 @@ static Floats to_integers(Words *strip, Index words) {
 
 /* A strip's spare vector holds its units. */
 static void pack(Words *to, const Operand *x, Index outer, Index count, Index k, Index depth) {
-    pack_bfloat16(to, x, outer, count, k, depth);
+    pack_bfloat16(to, strip_vectors(depth), x, outer, count, k, depth);
     for (Index done = 0; done < count; done += LANES, to += strip_vectors(depth)) {
         to[strip_vectors(depth) - 1] = (Words)to_integers(to, words_of(depth));
     }
@@ -72,17 +72,8 @@ INLINE void tile_of(int strips, const Tile *t, Prefetch *ahead) {
     Ints sums[TILE_ROWS][TILE_STRIPS];
     UNROLL for (int i = 0; i < TILE_ROWS; i++) { UNROLL for (int j = 0; j < strips; j++) sums[i][j] = (Ints){0}; }
     multiply_tile(strips, true, sums, t, ahead);
-    const Tile at = *t;
-    Index stride = strip_vectors(at.depth);
-    const float *row_units = (const float *)(at.a_strip + stride - 1) + at.a_lane;
-    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-        UNROLL for (int j = 0; j < strips; j++) {
-            Floats *c = at.c + i * at.c_stride + j, column_units = (Floats)at.b[(j + 1) * stride - 1];
-            /* One unit at a time, since the product of two may vanish where the result does not. */
-            Floats scaled = __builtin_convertvector(sums[i][j], Floats) * row_units[i];
-            *c = scaled * column_units + (at.accumulate ? *c : splat(0));
-        }
-    }
+    Index stride = strip_vectors(t->depth);
+    add_scaled_sums(strips, sums, t, (const float *)(t->a_strip + stride - 1) + t->a_lane, t->b + stride - 1, stride);
 }
 
 static __attribute__((noinline)) void tile(const Tile *t, Prefetch *ahead) {

@@ -58,42 +58,78 @@ static bool terms_agree(Product *p) {
     return true;
 }
 
+/* Gives a factor of 8-bit integers its packed form, if the array has the size and the alignment for that. */
+static bool takes_packed(const Call *call, Operand *x, const Matrix *packed) {
+    if (!packed->data) return true;
+    if (!x->int8 || (uintptr_t)packed->data % 64 || !is_float(packed, 1, call->kernels->pack_once(x) / 4)) return false;
+    x->packed = packed->data;
+    return true;
+}
+
+static PyObject *pack_once(PyObject *Py_UNUSED(module), PyObject *args) {
+    Call call;
+    Matrix packed;
+    Operand b = {.int8 = true};
+    if (!PyArg_ParseTuple(args, "O&O&O&", call_on, &call, output, &packed, right_factor, &b)) return NULL;
+    if (!b.stored.data || !takes_packed(&call, &b, &packed)) return mismatch();
+    Index bytes = enter(&call)->pack_once(&b);
+    Py_DECREF(leave(&call, true));
+    return PyLong_FromSsize_t(bytes / 4);
+}
+
 static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     Product p = {0};
     Operand *b = &p.terms[0].b;
-    int dither, is_gram, decoding;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&pO&O&O&O&pp", call_on, &call, output, &p.out, left_factor, &p.terms[0].a,
+    Matrix packed = {0};
+    int dither, is_gram, decoding, int8 = false;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&pO&O&O&O&pp|pO&", call_on, &call, output, &p.out, left_factor, &p.terms[0].a,
                           right_factor, b, input, &b->centre, &dither, left_factor, &p.terms[1].a, right_factor,
-                          &p.terms[1].b, input, &p.bias, input, &p.add, &is_gram, &decoding))
+                          &p.terms[1].b, input, &p.bias, input, &p.add, &is_gram, &decoding, &int8, input, &packed))
         return NULL;
-    b->dither = dither, p.is_gram = is_gram, p.decoding = decoding;
+    b->dither = dither, p.is_gram = is_gram, p.decoding = decoding, p.terms[0].a.int8 = b->int8 = int8;
     if (!terms_agree(&p) || !is(&p.out, p.m, p.n) || !absent_or(&p.bias, 1, p.n) || !absent_or(&p.add, p.m, p.n) ||
         (p.is_gram && p.m != p.n) || (b->centre.data && !is_float(&b->centre, 1, b->stored.columns)) ||
-        ((b->stored.bfloat16 || b->block_bytes) && (b->centre.data || b->dither)))
+        ((b->stored.bfloat16 || b->block_bytes) && (b->centre.data || b->dither)) ||
+        (int8 && (is_gram || decoding)) || !takes_packed(&call, b, &packed))
         return mismatch();
     return leave(&call, enter(&call)->matmul(&p));
+}
+
+/* Gives a gradient its places, which may be left out, if they suit the weight. */
+static bool takes_places(Rows *gradient, Integers places, const Matrix *weight) {
+    gradient->places = places.values;
+    return is_float(&gradient->values, gradient->values.rows, weight->columns) &&
+           lie_in(places, NO_ROW, gradient->values.rows) &&
+           (places.values ? places.count : gradient->values.rows) == weight->rows;
 }
 
 static PyObject *matmul_adamw(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     AdamW update;
     Product p = {.update = &update};
-    if (!PyArg_ParseTuple(args, "O&O&O&O&", call_on, &call, adamw_state, &update, left_factor, &p.terms[0].a,
-                          right_factor, &p.terms[0].b))
+    Integers places = {0};
+    int int8;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&p|O&O&", call_on, &call, adamw_state, &update, left_factor, &p.terms[0].a,
+                          right_factor, &p.terms[0].b, &int8, input, &p.more.values, integers, &places))
         return NULL;
-    if (!terms_agree(&p) || !is(&update.weight, p.m, p.n)) return mismatch();
+    p.terms[0].a.int8 = p.terms[0].b.int8 = int8;
+    if (!terms_agree(&p) || !is(&update.weight, p.m, p.n) ||
+        (places.values && !takes_places(&p.more, places, &update.weight)))
+        return mismatch();
     return leave(&call, enter(&call)->matmul(&p));
 }
 
 static PyObject *adamw(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     AdamW update;
-    Matrix gradient;
-    if (!PyArg_ParseTuple(args, "O&O&O&", call_on, &call, adamw_state, &update, input, &gradient)) return NULL;
-    if (!is_float(&gradient, update.weight.rows, update.weight.columns)) return mismatch();
-    enter(&call)->adamw(&update, &gradient);
-    return leave(&call, true);
+    Rows gradient;
+    Integers places = {0};
+    if (!PyArg_ParseTuple(args, "O&O&O&|O&", call_on, &call, adamw_state, &update, input, &gradient.values, integers,
+                          &places))
+        return NULL;
+    if (!takes_places(&gradient, places, &update.weight)) return mismatch();
+    return leave(&call, enter(&call)->adamw(&update, &gradient));
 }
 
 static PyObject *norm(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -154,10 +190,7 @@ static bool sequences_agree(const Attention *a, Integers key_rows, Integers key_
     for (Index s = 0; s < a->sequences; s++) {
         if ((Index)a->key_bounds[s + 1] - a->key_bounds[s] < a->bounds[s + 1] - a->bounds[s]) return false;
     }
-    for (Index j = 0; j < key_rows.count; j++) {
-        if (a->key_rows[j] < 0 || a->key_rows[j] >= a->k.rows) return false;
-    }
-    return true;
+    return lie_in(key_rows, 0, a->k.rows);
 }
 
 static PyObject *attention(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -189,11 +222,8 @@ static PyObject *cross_entropy(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     e.targets = targets.values;
     if (!is_float(&e.logits, targets.count, e.logits.columns) || !is_float(&e.losses, 1, targets.count) ||
-        !absent_or(&e.gradient, targets.count, e.logits.columns))
+        !absent_or(&e.gradient, targets.count, e.logits.columns) || !lie_in(targets, 0, e.logits.columns))
         return mismatch();
-    for (Index r = 0; r < targets.count; r++) {
-        if (e.targets[r] < 0 || e.targets[r] >= e.logits.columns) return mismatch();
-    }
     enter(&call)->cross_entropy(&e);
     return leave(&call, true);
 }
@@ -201,9 +231,25 @@ static PyObject *cross_entropy(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *column_sums(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call;
     Matrix sums, x;
-    if (!PyArg_ParseTuple(args, "O&O&O&", call_on, &call, output, &sums, input, &x)) return NULL;
+    int squared;
+    if (!PyArg_ParseTuple(args, "O&O&O&p", call_on, &call, output, &sums, input, &x, &squared)) return NULL;
     if (!is(&sums, 1, x.columns)) return mismatch();
-    enter(&call)->column_sums(&x, &sums);
+    enter(&call)->column_sums(&x, &sums, squared);
+    return leave(&call, true);
+}
+
+static PyObject *take_columns(PyObject *Py_UNUSED(module), PyObject *args) {
+    Call call;
+    Columns c;
+    Integers places;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", call_on, &call, output, &c.out, input, &c.x, integers, &places, input,
+                          &c.scales))
+        return NULL;
+    c.places = places.values;
+    if (!c.x.bfloat16 || !c.out.bfloat16 || !is(&c.out, c.x.rows, places.count) || !is(&c.scales, 1, places.count) ||
+        !lie_in(places, 0, c.x.columns))
+        return mismatch();
+    enter(&call)->take_columns(&c);
     return leave(&call, true);
 }
 
@@ -237,6 +283,7 @@ static PyObject *names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
 static PyMethodDef methods[] = {
     METHOD(matmul),
     METHOD(matmul_adamw),
+    METHOD(pack_once),
     METHOD(adamw),
     METHOD(norm),
     METHOD(activation),
@@ -244,6 +291,7 @@ static PyMethodDef methods[] = {
     METHOD(attention),
     METHOD(cross_entropy),
     METHOD(column_sums),
+    METHOD(take_columns),
     METHOD(inner_product),
     METHOD(spin),
     METHOD(names),

@@ -15,8 +15,16 @@ INLINE Words read_vector(const Operand *x, Reading reading, Index row, Index col
     return reading == ANY ? read_edge(x, row, column) : read_rounded(x, reading, row, column);
 }
 
+INLINE Floats read_floats(const Operand *x, Index row, Index column) {
+    return load_whole(x->stored.data + row * x->stored.row_bytes + 4 * column, false);
+}
+
 /* One vector of a strip, where a stored row holds one k. */
 INLINE Words read_across(const Operand *x, Reading reading, Index outer, Index k) {
+#ifdef HAS_NEAREST_HALVES
+    if (reading == WHOLE_FLOAT32)
+        return zip_halves(nearest_halves(read_floats(x, k, outer), read_floats(x, k + 1, outer)));
+#endif
     Words first = read_vector(x, reading, k, outer);
     return WORD_DEPTH == 1 ? first & 0xffff0000 : first >> 16 | (read_vector(x, reading, k + 1, outer) & 0xffff0000);
 }
@@ -30,6 +38,10 @@ INLINE void pack_square(Words *to, const Operand *x, Reading reading, Index oute
 #else
         if (reading == WHOLE_BFLOAT16)
             memcpy(&square[i], x->stored.data + (outer + i) * x->stored.row_bytes + 2 * k, sizeof *to);
+#ifdef HAS_NEAREST_HALVES
+        else if (reading == WHOLE_FLOAT32)
+            square[i] = nearest_halves(read_floats(x, outer + i, k), read_floats(x, outer + i, k + LANES));
+#endif
         else
             square[i] =
                 upper_halves(read_vector(x, reading, outer + i, k), read_vector(x, reading, outer + i, k + LANES));
@@ -66,9 +78,9 @@ static void pack_edge(Words *to, Index stride, const Operand *x, Index outer, In
     pack_reading(to, stride, x, ANY, outer, strips, k, words_of(depth) * WORD_DEPTH);
 }
 
-/* Packs `count` outer indices from `outer`, and `depth` values from `k`. */
-static void pack_bfloat16(Words *to, const Operand *x, Index outer, Index count, Index k, Index depth) {
-    Index stride = strip_vectors(depth), strips = count / LANES;
+/* Packs `count` outer indices from `outer`, and `depth` values from `k`, into strips that are `stride` apart. */
+static void pack_bfloat16(Words *to, Index stride, const Operand *x, Index outer, Index count, Index k, Index depth) {
+    Index strips = count / LANES;
     Index whole = depth - depth % (x->k_along_rows ? SQUARE_DEPTH : TILE_WORDS * WORD_DEPTH);
     if (x->block_bytes == Q8_0_BYTES) pack_reading(to, stride, x, WHOLE_Q8_0, outer, strips, k, whole);
     else if (x->block_bytes) pack_reading(to, stride, x, WHOLE_Q4_0, outer, strips, k, whole);

@@ -4,7 +4,11 @@
 enum { MAX_REGIONS = 5, LINE_BYTES = 64 };
 
 typedef struct {
-    uintptr_t at, row_end, step; /* the cursor, and the bytes that it moves at each step of the tile */
+    uintptr_t at, row_end, step; /* it moves `step` bytes at each turn of the tile */
+} Cursor;
+
+typedef struct {
+    Cursor cursor;
     struct {
         uintptr_t next_row;
         Index rows, bytes, row_bytes;
@@ -35,19 +39,28 @@ INLINE void prefetch_operand(Prefetch *p, const Operand *x, Index outer, Index c
 INLINE void prefetch_start(Prefetch *p, Index steps) {
     Index bytes = 0;
     for (int i = 0; i < p->count; i++) bytes += p->regions[i].rows * (p->regions[i].bytes + LINE_BYTES / 2);
-    p->step = (uintptr_t)smaller(LINE_BYTES, divide_up(bytes, steps));
-    p->at = p->row_end = 0;
+    p->cursor = (Cursor){.step = (uintptr_t)smaller(LINE_BYTES, divide_up(bytes, steps))};
 }
 
 INLINE void prefetch_next_row(Prefetch *p) {
     while (p->current < p->count && p->regions[p->current].rows == 0) p->current++;
     if (p->current == p->count) {
-        p->at = (uintptr_t)p, p->row_end = UINTPTR_MAX, p->step = 0;
+        p->cursor = (Cursor){(uintptr_t)p, UINTPTR_MAX, 0};
         return;
     }
     uintptr_t start = p->regions[p->current].next_row;
-    p->at = start & -(uintptr_t)LINE_BYTES;
-    p->row_end = (start + (uintptr_t)p->regions[p->current].bytes + LINE_BYTES - 1) & -(uintptr_t)LINE_BYTES;
+    p->cursor.at = start & -(uintptr_t)LINE_BYTES;
+    p->cursor.row_end = (start + (uintptr_t)p->regions[p->current].bytes + LINE_BYTES - 1) & -(uintptr_t)LINE_BYTES;
     p->regions[p->current].next_row += (uintptr_t)p->regions[p->current].row_bytes;
     p->regions[p->current].rows--;
+}
+
+/* One turn of a tile, which keeps a copy of the cursor in registers. */
+INLINE void prefetch_next(Cursor *cursor, Prefetch *p) {
+    if (__builtin_expect(cursor->at >= cursor->row_end, 0)) {
+        prefetch_next_row(p);
+        *cursor = p->cursor;
+    }
+    __builtin_prefetch((const void *)cursor->at, 0, 2);
+    cursor->at += cursor->step;
 }

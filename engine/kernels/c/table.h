@@ -4,10 +4,12 @@
 #include "block.h"
 #include "dot.h"
 #include "elementwise.h"
+#include "int8.h"
 #include "matmul.h"
 
 const Kernels TABLE = {
-    NAME, matmul, adamw, norm, activation, rope, attention, cross_entropy, column_sums, inner_product, spin,
+    NAME,      matmul,        pack_once,   adamw,        norm,          activation, rope,
+    attention, cross_entropy, column_sums, take_columns, inner_product, spin,
 };
 
 #ifdef END_TARGET

@@ -29,7 +29,7 @@ INLINE void multiply_word(int strips, Sums sums[][TILE_STRIPS], const char *uppe
 }
 
 INLINE void multiply_tile(int strips, bool a_packed, Sums sums[][TILE_STRIPS], const Tile *t, Prefetch *ahead) {
-    uintptr_t at = ahead->at, row_end = ahead->row_end, step = ahead->step;
+    Cursor cursor = ahead->cursor;
     Index a_row = a_packed ? 4 : t->a_row_bytes, a_word = a_packed ? sizeof(Words) : 4;
     Index b_bytes = strip_vectors(t->depth) * sizeof(Words);
     const char *upper = a_packed ? (const char *)t->a_strip + 4 * t->a_lane : t->a_rows;
@@ -44,12 +44,7 @@ INLINE void multiply_tile(int strips, bool a_packed, Sums sums[][TILE_STRIPS], c
             /* Left alone, gcc keeps a pointer for each row and each word, and runs out of registers. */
             if (TILE_WORDS > 1) __asm__("" : "+r"(b), "+r"(b_bytes));
             if (!a_packed) __asm__("" : "+r"(upper), "+r"(lower));
-            if (__builtin_expect(at >= row_end, 0)) {
-                prefetch_next_row(ahead);
-                at = ahead->at, row_end = ahead->row_end, step = ahead->step;
-            }
-            __builtin_prefetch((const void *)at, 0, 2);
-            at += step;
+            prefetch_next(&cursor, ahead);
             UNROLL for (int word = 0; word < TILE_WORDS; word++) {
                 const char *first = upper + word * a_word;
                 const char *middle = a_packed ? first + HALF_ROWS * 4 : lower + word * 4;
@@ -57,7 +52,22 @@ INLINE void multiply_tile(int strips, bool a_packed, Sums sums[][TILE_STRIPS], c
             }
         }
     }
-    ahead->at = at;
+    ahead->cursor.at = cursor.at;
+}
+
+/* Adds a tile's integer sums to its float32 ones. The units of one strip of columns are `stride` from the next's. */
+INLINE void add_scaled_sums(int strips, Ints sums[][TILE_STRIPS], const Tile *t, const float *row_units,
+                            const Words *column_units, Index stride) {
+    const Tile at = *t;
+    const Words keeps = -(uint32_t)at.accumulate + (Words){0};
+    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+        UNROLL for (int j = 0; j < strips; j++) {
+            Floats *c = at.c + i * at.c_stride + j;
+            /* One unit at a time, since the product of two may vanish where the result does not. */
+            Floats scaled = __builtin_convertvector(sums[i][j], Floats) * row_units[i];
+            *c = scaled * (Floats)column_units[j * stride] + (Floats)((Words)*c & keeps);
+        }
+    }
 }
 
 static void spin_task(const void *argument, Index task, int thread) {

@@ -19,6 +19,16 @@ INLINE Words upper_halves(Words first, Words second) {
 }
 
 INLINE Words larger_halves(Words a, Words b) { return (Words)_mm256_max_epu16((__m256i)a, (__m256i)b); }
+INLINE Words larger_words(Words a, Words b) { return (Words)_mm256_max_epu32((__m256i)a, (__m256i)b); }
+
+#ifndef LEFT_OFFSET
+#define LEFT_OFFSET 0
+/* vpmaddubsw takes one side unsigned, so the signs move to the other. This is no faster than 16-bit integers. */
+INLINE Ints multiply_bytes(Ints sum, Words left, Words right) {
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)left), _mm256_sign_epi8((__m256i)right, (__m256i)left));
+    return sum + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+#endif
 
 /* A shuffle across the two halves of a register is slow, so only the last of the three rounds has any. */
 #define HAS_TRANSPOSE

@@ -29,3 +29,9 @@ INLINE Words upper_halves(Words first, Words second) {
 }
 
 INLINE Words larger_halves(Words a, Words b) { return (Words)_mm512_max_epu16((__m512i)a, (__m512i)b); }
+INLINE Words larger_words(Words a, Words b) { return (Words)_mm512_max_epu32((__m512i)a, (__m512i)b); }
+
+#define LEFT_OFFSET 128
+INLINE Ints multiply_bytes(Ints sum, Words left, Words right) {
+    return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)left, (__m512i)right);
+}

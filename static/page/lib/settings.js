@@ -104,9 +104,14 @@ export const SETTINGS = {
     [true, "Train it further"],
     [false, "Fuse it into the weights"],
   ]),
-  backend: choice("Arithmetic", [
-    ["npu", "The NPU's: bfloat16"],
+  backend: choice("Backend", [
+    ["npu", "The NPU's numerics"],
     ["cpu", "float32, slower"],
+  ]),
+  arithmetic: choice("Arithmetic", [
+    ["int8", "int8: all shortcuts"],
+    ["sampled", "sampled: no 8 bits"],
+    ["bfloat16", "bfloat16: no shortcut"],
   ]),
   "npu.device": choice("NPU to model", [
     ["xdna1", "xdna1"],
@@ -204,6 +209,7 @@ const SINGLES = [
   "min_precision",
   "seed",
   "backend",
+  "arithmetic",
   "recompute",
   "eval_every",
   "eval_tokens",

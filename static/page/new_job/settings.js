@@ -29,6 +29,7 @@ const GROUPS = {
     "continue_adapter",
     "recompute",
     "backend",
+    "arithmetic",
     "npu.device",
   ],
 };

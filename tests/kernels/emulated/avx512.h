@@ -23,6 +23,7 @@ typedef union {
     int16_t i16[32];
     uint16_t u16[32];
     int8_t i8[64];
+    uint8_t u8[64];
 } Register;
 
 /* The result's lane i, for `count` lanes of a type, is an expression of the registers a, b and c. */
@@ -42,6 +43,8 @@ static inline float from_bfloat16(uint16_t bits) {
     return value;
 }
 
+static inline uint16_t to_bfloat16(uint32_t bits) { return (bits + 0x7fff + (bits >> 16 & 1)) >> 16; }
+
 /* The odd pair is added first. */
 static inline __m512 dot_pairs(__m512 sum, __m512bh x, __m512bh y) {
     return EACH(floats, 16, f32,
@@ -57,6 +60,12 @@ static inline __m512i dot_integers(__m512i sum, __m512i x, __m512i y) {
                 {.integers = sum}, {.integers = x}, {.integers = y});
 }
 
+static inline int32_t dot_bytes(const Register *unsigned_bytes, const Register *bytes, int lane) {
+    int32_t sum = 0;
+    for (int i = 4 * lane; i < 4 * lane + 4; i++) sum += unsigned_bytes->u8[i] * bytes->i8[i];
+    return sum;
+}
+
 static inline __m512i load_masked(uint64_t mask, const char *from) {
     return EACH(integers, 64, i8, mask >> i & 1 ? from[i] : 0, {.u32 = {0}});
 }
@@ -68,8 +77,16 @@ static inline void store_masked(char *to, uint64_t mask, __m512i x) {
 }
 
 #define _mm512_dpbf16_ps dot_pairs
+#define _mm512_cvtne2ps_pbh(high, low)                                                                                 \
+    EACH(integers, 32, u16, to_bfloat16((i < 16 ? b : a)->u32[i % 16]), {.floats = high}, {.floats = low})
 #define _mm512_dpwssd_epi32 dot_integers
 #define _mm256_dpwssd_avx_epi32(sum, x, y) _mm256_add_epi32(sum, _mm256_madd_epi16(x, y))
+#define _mm512_dpbusd_epi32(sum, x, y)                                                                                 \
+    EACH(integers, 16, u32, a->u32[i] + dot_bytes(b, c, i), {.integers = sum}, {.integers = x}, {.integers = y})
+#define _mm256_dpbusd_avx_epi32(sum, x, y)                                                                             \
+    EACH(half, 8, u32, a->u32[i] + dot_bytes(b, c, i), {.half = sum}, {.half = x}, {.half = y})
+#define _mm512_max_epu32(x, y)                                                                                         \
+    EACH(integers, 16, u32, a->u32[i] > b->u32[i] ? a->u32[i] : b->u32[i], {.integers = x}, {.integers = y})
 #define _mm512_maskz_loadu_epi8 load_masked
 #define _mm512_mask_storeu_epi8 store_masked
 #define _mm512_sqrt_ps(x) EACH(floats, 16, f32, __builtin_sqrtf(a->f32[i]), {.floats = x})
