@@ -64,16 +64,17 @@ class Recorder(Backend):
         start = time.perf_counter()
         out = self._backend.matmul(a, b, role, plus=plus, bias=bias, add=add, out=out, decoding=decoding)
         if self._calls is not None:
-            m, n = out.shape
-            depths = (a.shape[1], plus[0].shape[1]) if plus else (a.shape[1],)
-            seconds_per_depth = (time.perf_counter() - start) / sum(depths)
-            first, *second = (Call(m, k, n, role, b.factor.transposed, k * seconds_per_depth) for k in depths)
-            self._calls += [first._replace(int8=self.is_int8(m, b, role)), *second]
+            seconds, (m, k), n = time.perf_counter() - start, a.shape, out.shape[1]
+            rank, transposed = plus[0].shape[1] if plus else 0, b.factor.transposed
+            int8 = self._backend.is_int8(m, b, role)
+            self._calls.append(Call(m, k, n, role, transposed, seconds * k / (k + rank), False, int8))
+            if rank:
+                self._calls.append(Call(m, rank, n, role, transposed, seconds * rank / (k + rank)))
         return out
 
     def update(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
         start = time.perf_counter()
         self._backend.update(step, a, b, more)
         if self._calls is not None:
-            call = Call(len(a), len(b), b.shape[1], "weight_gradient", False, time.perf_counter() - start, fused=True)
-            self._calls.append(call._replace(int8=self.is_int8(call.m, Weight.plain(b), call.role)))
+            seconds, int8 = time.perf_counter() - start, self.is_int8(len(a), Weight.plain(b), "weight_gradient")
+            self._calls.append(Call(len(a), len(b), b.shape[1], "weight_gradient", False, seconds, True, int8))

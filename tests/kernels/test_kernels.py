@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import int16
+from tests.operands import forms, in_form, normal, seeds, sides
 from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels.arrays import AdamWStep, Factor, Sequences
 from tiletune.engine.kernels.bfloat16 import BFLOAT16, rounded, to_bfloat16, to_float32
@@ -17,32 +18,7 @@ from tiletune.engine.kernels.reference import Ops
 
 ATTENDS_IN_BFLOAT16 = {"avx512_bf16", "neon_bf16"}
 twin = Ops()
-sides = st.one_of(st.integers(1, 70), st.sampled_from([128, 255, 257, 530, 800]))
 several = sides.filter(lambda side: side > 1)  # one column counts as a stored row, and does not go to the dot kernel
-seeds = st.integers(0, 2**32 - 1)
-forms = st.sampled_from(["float32", "float32.T", "bfloat16", "bfloat16.T"])
-
-
-class UnpooledOps(NativeOps):
-    """Each result is an allocation of its own, so that a sanitizer sees a write past its end."""
-
-    def empty(self, shape, *, for_matmul=False):
-        return np.full(shape, np.nan, BFLOAT16 if for_matmul else np.float32)
-
-
-@pytest.fixture(scope="module", params=kernel_names())
-def ops(request):
-    return UnpooledOps(request.param, 3)
-
-
-def normal(seed, *shapes):
-    random = np.random.default_rng(seed)
-    return [random.standard_normal(shape, np.float32) for shape in shapes]
-
-
-def in_form(x, form):
-    x = to_bfloat16(x) if form.startswith("bfloat16") else x
-    return np.asfortranarray(x) if form.endswith(".T") else x
 
 
 def left(ops, a):

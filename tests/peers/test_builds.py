@@ -51,7 +51,7 @@ def test_the_kernels_for_newer_cpus_pass_with_their_instructions_emulated(tmp_pa
     flags = "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-include", ROOT / "tests/kernels/emulated/avx512.h"
     variables = build_kernels(tmp_path, *flags)
     assert kernels_of(variables)[:3] == ["avx512_bf16", "avx512_vnni", "avx_vnni"]
-    tests = "tests/kernels/test_kernels.py", "tests/models/test_golden.py"
+    tests = "tests/kernels", "tests/models/test_golden.py"
     run(*PYTEST, *tests, "-k", "avx512 or vnni", env=variables, cwd=ROOT)
 
 

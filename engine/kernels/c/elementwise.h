@@ -175,6 +175,7 @@ static void column_sums_task(const void *argument, Index task, int thread) {
     Floats sums[SUM_VECTORS] = {{0}};
     for (Index r = 0; r < job.x.rows; r++) {
         UNROLL for (int i = 0; i < SUM_VECTORS; i++) {
+            __builtin_prefetch((const void *)((uintptr_t)address(&job.x, r, column + i * LANES) + 8 * job.x.row_bytes));
             Floats x = load(&job.x, r, column + i * LANES);
             sums[i] += x * (job.squared ? x : splat(1));
         }
