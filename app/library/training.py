@@ -183,19 +183,20 @@ class _Job:
     def plan(self, request: JobRequest, sources: dict[str, Source], model: StrPath, data_dir: StrPath | None) -> _Plan:
         """Checks the data, the memory and the disk, and only then fetches the base's weights."""
         host, survey = self._host, None
-        if request.model == "auto":
-            settings = job_plan.resolve_at_once(request, None)
-            inputs = model_choice.surveyed(job_plan.inputs_of(settings, sources, None))
-            choice, survey = model_choice.choose(inputs, settings, host), inputs.survey
-            self.tell(events.Notice(level="info", message=choice.note))
-            start = find_start(hub.repository_of(choice.model), data_dir)
-            settings = job_plan.with_model(settings, choice, read_config(start.folder))
-        else:
-            start = find_start(model, data_dir)
-            settings = job_plan.resolve_at_once(request, read_config(start.folder))
-        parent = Parent(task) if (task := saved_task(start.folder)) else None
-        inputs = job_plan.inputs_of(settings, sources, start.folder, parent)._replace(survey=survey)
-        dataset = prepare.dataset_of(inputs, start.folder, self._directory)
+        with bars.reading(shown=self._shown):
+            if request.model == "auto":
+                settings = job_plan.resolve_at_once(request, None)
+                inputs = model_choice.surveyed(job_plan.inputs_of(settings, sources, None))
+                choice, survey = model_choice.choose(inputs, settings, host), inputs.survey
+                self.tell(events.Notice(level="info", message=choice.note))
+                start = find_start(hub.repository_of(choice.model), data_dir)
+                settings = job_plan.with_model(settings, choice, read_config(start.folder))
+            else:
+                start = find_start(model, data_dir)
+                settings = job_plan.resolve_at_once(request, read_config(start.folder))
+            parent = Parent(task) if (task := saved_task(start.folder)) else None
+            inputs = job_plan.inputs_of(settings, sources, start.folder, parent)._replace(survey=survey)
+            dataset = prepare.dataset_of(inputs, start.folder, self._directory)
         settings = job_plan.resolve_with_data(settings, dataset, start.folder, host)
         spec = job_plan.spec_of(settings, dataset, start.folder)
         check_fits(spec, self._directory, host.memory)

@@ -52,8 +52,8 @@ class Activity(Record):
     """What a job is doing before its steps, or an evaluation before its rows."""
 
     kind: Literal["downloading", "preparing", "loading"]
-    bytes: int | None = Field(default=None, description="Of the model's download.")
-    total_bytes: int | None = None
+    bytes: int | None = Field(default=None, description="Of the model's download, or of all passes over the data.")
+    total_bytes: int | None = Field(default=None, description="For the data, this is an estimate.")
 
 
 class _Stored(BaseModel):

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tiletune.app.child.channel import Channel
+from tiletune.app.child.reading_reports import reading_reported
 from tiletune.app.child.share import host_for_work
 from tiletune.app.cluster.shipment import pack
-from tiletune.app.models import catalog, job_data
+from tiletune.app.models import catalog, earlier_choice, job_data
 from tiletune.app.planning import job_plan
 from tiletune.app.processes.place import Placed
 from tiletune.app.store.records import Activity, JobRecord
@@ -42,7 +43,8 @@ class JobProcess:
 
     def _run(self, assignment: Assignment) -> None:
         job, channel = assignment.job, self._channel
-        spec = self._validate_again(job) if job.dataset else self._validate(job)
+        with reading_reported(channel):
+            spec = self._validate_again(job) if job.dataset else self._validate(job)
         if not assignment.workspace:
             return
         order = JobOrder(spec, self._database.data.jobs / job.id)
@@ -67,7 +69,7 @@ class JobProcess:
         """Checks the data, the memory and the disk, and only then fetches the base's weights."""
         database, host, survey = self._database, host_for_work(self._channel.settings), None
         if job.settings.model == "auto":
-            choice, survey = job_data.choose_model(database, job.settings, job.base, host)
+            choice, survey = earlier_choice.choose_model(database, job.settings, job.base, host)
             with _base_may_return():
                 job.settings, job.base = catalog.with_choice(database, job.settings, choice)
             self._channel.send(Chosen(job.settings, job.base))

@@ -15,6 +15,7 @@ export const isActive = (work) => !hasEnded(work) && work.status !== "paused";
 export const isStalled = (worker) => worker.silent_seconds >= STALLED_AFTER_SECONDS;
 
 function activityInWords({ kind, bytes: done, total_bytes: total }) {
+  if (total && kind === "preparing") return `Reading the data: ${Math.floor((100 * done) / total)}% (estimated).`;
   if (total) return `Downloading the model: ${bytes(done)} of ${bytes(total)}.`;
   return { downloading: "Downloading the model.", loading: "Loading the model.", preparing: "Reading the data." }[kind];
 }
