@@ -32,6 +32,7 @@ def folders(tmp_path_factory):
 def after_backward(folder, arithmetic, lora=None, npu=None):
     backend = choose_backend(Host(), "npu", npu, arithmetic, packs_once=True)
     stepper = Stepper(Weights(folder), backend, runs.hyperparameters(), lora, 0)
+    stepper.model.body.final_norm.weight *= 4  # so that few words hold most of the probability, as in a real model
     with backend.recording() as calls:
         loss = stepper.backward(EXAMPLES)
     return stepper.parameters, loss, calls
@@ -68,7 +69,7 @@ def test_the_loss_is_the_same_and_the_gradient_close(folders, monkeypatch, famil
         ours, own_loss, calls = after_backward(folders[family], arithmetic, lora)
         norm = sum(parameter.squared_norm() for parameter in ours.values()) ** 0.5
         assert own_loss == loss
-        assert 0 < runs.relative_error(gradient_of(ours), gradient_of(plain)) < 0.08  # a random model is the worst case
+        assert 0 < runs.relative_error(gradient_of(ours), gradient_of(plain)) < 0.04
         assert norm == pytest.approx(np.linalg.norm(gradient_of(ours)), rel=2e-3)
         assert {call.role for call in calls if WORDS in call[:3]} == {"forward"}
         assert any(call.int8 for call in calls) == (arithmetic == "int8")
