@@ -1,4 +1,4 @@
-"""Rows a second that a tuned encoder labels, against sentence-transformers and ONNX Runtime in float32.
+"""Rows a second that a tuned encoder labels, against sentence-transformers in float32, and ONNX Runtime.
 
 python -m benchmarks.prediction [--file TRAIN.csv] [--rows 5000] [--rounds 5]
 
@@ -37,7 +37,7 @@ def load_sentence_transformers(batch_size: int) -> Embed:
     return partial(SentenceTransformer(MODEL, device="cpu").encode, batch_size=batch_size)
 
 
-def load_onnx_runtime(batch_size: int) -> Embed:
+def load_onnx_runtime(file: str, batch_size: int) -> Embed:
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
@@ -49,7 +49,7 @@ def load_onnx_runtime(batch_size: int) -> Embed:
     tokenizer.enable_truncation(WINDOW_TOKENS)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = usable_cores()
-    session = onnxruntime.InferenceSession(hf_hub_download(ONNX_COPY, "onnx/model.onnx"), settings)
+    session = onnxruntime.InferenceSession(hf_hub_download(ONNX_COPY, f"onnx/{file}.onnx"), settings)
 
     def embed(texts: list[str]) -> np.ndarray:
         order, vectors = np.argsort(list(map(len, texts))), []
@@ -63,7 +63,11 @@ def load_onnx_runtime(batch_size: int) -> Embed:
     return embed
 
 
-PEERS = {"sentence-transformers": load_sentence_transformers, "ONNX Runtime": load_onnx_runtime}
+PEERS = {
+    "sentence-transformers": load_sentence_transformers,
+    "ONNX Runtime, float32": partial(load_onnx_runtime, "model"),
+    "ONNX Runtime, int8": partial(load_onnx_runtime, "model_quantized"),
+}
 
 
 def read(path: Path) -> list[list[str]]:

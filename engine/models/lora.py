@@ -80,17 +80,15 @@ class LoraLinear(Linear):
         super().__init__(frozen.name, frozen.inputs, frozen.outputs, frozen.has_bias, frozen.transposed)
         self.weight, self.bias = frozen.weight, frozen.bias
         self.a, self.b, self.scale = a, b, scale
-        self._a_transposed, self._b_transposed = Weight.plain(a.values).T, Weight.plain(b.values).T  # these are views
+        self._a_transposed = Weight.plain(a.values).T  # a view
 
     def forward(self, x: Array, batch: Batch, add: Floats | None = None) -> Floats:
         matmul, decoding = batch.backend.matmul, batch.decoding
         low = matmul(x, self._a_transposed, "forward", decoding=decoding)  # (M, rank)
         batch.ops.scale(low, self.scale)
         batch.save(self, x, low)
-        if decoding:  # its kernel takes one product at a time
-            add = matmul(low, self._b_transposed, "forward", add=add)
-            return matmul(x, self.weight, "forward", bias=self.bias, add=add, decoding=True)
-        return matmul(x, self.weight, "forward", plus=(low, self.b.values.T), bias=self.bias, add=add)
+        plus = low, self.b.values.T
+        return matmul(x, self.weight, "forward", plus=plus, bias=self.bias, add=add, decoding=decoding)
 
     def backward(self, dy: Array, batch: Batch, add: Floats | None = None) -> Floats:
         x, low = batch.take(self)

@@ -18,6 +18,7 @@ from tiletune.engine.kernels.reference import Ops
 
 ATTENDS_IN_BFLOAT16 = {"avx512_bf16", "neon_bf16"}
 twin = Ops()
+plain_forms = st.sampled_from(["float32", "bfloat16"])
 several = sides.filter(lambda side: side > 1)  # one column counts as a stored row, and does not go to the dot kernel
 
 
@@ -110,22 +111,24 @@ def test_a_block_whose_scale_is_not_finite_spoils_only_its_own_column(ops, scale
     np.testing.assert_array_equal(np.isfinite(out), [np.arange(30) != 11] * 3)
 
 
-@given(st.integers(1, 11), st.sampled_from([32, 96, 576]), several, st.sampled_from(["float32", "bfloat16"]), seeds)
-def test_the_decoding_matmul(ops, m, k, n, a_form, seed):
-    a, b, bias, add = normal(seed, (m, k), (k, n), (n,), (m, n))
-    ours, expected = ops.empty((m, n)), twin.empty((m, n))
-    ops.matmul(in_form(a, a_form), Factor(in_form(b, "bfloat16.T")), ours, bias=bias, add=add, decoding=True)
-    twin.matmul(rounded(a), Factor(rounded(b)), expected, bias=bias, add=add)
-    assert_close(ours, expected, k**0.5)
+@given(
+    st.integers(1, 11), st.sampled_from([32, 96, 576]), several, *[plain_forms] * 2, st.sampled_from([0, 3, 20]), seeds
+)
+def test_the_decoding_matmul(ops, m, k, n, a_form, b_form, rank, seed):
+    a, b, bias, add, low, up = normal(seed, (m, k), (k, n), (n,), (m, n), (m, rank), (n, rank))
+    ours, expected = ops.empty((m, n)), rounded(a) @ rounded(b) + bias + add
+    weight, plus = Factor(in_form(b, f"{b_form}.T")), (low, up.T) if rank else None
+    ops.matmul(in_form(a, a_form), weight, ours, plus=plus, bias=bias, add=add, decoding=True)
+    assert_close(ours, expected + (rounded(low) @ rounded(up).T if rank else 0), k**0.5)
 
 
 @pytest.mark.parametrize("decoding", [False, True])
 def test_a_row_has_the_same_bits_alone_and_among_others(ops, decoding):
-    a, b = normal(0, (7, 576), (576, 70))
+    a, b, low, up = normal(0, (7, 576), (576, 70), (7, 8), (70, 8))
     weight, together, alone = Factor(in_form(b, "bfloat16.T")), ops.empty((7, 70)), ops.empty((7, 70))
-    ops.matmul(a, weight, together, decoding=decoding)
-    for row in range(7):
-        ops.matmul(a[row : row + 1], weight, alone[row : row + 1], decoding=decoding)
+    ops.matmul(a, weight, together, plus=(low, up.T), decoding=decoding)
+    for row in (slice(at, at + 1) for at in range(7)):
+        ops.matmul(a[row], weight, alone[row], plus=(low[row], up.T), decoding=decoding)
     np.testing.assert_array_equal(alone, together)
 
 

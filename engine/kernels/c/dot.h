@@ -1,4 +1,4 @@
-/* A few rows times a weight in bfloat16 or in blocks, as in decoding. Memory is the limit, and packing would add to it.
+/* A few rows times a weight, and perhaps its adapter, as in decoding. Memory is the limit, and packing would add to it.
  *
  * Each result is a dot product summed in float32, with k across the lanes, even where the micro-kernel has integers. It is
  * summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. */
@@ -73,15 +73,38 @@ INLINE void dot_tile(int rows, int columns, Index block_bytes, const DotJob *job
     }
 }
 
+INLINE bool is_plain_float32(const Operand *x) {
+    return !x->stored.bfloat16 && !x->block_bytes && !x->centre.data && !x->dither;
+}
+
+/* Adds a strip's products of a term whose right factor is in float32, as an adapter's are. */
+INLINE void add_float32_term(int rows, const Term *term, Block at, Index first, Floats products[][LANES]) {
+    const Matrix a = term->a.stored, b = term->b.stored;
+    for (Index k = 0; k < a.columns; k += LANES) {
+        Floats left[DOT_ROWS];
+        UNROLL for (int r = 0; r < rows; r++) left[r] = (Floats)(nearest(load(&a, at.row + r, k)) & 0xffff0000);
+        for (Index c = 0; c < smaller(LANES, at.columns - first); c++) {
+            Floats right = (Floats)(nearest(load(&b, at.column + first + c, k)) & 0xffff0000);
+            UNROLL for (int r = 0; r < rows; r++) products[r][c] += left[r] * right;
+        }
+    }
+}
+
 INLINE void dot_rows(int rows, int tile_columns, const DotJob *job, Block at) {
     Floats sums[DOT_ROWS][DOT_STRIPS], products[DOT_ROWS][LANES];
-    Index block_bytes = job->product->terms[0].b.block_bytes;
+    const Term *terms = job->product->terms;
+    Index block_bytes = terms[0].b.block_bytes;
+    int tiled_terms = !is_plain_float32(&terms[0].b);
     for (Index strip = 0; strip * LANES < at.columns; strip++) {
-        for (Index lane = 0; lane < LANES; lane += tile_columns) {
+        if (!tiled_terms) memset(products, 0, rows * sizeof products[0]);
+        for (Index lane = 0; tiled_terms && lane < LANES; lane += tile_columns) {
             Index first = strip * LANES + lane;
             if (block_bytes == Q8_0_BYTES) dot_tile(rows, tile_columns, Q8_0_BYTES, job, at, first, products);
             else if (block_bytes) dot_tile(rows, tile_columns, Q4_0_BYTES, job, at, first, products);
             else dot_tile(rows, tile_columns, 0, job, at, first, products);
+        }
+        for (int term = tiled_terms; term < job->product->term_count; term++) {
+            add_float32_term(rows, &terms[term], at, strip * LANES, products);
         }
         for (int r = 0; r < rows; r++) sums[r][strip] = sums_of(products[r]);
     }
@@ -95,6 +118,10 @@ static void dot_task(const void *argument, Index task, int thread) {
     const DotJob *job = argument;
     Index column = task * DOT_COLUMNS;
     Block at = {0, job->product->m, column, smaller(DOT_COLUMNS, job->product->n - column)};
+    const Matrix *adapter = &job->product->terms[1].b.stored;
+    for (Index byte = 0; adapter->data && byte < at.columns * adapter->row_bytes; byte += LINE_BYTES) {
+        __builtin_prefetch(address(adapter, column, 0) + byte);
+    }
     for (; at.row + DOT_ROWS <= at.rows; at.row += DOT_ROWS) dot_rows(DOT_ROWS, DOT_BATCH_TILE, job, at);
     for (; at.row + 2 <= at.rows; at.row += 2) dot_rows(2, DOT_TILE, job, at);
     if (at.row < at.rows) dot_rows(1, DOT_TILE, job, at);
@@ -127,13 +154,15 @@ static void dot_row_task(const void *argument, Index row, int thread) {
 static bool dot(const Product *p) {
     DotJob job = {p, workspace(p->m * inner_size(&p->terms[0].a) * sizeof(float))};
     if (!job.rounded) return false;
-    run_tasks(dot_row_task, &job, p->m);
+    if (!is_plain_float32(&p->terms[0].b)) run_tasks(dot_row_task, &job, p->m);
     run_tasks(dot_task, &job, divide_up(p->n, DOT_COLUMNS));
     return true;
 }
 
 static bool suits_dot(const Product *p) {
-    const Operand *a = &p->terms[0].a, *b = &p->terms[0].b;
-    return p->decoding && p->term_count == 1 && a->k_along_rows && b->k_along_rows &&
-           (b->stored.bfloat16 || b->block_bytes) && inner_size(b) % (2 * LANES) == 0;
+    for (const Term *t = p->terms; t < p->terms + p->term_count; t++) {
+        bool is_tiled = t == p->terms && (t->b.stored.bfloat16 || t->b.block_bytes) && inner_size(&t->b) % (2 * LANES) == 0;
+        if (!t->a.k_along_rows || !t->b.k_along_rows || !(is_tiled || is_plain_float32(&t->b))) return false;
+    }
+    return p->decoding;
 }
