@@ -15,8 +15,7 @@ from statistics import fmean
 from typing import Any
 
 import tiletune
-from benchmarks.classifier import MINI_LM
-from benchmarks.training import SMOL
+from benchmarks.training import MINI_LM, SMOL
 from tests.tiny import ROOT, SAMPLE
 
 EXAMPLES = ROOT / "examples"

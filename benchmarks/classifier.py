@@ -16,13 +16,11 @@ import time
 from pathlib import Path
 
 from benchmarks.few_rows import evaluate, read, train_on
-from benchmarks.training import KEEP_PAGES
+from benchmarks.training import KEEP_PAGES, MINI_LM
 from tests.live import Service, environment
 from tests.tiny import ROOT
 from tiletune.engine import hub
 from tiletune.engine.machine import cpu_name, usable_cores
-
-MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def run_ours(service: Service, options: argparse.Namespace) -> tuple[float, dict]:

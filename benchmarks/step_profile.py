@@ -46,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.add_argument(name, type=int, default=default)
     parser.add_argument("--lora", action="store_true")
     parser.add_argument("--kernel")
-    parser.add_argument("--arithmetic", default="int8")
+    parser.add_argument("--arithmetic", default="bfloat16")
     options = parser.parse_args(arguments)
     host, spent = Host(threads=options.threads, kernel=options.kernel), Counter()
     backend = choose_backend(host, arithmetic=options.arithmetic, packs_once=True)

@@ -6,6 +6,7 @@ With --avx2, both sides are held to AVX2, as on a CPU that has no more.
 import argparse
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ from tiletune.engine.kernels.native import NativeOps, kernel_names
 from tiletune.engine.machine import cpu_name, usable_cores
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(8 << 30)}
 ONLY_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 WARM_UP_STEPS = 2
@@ -37,16 +39,21 @@ class Case(NamedTuple):
     length: int = 64
     lora: bool = False
     kernel: str = ""
+    arithmetic: str = "auto"
     threads: int = 0
     steps: int = 8  # timed in each round
 
 
+SHAPES = {(4, 64): 8, (4, 128): 4, (1, 1024): 3}  # each with its steps. A default job on text has the second
 AGAINST_TORCH = {
-    "GPT-2, full, 4 × 64": Case(),
-    "GPT-2, LoRA, 4 × 64": Case(lora=True),
-    "GPT-2, full, 1 × 1024": Case(batch=1, length=1024, steps=3),
-    "SmolLM2, full, 4 × 64": Case(SMOL),
-    "SmolLM2, LoRA, 4 × 64": Case(SMOL, lora=True),
+    f"{name}, {'LoRA' if lora else 'full'}, {batch} × {length}": Case(model, batch, length, lora, steps=steps)
+    for name, model, shapes in (
+        ("GPT-2", "gpt2", SHAPES),
+        ("SmolLM2", SMOL, SHAPES),
+        ("MiniLM", MINI_LM, {(32, 32): 12}),
+    )
+    for lora in (False, True)
+    for (batch, length), steps in shapes.items()
 }
 FIRST_STEPS = {
     "at 4 × 64 with no validation": {"hyperparameters": {"sequence_length": 64}, "data": {"validation_fraction": 0}},
@@ -56,8 +63,14 @@ FIRST_STEPS = {
 
 class Timed(NamedTuple):
     step_seconds: float
-    flops: float
     peak_memory_bytes: int
+
+
+def labelled_rows(length: int) -> bytes:
+    """Returns a table whose texts all have so many tokens, with the two that an encoder adds."""
+    draws, words = random.Random(0), ["the", "a", "of", "in", "and", "to", "is", "it"]
+    rows = (f"{' '.join(draws.choices(words, k=length - 2))},{draws.choice('xy')}\n" for _ in range(512))
+    return "".join(["text,label\n", *rows]).encode()
 
 
 def run_ours(case: Case, text: Path, folder: Path) -> Timed:
@@ -66,19 +79,22 @@ def run_ours(case: Case, text: Path, folder: Path) -> Timed:
     h |= {"learning_rate": 1e-4, "max_grad_norm": 1.0}
     with Service(folder, **variables) as service:
         fields = {"model": case.model, "lora": {} if case.lora else None, "data": {"validation_fraction": 0}}
-        job_id = service.submit(h, training_file=service.upload(text.read_bytes()), **fields)
+        content, name, tokens = text.read_bytes(), "text.txt", case.batch * case.length
+        if case.model == MINI_LM:
+            content, name, tokens = labelled_rows(case.length), "rows.csv", tokens - 2 * case.batch
+            h["word_dropout"] = 0
+        job_id = service.submit(h, training_file=service.upload(content, name), arithmetic=case.arithmetic, **fields)
         service.http.get(f"{JOBS}/{job_id}/stream", timeout=None)  # waits without polling
-        rows = [row for row in service.metrics(job_id)[WARM_UP_STEPS:] if row["tokens"] == case.batch * case.length]
+        rows = [row for row in service.metrics(job_id)[WARM_UP_STEPS:] if row["tokens"] == tokens]
         peak = service.job(job_id)["results"]["peak_memory_bytes"]
         service.http.delete(f"{JOBS}/{job_id}")
-    return Timed(median(row["seconds"] for row in rows), rows[0]["flops"], peak)
+    return Timed(median(row["seconds"] for row in rows), peak)
 
 
 def against_torch(case: Case, text: Path, folder: Path, rounds: int) -> list[str]:
-    ops = NativeOps(case.kernel or None, usable_cores())
     arguments = [str(text), hub.repository_of(case.model), str(case.batch), str(case.length), *["--lora"] * case.lora]
-    arguments += ["--float32"] * (ops.kernel != "avx512_bf16")  # without that hardware, autocast only slows torch
-    variables = os.environ | KEEP_PAGES | (ONLY_AVX2 if ops.kernel.startswith("avx2") else {})
+    arguments += ["--float32"] * (case.kernel != "avx512_bf16")  # without that hardware, autocast only slows torch
+    variables = os.environ | KEEP_PAGES | (ONLY_AVX2 if case.kernel.startswith("avx2") else {})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen([sys.executable, "-m", "benchmarks.torch_steps", *arguments], env=variables, **pipes) as peer:
 
@@ -87,10 +103,9 @@ def against_torch(case: Case, text: Path, folder: Path, rounds: int) -> list[str
             return json.loads(peer.stdout.readline())
 
         peer_steps(3)
-        ours, theirs, peaks = [], [], []
+        ours, theirs = [], []
         for _ in range(rounds):
             ours.append(run_ours(case, text, folder))
-            peaks += [ops.measure_peak() for _ in range(10)]
             theirs.append(median((reply := peer_steps(case.steps))["seconds"]))
     seconds = median(run.step_seconds for run in ours)
     return [
@@ -99,7 +114,6 @@ def against_torch(case: Case, text: Path, folder: Path, rounds: int) -> list[str
         f"{median(theirs) / seconds:.2f}",
         f"{max(run.peak_memory_bytes for run in ours) / 1e9:.2f} GB",
         f"{reply['peak_memory_bytes'] / 1e9:.2f} GB",
-        f"{ours[0].flops / seconds / max(peaks):.0%} of {max(peaks) / 1e9:.0f} GFLOP/s",
     ]
 
 
@@ -148,15 +162,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, help="timed in each round, if not the row's own number")
     parser.add_argument("--avx2", action="store_true")
+    parser.add_argument("--arithmetic", default="auto")
     parser.add_argument("--only", default="", help="run the rows whose name holds this, or: threads, start, profile")
     options = parser.parse_args()
     kernel = next(name for name in kernel_names() if name.startswith("avx2") or not options.avx2)
 
     def as_asked(case: Case) -> Case:
-        return case._replace(kernel=kernel, steps=options.steps or case.steps)
+        return case._replace(kernel=kernel, arithmetic=options.arithmetic, steps=options.steps or case.steps)
 
-    print(f"{cpu_name()}, {usable_cores()} cores, kernel {kernel}. All measured.\n")
-    print("| Job | Step | PyTorch | Speed-up | Peak memory | PyTorch | Share of peak |\n|---|---|---|---|---|---|---|")
+    peak = max(NativeOps(kernel, usable_cores()).measure_peak() for _ in range(10)) / 1e9
+    print(f"{cpu_name()}, {usable_cores()} cores, kernel {kernel}, {peak:.0f} GFLOP/s at its peak. All measured.\n")
+    print("| Job | Step | PyTorch | Speed-up | Peak memory | PyTorch |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         text, folder = options.text, Path(scratch)
         for name, case in AGAINST_TORCH.items():

@@ -8,6 +8,7 @@ from tiletune.engine.kernels.native import NativeOps, choose_kernel
 from tiletune.engine.kernels.reference import Ops
 from tiletune.engine.machine import usable_cores
 from tiletune.engine.models.config import Config
+from tiletune.engine.models.registry import read_config
 from tiletune.engine.npu.exact import ExactNpuBackend
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.npu.recorder import Recorder
@@ -16,6 +17,8 @@ from tiletune.engine.training.spec import BackendName, Host, RunSpec
 # On the other x86 kernels, 8-bit products are no faster. On Arm's they have never been timed.
 _GAINS_FROM_INT8 = {"avx512_bf16", "avx512_vnni", "avx_vnni"}
 _LEAST_WIDTH = 256  # a narrower model gains no time from any shortcut
+_PACKED_BYTES = 66 / 64  # of a weight, with its share of a block's unit and sum
+_MOST_PACKED_BYTES = 500e6
 
 
 def fastest_arithmetic(host: Host, config: Config) -> Arithmetic:
@@ -25,9 +28,17 @@ def fastest_arithmetic(host: Host, config: Config) -> Arithmetic:
     return "int8" if choose_kernel(host.kernel) in _GAINS_FROM_INT8 else "sampled"
 
 
+def packed_bytes(spec: RunSpec, config: Config) -> float:
+    """Returns the size of a run's 8-bit copy of its frozen weights. Where memory may be short, it keeps none."""
+    if spec.arithmetic != "int8" or not spec.lora or spec.lora.quantization or spec.recompute:
+        return 0
+    size = _PACKED_BYTES * sum(layer.inputs * layer.outputs for layer in spec.lora.adapted_layers(config.body()))
+    return size if size <= _MOST_PACKED_BYTES else 0
+
+
 def backend_for(spec: RunSpec, host: Host) -> Recorder:
-    """Returns a run's backend. One that recomputes is short of memory, and keeps no second copy of its weights."""
-    return choose_backend(host, spec.backend, spec.npu, spec.arithmetic, packs_once=not spec.recompute)
+    packs_once = bool(packed_bytes(spec, read_config(spec.model_folder)))
+    return choose_backend(host, spec.backend, spec.npu, spec.arithmetic, packs_once=packs_once)
 
 
 def choose_backend(

@@ -29,6 +29,7 @@ from tiletune.engine.objectives.next_token import LOGITS_AT_ONCE
 from tiletune.engine.objectives.pooled import PASS_TOKENS
 from tiletune.engine.tasks.registry import on_encoder, type_of
 from tiletune.engine.training import samples
+from tiletune.engine.training.backend_choice import packed_bytes
 from tiletune.engine.training.optimizer import has_narrow_moments
 from tiletune.engine.training.schedule import total_steps
 from tiletune.engine.training.spec import Hyperparameters, MemoryShare, RunSpec
@@ -40,7 +41,6 @@ _TOKENIZER_HELD, _TOKENIZER_LOADING = 4, 13  # for each further byte of the file
 _BACKWARD_SHARE = 0.7  # of a block's activations, which its backward pass adds to them while it runs
 _FACTOR_OUTPUT_BYTES = 3  # on average, since the gradients of some outputs are bfloat16 and those of others float32
 _BFLOAT16_BYTES = 2
-_PACKED_BYTES = 66 / 64  # of an 8-bit weight, with its share of a block's unit and sum
 _CHARS_PER_TOKEN = 4
 _POOLING_BYTES, _ROW_BYTES = 40e6, 300  # an encoder's pass without gradients, with its head's fit; and each of its rows
 
@@ -81,13 +81,7 @@ def _moment_bytes(spec: RunSpec, sizes: Iterable[int]) -> int:
 
 def _trained_bytes(spec: RunSpec, config: Config) -> float:
     """Returns the size of the trained tensors with their moments, and of the frozen ones that are also packed."""
-    total = 4.0 * trained_values(spec, config) + moment_bytes(spec, config)
-    if spec.lora and spec.arithmetic == "int8" and not spec.recompute:
-        wide = (
-            each for each in spec.lora.adapted_layers(config.body()) if not _blocks_of(each, spec.lora.quantization)
-        )
-        total += _PACKED_BYTES * sum(layer.inputs * layer.outputs for layer in wide)
-    return total
+    return 4 * trained_values(spec, config) + moment_bytes(spec, config) + packed_bytes(spec, config)
 
 
 def peak_memory_bytes(spec: RunSpec, config: Config, dataset: Dataset) -> int:
