@@ -13,7 +13,7 @@ from tiletune.engine.data.formats.values import encodable
 from tiletune.engine.data.items import Where
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.errors import StoppedError
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Finished, Predictor, ShouldStop
 from tiletune.engine.evaluation.scores import Prediction, Report
 from tiletune.engine.models.calibration import Threshold
 from tiletune.engine.models.model import Model
@@ -23,6 +23,8 @@ from tiletune.engine.tasks.registry import type_of
 from tiletune.engine.tasks.search import Searcher
 from tiletune.engine.text.task import Task
 from tiletune.engine.text.tokenizer import Tokenizer
+
+_STORING_SECONDS = 0.5  # after which the rows that are ready no longer wait for the rest of their group
 
 
 class AnsweredRow(Record):
@@ -77,17 +79,32 @@ def predictor_for(
 
 
 def answers(
-    predictor: Predictor, rows: Iterator[AskedRow], filename: str, should_stop: ShouldStop = lambda: False
+    predictor: Predictor,
+    rows: Iterator[AskedRow],
+    filename: str,
+    should_stop: ShouldStop = lambda: False,
+    on_finished: Callable[[int], object] = lambda _: None,
 ) -> Iterator[Answered]:
-    """Yields the rows with their answers, in groups that are worth storing together."""
+    """Yields the rows with their answers, in order, in groups that are worth storing together.
+
+    A row waits for those before it, but `on_finished` is told at once how many more rows have their answers.
+    """
     began = clock_while_awake()
     with suppress(StoppedError):
         while group := _next_group(rows, predictor.least_tokens):
-            predictions = predictor.predict([row.question for row in group], should_stop)
-            answered = [answered_row(*pair, filename) for pair in zip(group, predictions, strict=True)]
-            ended = clock_while_awake()
-            yield Answered(answered, ended - began)
-            began = ended
+            waiting: Finished = {}
+            ready: list[AnsweredRow] = []
+            place = 0
+            for finished in predictor.answering([row.question for row in group], should_stop):
+                on_finished(len(finished))
+                waiting |= finished
+                while place in waiting:
+                    ready.append(answered_row(group[place], waiting.pop(place), filename))
+                    place += 1
+                now = clock_while_awake()
+                if ready and (place == len(group) or now - began >= _STORING_SECONDS):
+                    yield Answered(ready, now - began)
+                    began, ready = now, []
 
 
 def score(rows: Iterable[AnsweredRow], task: Task, threshold: Threshold | None) -> Scored:

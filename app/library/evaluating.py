@@ -111,14 +111,13 @@ class Sitting:
 
         with turn():
             predictor = predictor_for(reading.task, (model, backend, reading.tokenizer), rows, passages=self.passages)
-        groups = answers(predictor, islice(rows(), done, None), self.source.name)
         with progress.bar("row", reading.survey.rows, done) as bar:
+            groups = answers(predictor, islice(rows(), done, None), self.source.name, on_finished=bar.update)
             while True:
                 with turn():
                     if not (group := next(groups, None)):
                         return
                 self._seconds += group.seconds
-                bar.update(len(group.rows))
                 yield group.rows
 
     def rows(self) -> Iterator[AnsweredRow]:

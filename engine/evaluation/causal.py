@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tiletune.engine.data.tokens.dataset import Example
 from tiletune.engine.data.tokens.question import Asked, Passage, Question
 from tiletune.engine.errors import NotFiniteOutputError, StoppedError
 from tiletune.engine.evaluation.call_scores import has_same_calls
-from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Predictor, ShouldStop
+from tiletune.engine.evaluation.predictor import QUESTIONS_AT_ONCE, Finished, Predictor, ShouldStop
 from tiletune.engine.evaluation.scores import Prediction, label_prediction
 from tiletune.engine.generation.cache import PASS_TOKENS, Cache, CachedModel, token_bytes
 from tiletune.engine.generation.decode import Piece, generate
@@ -40,24 +41,28 @@ class _CausalPredictor(Predictor):
         self._model, self._tokenizer = CachedModel(model, backend), tokenizer
 
     def predict(self, questions: Sequence[Asked], should_stop: ShouldStop = lambda: False) -> list[Prediction]:
-        asked = [each for each in questions if isinstance(each, Question) and len(each.prompt)]
-        answers = (
-            answer
-            for group in _groups(asked, cached_tokens(self._model.model))
-            for answer in self._answer(group, self._model.read([q.prompt for q in group], should_stop), should_stop)
-        )
+        finished = dict(chain.from_iterable(each.items() for each in self.answering(questions, should_stop)))
+        return [finished[place] for place in range(len(questions))]
 
-        def prediction(each: Asked) -> Prediction:
+    def answering(self, questions: Sequence[Asked], should_stop: ShouldStop) -> Iterator[Finished]:
+        asked: dict[int, Question] = {}
+        for place, each in enumerate(questions):
             if isinstance(each, Passage):
-                return self._read_document(each.answer, should_stop)
-            return next(answers) if len(each.prompt) else Prediction()
-
-        return list(map(prediction, questions))
+                yield {place: self._read_document(each.answer, should_stop)}
+            elif len(each.prompt):
+                asked[place] = each
+            else:
+                yield {place: Prediction()}
+        remaining = iter(asked)
+        for group in _groups(list(asked.values()), cached_tokens(self._model.model)):
+            places = [next(remaining) for _ in group]
+            for finished in self._answer(group, self._model.read([q.prompt for q in group], should_stop), should_stop):
+                yield {places[at]: prediction for at, prediction in finished.items()}
 
     @abstractmethod
     def _answer(
         self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
-    ) -> list[Prediction]: ...
+    ) -> Iterator[Finished]: ...
 
     def _read_document(self, tokens: Sequence[int], should_stop: ShouldStop) -> Prediction:
         """Sums the loss of each token but the first, in blocks that each start afresh."""
@@ -81,14 +86,14 @@ class LabelChooser(_CausalPredictor):
 
     def _answer(
         self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
-    ) -> list[Prediction]:
+    ) -> Iterator[Finished]:
         sought = [question.expected for question in questions]
         found = label_log_probabilities(self._model, self._tree, caches, sought=sought, should_stop=should_stop)
         calibration, rows = (
             self._model.model.calibration,
             zip(found, sought, distances(self._model, caches), strict=True),
         )
-        return [label_prediction(own, expected, calibration, distance) for own, expected, distance in rows]
+        yield dict(enumerate(label_prediction(own, label, calibration, distance) for own, label, distance in rows))
 
     def vectors(self, questions: Sequence[Question], should_stop: ShouldStop) -> Floats:
         """Returns the state from which each prompt's label is chosen."""
@@ -116,28 +121,28 @@ class ReplyWriter(_CausalPredictor):
 
     def _answer(
         self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
-    ) -> list[Prediction]:
+    ) -> Iterator[Finished]:
         losses = self._token_losses(questions, caches, should_stop)
         written: list[list[Piece]] = [[] for _ in questions]
         for piece in generate(self._model, self._tokenizer, caches, list(map(self._sampling_for, questions))):
             if should_stop():
                 raise StoppedError
-            written[piece.prompt].append(piece)
-        predictions = []
-        for question, pieces, own_losses in zip(questions, written, losses, strict=True):
-            text, stopped = "".join(piece.text for piece in pieces), pieces[-1].finish_reason == "stop"
-            is_right = partial(has_same_calls, stopped=stopped) if question.tools else self._is_right
-            prediction = Prediction(
-                predicted=text,
-                right=None if question.expected is None else is_right(question.expected, text),
-                had_tools=bool(question.tools) or None,
-                confidence=math.exp(sum(piece.logprob for piece in pieces)),
-                stopped=stopped,
-                summed_loss=_finite(sum(own_losses)),
-                loss_tokens=len(own_losses),
-            )
-            predictions.append(prediction)
-        return predictions
+            at = piece.prompt
+            written[at].append(piece)
+            yield {at: self._prediction(questions[at], written[at], losses[at])} if piece.finish_reason else {}
+
+    def _prediction(self, question: Question, pieces: Sequence[Piece], losses: Sequence[float]) -> Prediction:
+        text, stopped = "".join(piece.text for piece in pieces), pieces[-1].finish_reason == "stop"
+        is_right = partial(has_same_calls, stopped=stopped) if question.tools else self._is_right
+        return Prediction(
+            predicted=text,
+            right=None if question.expected is None else is_right(question.expected, text),
+            had_tools=bool(question.tools) or None,
+            confidence=math.exp(sum(piece.logprob for piece in pieces)),
+            stopped=stopped,
+            summed_loss=_finite(sum(losses)),
+            loss_tokens=len(losses),
+        )
 
     def _sampling_for(self, question: Question) -> Sampling:
         if not question.tools:

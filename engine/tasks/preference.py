@@ -17,7 +17,7 @@ from tiletune.engine.data.summary import DataSummary
 from tiletune.engine.data.tokens.pairs import PairTokenizing, PairTrimmer
 from tiletune.engine.data.tokens.question import Question
 from tiletune.engine.evaluation.causal import ReplyWriter
-from tiletune.engine.evaluation.predictor import Predictor, ShouldStop
+from tiletune.engine.evaluation.predictor import Finished, Predictor, ShouldStop
 from tiletune.engine.evaluation.scores import Prediction, Report, Scorer
 from tiletune.engine.generation.cache import Cache
 from tiletune.engine.models.model import Model
@@ -39,11 +39,14 @@ class _PairRanker(ReplyWriter):
 
     def _answer(
         self, questions: Sequence[Question], caches: Sequence[Cache], should_stop: ShouldStop
-    ) -> list[Prediction]:
+    ) -> Iterator[Finished]:
         others = [question._replace(answer=question.rejected) for question in questions]
         rejected = self._token_losses(others, caches, should_stop)
-        answers = zip(super()._answer(questions, caches, should_stop), rejected, strict=True)
-        return [ranked(answer, sum(losses), len(losses)) if losses else answer for answer, losses in answers]
+        for finished in super()._answer(questions, caches, should_stop):
+            yield {
+                at: ranked(answer, sum(rejected[at]), len(rejected[at])) if rejected[at] else answer
+                for at, answer in finished.items()
+            }
 
 
 class _PreferenceScorer(Scorer):

@@ -68,9 +68,9 @@ def test_a_file_that_was_cut_off_goes_on_after_its_last_whole_row(router, file, 
     model, answers, asked = tiletune.load(router), evaluating.answers, []
     model.predict_file(file, tmp_path / "whole.csv")
 
-    def in_fifties(predictor, rows, name):
+    def in_fifties(predictor, rows, name, **others):
         predictor.least_tokens = 0
-        for group in answers(predictor, rows, name):
+        for group in answers(predictor, rows, name, **others):
             asked.extend(group.rows)
             yield group
             if len(asked) == 64:
