@@ -21,10 +21,11 @@ def measure(service: Service, size: str, train: Rows, test: Rows, epochs: int) -
     model = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
     hub.fetch(model)
     worker = wait_for(lambda: service.process("worker.loop"))
-    before = worker.cpu_times()
+    parent = service.process("child.fork_server", worker) or worker  # of the job's process
+    before = parent.cpu_times()
     fields = {"hyperparameters": {"n_epochs": epochs}, "data": {"validation_fraction": 0}, "sample_prompts": []}
     job = train_on(service, train, model=model, lora=HOLDINGS[size], **fields)
-    after = worker.cpu_times()
+    after = parent.cpu_times()
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
     evaluation = evaluate(service, job["fine_tuned_model"], test)
     low, high = evaluation["interval"]

@@ -100,6 +100,7 @@ def test_three_crashes_fail_it_and_its_checkpoint_outlasts_pruning_and_a_restart
     service = own_service
     job_id = service.submit(ENDLESS, checkpoint_every=20, data={"validation_fraction": 0})
     service.pause_after(job_id, 1)
+    service.slow_down_starts()
     (checkpoint,) = service.get(f"{JOBS}/{job_id}/checkpoints", limit=1)["data"]
     evaluation = submit(service, checkpoint["fine_tuned_model_checkpoint"], b"Wind and rain.", "a.txt")
     path = f"{EVALUATIONS}/{evaluation['id']}"

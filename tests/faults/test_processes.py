@@ -161,6 +161,7 @@ def test_a_job_that_keeps_crashing_fails_and_can_be_resumed(own_service):
     service = own_service
     job_id = service.submit(ENDLESS)
     step = service.pause_after(job_id, 2)
+    service.slow_down_starts()
     service.post(f"{JOBS}/{job_id}/resume")
     for _ in range(3):
         service.kill(wait_for(lambda: service.process(TRAINER)))
@@ -204,7 +205,8 @@ def test_a_download_past_the_limit_waits_until_a_stalled_one_is_cut_off(tmp_path
         path = f"{JOBS}/{service.train({'max_steps': 1}, model='local:wide')['id']}/download"
         first, *_ = [stalled.enter_context(service.http.stream("GET", path)) for _ in range(4)]
         with service.http.stream("GET", path) as fifth:
-            running = [child for child in service.server.children() if "tiletune.app.child.download" in child.cmdline()]
-            assert (fifth.status_code, len(running) <= 4) == (200, True)
+            family = [child.as_dict(["cmdline"])["cmdline"] or () for child in service.server.children(recursive=True)]
+            running = sum("tiletune.app.child.download" in command for command in family)
+            assert (fifth.status_code, 1 <= running <= 4) == (200, True)
         with pytest.raises(httpx.RemoteProtocolError):
             first.read()

@@ -201,6 +201,7 @@ def test_a_failed_job_is_resumed_and_a_full_disk_is_cleared(page, tmp_path):
     with SmallDisk(tmp_path / "disk", 24) as disk, disk.service(TILETUNE_THREADS="1") as service:
         job_id = service.submit(ENDLESS)
         service.pause_after(job_id, 2)
+        service.slow_down_starts()
         service.post(f"{JOBS}/{job_id}/resume")
         for _ in range(3):
             service.kill(wait_for(lambda: service.process(TRAINER)))
