@@ -101,5 +101,8 @@ class NpuBackend(Float32Backend):
         self.ops.matmul(a, b.factor, out, plus=plus, bias=bias, add=add, decoding=decoding, int8=int8, packed=packed)
         return out
 
+    def upper_gram(self, x: Array) -> Floats:
+        return self.ops.upper_gram(x, int8=self.arithmetic == "int8" and min(x.shape) >= _LEAST_INT8_SIDE)
+
     def update(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
         self.ops.matmul_adamw(step, a, b, more, int8=self.is_int8(len(a), Weight.plain(b), "weight_gradient"))

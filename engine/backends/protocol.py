@@ -45,5 +45,9 @@ class Backend(Protocol):
         `decoding` says that `a` has one row for each of a few sequences.
         """
 
+    def upper_gram(self, x: Array) -> Floats:
+        """Returns x · xᵀ with zeros below the diagonal, for a gradient's norm. It stays on the CPU."""
+        return self.ops.upper_gram(x)
+
     def update(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
         """Makes an AdamW step with the gradient a · b + more, which need never be in memory whole."""

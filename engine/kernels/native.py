@@ -99,9 +99,9 @@ class NativeOps(Ops):
         _native.pack_once(self._on, packed, _right_factor(b))
         return packed
 
-    def upper_gram(self, x: Array) -> Floats:
+    def upper_gram(self, x: Array, *, int8: bool = False) -> Floats:
         out = self.empty((len(x), len(x)))
-        self._call(_native.matmul, out, x, x.T, None, False, None, None, None, None, True, False)
+        self._call(_native.matmul, out, x, x.T, None, False, None, None, None, None, True, False, int8)
         return out
 
     def adamw(self, step: AdamWStep, gradient: Floats | Rows) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from tiletune.engine.backends.protocol import Backend
 from tiletune.engine.backends.weight import Weight
 from tiletune.engine.kernels.arrays import AdamWStep, Array, Factor, Floats, Ints, Rows
+from tiletune.engine.kernels.quantized import row_pieces
 from tiletune.engine.kernels.reference import Ops
 
 # Storing an element of a gradient, and reading it twice, takes the time of about this many FLOPs. That lies between
@@ -28,9 +29,9 @@ class _LastGram:
     def __init__(self) -> None:
         self._last: tuple[Array, Floats] | None = None
 
-    def of(self, factor: Array, ops: Ops) -> Floats:
+    def of(self, factor: Array, backend: Backend) -> Floats:
         if self._last is None or self._last[0] is not factor:
-            self._last = factor, ops.upper_gram(factor)
+            self._last = factor, backend.upper_gram(factor)
         return self._last[1]
 
 
@@ -63,7 +64,7 @@ class Parameter:
 
     def add_distinct_rows(self, rows: Rows) -> None:
         """Adds to the gradient of some rows. Their values are kept, and may be changed."""
-        self._rows = _joined(self._rows, rows) if self._rows else rows
+        self._rows = _joined(self._rows, rows, self._backend.ops) if self._rows else rows
 
     def multiply_out(self) -> None:
         """Frees the factors, if there are any."""
@@ -97,7 +98,7 @@ class Parameter:
         if factors is None or not self._norm_is_from_factors():
             return ops.inner_product(self.dense_gradient(), self.dense_gradient())
         # |aᵀb|² is the dot product of the two Gram matrices, which are symmetric and only tokens × tokens.
-        left, right = ops.upper_gram(factors[0]), (last_gram or _LastGram()).of(factors[1], ops)
+        left, right = self._backend.upper_gram(factors[0]), (last_gram or _LastGram()).of(factors[1], self._backend)
         total = 2 * ops.inner_product(left, right) - float(left.diagonal() @ right.diagonal())
         if rows:  # their dot product with aᵀb is that of a · rows with b
             a, b = factors
@@ -124,13 +125,16 @@ class Parameter:
         return self._dense is None and gram_is_cheaper(len(self._factors[0]), *self.values.shape)
 
 
-def _joined(first: Rows, second: Rows) -> Rows:
+def _joined(first: Rows, second: Rows, ops: Ops) -> Rows:
     """Returns the sum of two gradients, in the first one's room if that has all the rows."""
     indices, values = np.union1d(first.indices, second.indices), first.values
     if len(indices) > len(first.indices):
-        values = np.zeros((len(indices), values.shape[1]), np.float32)
+        values = ops.empty((len(indices), values.shape[1]))
+        values.fill(0)
         values[np.searchsorted(indices, first.indices)] = first.values
-    values[np.searchsorted(indices, second.indices)] += second.values
+    places = np.searchsorted(indices, second.indices)
+    for piece in row_pieces(second.values.shape):  # so that the temporaries stay in the cache
+        values[places[piece]] += second.values[piece]
     return Rows(indices, values)
 
 

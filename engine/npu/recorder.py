@@ -72,6 +72,9 @@ class Recorder(Backend):
                 self._calls.append(Call(m, rank, n, role, transposed, seconds * rank / (k + rank)))
         return out
 
+    def upper_gram(self, x: Array) -> Floats:
+        return self._backend.upper_gram(x)
+
     def update(self, step: AdamWStep, a: Array, b: Array, more: Rows | None = None) -> None:
         start = time.perf_counter()
         self._backend.update(step, a, b, more)

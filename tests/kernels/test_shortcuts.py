@@ -47,6 +47,13 @@ def test_a_product_has_the_twins_bits_whether_or_not_it_was_packed_once(ops, m, 
         np.testing.assert_array_equal(ours, expected)
 
 
+@some
+@given(sides, sides, forms, seeds)
+def test_a_gram_matrix_has_the_bits_of_the_whole_product(ops, m, k, form, seed):
+    x = in_form(*normal(seed, (m, k)), form)
+    np.testing.assert_array_equal(ops.upper_gram(x, int8=True), np.triu(in_int8(ops, x, x.T)))
+
+
 def test_a_quantised_weight_gives_the_bits_of_its_values_and_an_adapter_stays_wide(ops):
     a, values, low, up, add = normal(0, (20, 70), (70, 96), (20, 5), (5, 96), (20, 96))
     weight = Factor(quantize(values, "q4_0"))

@@ -68,7 +68,8 @@ static void pack_int8(Words *to, const Operand *x, Index outer, Index count, Ind
 
 INLINE Index int8_prefetches_of(Index depth) { return int8_words(depth) / TILE_WORDS; }
 
-INLINE void int8_tile_of(int strips, const Tile *t, Prefetch *ahead) {
+/* In a Gram matrix the left factor is the right one's own strips, and gets its offset as it is read. */
+INLINE void int8_tile_of(int strips, bool is_gram, const Tile *t, Prefetch *ahead) {
     const Index words = int8_words(t->depth), stride = words + 2;
     const uint32_t *a = (const uint32_t *)t->a_strip + t->a_lane;
     const Words *b = t->b;
@@ -83,7 +84,7 @@ INLINE void int8_tile_of(int strips, const Tile *t, Prefetch *ahead) {
             Words right[TILE_STRIPS];
             UNROLL for (int j = 0; j < strips; j++) right[j] = b[j * stride];
             UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-                Words left = a[i] + (Words){0};
+                Words left = (a[i] + (Words){0}) ^ (is_gram ? LEFT_OFFSET * 0x01010101u : 0);
                 UNROLL for (int j = 0; j < strips; j++) sums[i][j] = multiply_bytes(sums[i][j], left, right[j]);
             }
         }
@@ -94,10 +95,11 @@ INLINE void int8_tile_of(int strips, const Tile *t, Prefetch *ahead) {
 
 static __attribute__((noinline)) void int8_tile(const Tile *t, Prefetch *ahead) {
     if (t->strips >= TILE_STRIPS) {
-        int8_tile_of(TILE_STRIPS, t, ahead);
+        if (LEFT_OFFSET && t->is_gram) int8_tile_of(TILE_STRIPS, true, t, ahead);
+        else int8_tile_of(TILE_STRIPS, false, t, ahead);
         return;
     }
     for (Tile one = *t; one.strips > 0; one.strips--, one.c++, one.b += int8_strip_vectors(t->depth)) {
-        int8_tile_of(1, &one, ahead);
+        int8_tile_of(1, t->is_gram, &one, ahead);
     }
 }

@@ -152,7 +152,7 @@ static void multiply_block(const MatmulJob *job, int term, Index task, Index k, 
     const Words *left = packed_a->source ? packed_at(packed_a, at.row, k) : own_a;
     if (!packed_a->source && in_place < at.rows) pack_part(own_a, a, at.row + in_place, at.rows - in_place, k, depth);
 
-    Tile t = {.c_stride = strips | 1, .accumulate = term > 0 || k > 0, .depth = depth};
+    Tile t = {.c_stride = strips | 1, .accumulate = term > 0 || k > 0, .is_gram = p->is_gram, .depth = depth};
     Prefetch ahead = {0};
     if (term == 0) plan_prefetch(&ahead, job, task, k);
     Index turns_each = a->int8 ? int8_prefetches_of(depth) : prefetches_of(depth);

@@ -23,6 +23,7 @@ typedef struct {
     Floats *c; /* a row is `c_stride` vectors after the one above */
     Index c_stride;
     bool accumulate; /* if not, the sums start from zero */
+    bool is_gram;
     Index depth;
     /* The left factor's rows are lanes of a packed strip, from `a_lane` on. If `a_row_bytes` is not 0, they are instead
      * a matrix's own, and `a_next_rows` is where those of the next tile begin. */

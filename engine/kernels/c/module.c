@@ -88,10 +88,11 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
                           &p.terms[1].b, input, &p.bias, input, &p.add, &is_gram, &decoding, &int8, input, &packed))
         return NULL;
     b->dither = dither, p.is_gram = is_gram, p.decoding = decoding, p.terms[0].a.int8 = b->int8 = int8;
+    p.terms[0].a.is_left = !is_gram;
     if (!terms_agree(&p) || !is(&p.out, p.m, p.n) || !absent_or(&p.bias, 1, p.n) || !absent_or(&p.add, p.m, p.n) ||
         (p.is_gram && p.m != p.n) || (b->centre.data && !is_float(&b->centre, 1, b->stored.columns)) ||
         ((b->stored.bfloat16 || b->block_bytes) && (b->centre.data || b->dither)) ||
-        (int8 && (is_gram || decoding)) || !takes_packed(&call, b, &packed))
+        (int8 && decoding) || !takes_packed(&call, b, &packed))
         return mismatch();
     return leave(&call, enter(&call)->matmul(&p));
 }
