@@ -64,8 +64,8 @@ def test_a_quantised_weight_gives_the_bits_of_its_values_and_an_adapter_stays_wi
 
 
 @pytest.mark.parametrize("size", [1e-20, 1, 1e20])
-@pytest.mark.parametrize(("outlier", "offset"), [(1, 0), (30, 0), (1, 30)])
-def test_neither_an_outlier_nor_a_common_offset_costs_digits(ops, size, outlier, offset):
+@pytest.mark.parametrize(("outlier", "offset", "limit"), [(1, 0, 0.011), (30, 0, 0.015), (1, 30, 0.01)])
+def test_neither_an_outlier_nor_a_common_offset_costs_digits(ops, size, outlier, offset, limit):
     a, b = normal(0, (20, 512), (512, 30))
     a[:, 7] *= outlier
     a, b = rounded((a + offset) * np.float32(size)), rounded(b)
