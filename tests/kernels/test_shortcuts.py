@@ -69,9 +69,7 @@ def test_neither_an_outlier_nor_a_common_offset_costs_digits(ops, size, outlier,
     a, b = normal(0, (20, 512), (512, 30))
     a[:, 7] *= outlier
     a, b = rounded((a + offset) * np.float32(size)), rounded(b)
-    assert (
-        relative_error(in_int8(ops, a, b) / np.float64(size), a @ b / np.float64(size)) < 0.015
-    )  # without the rotation or its signs, 0.03
+    assert relative_error(in_int8(ops, a, b) / np.float64(size), a @ b / np.float64(size)) < limit
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
