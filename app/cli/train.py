@@ -60,8 +60,8 @@ def train(
     ] = None,
     backend: Literal["npu", "cpu"] | None = None,
     arithmetic: Annotated[
-        Literal["bfloat16", "sampled", "int8"] | None,
-        Option(help="bfloat16 takes no shortcut in the backward pass. By default, the fastest on this CPU."),
+        Literal["auto", "bfloat16", "sampled", "int8"] | None,
+        Option(help="bfloat16 takes no shortcut in the backward pass. auto, the default, is the fastest on this CPU."),
     ] = None,
     seed: int | None = None,
     suffix: Annotated[str | None, Option(help="Goes into the model's name.")] = None,

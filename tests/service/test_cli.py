@@ -28,9 +28,9 @@ def test_train_starts_its_own_service_and_saves_the_model(tmp_path):
         (tmp_path / "notes" / name).write_text(f"Notes on {name}. " * 40)
     data = "--data-dir", tmp_path / "data"
     options = "--model", "local:gpt2", "--max-steps", 3, "--lora", "--set", "lora.rank=2", "--format", "adapter"
-    options += "--dtype", "bfloat16", "--set", "lora.quantization=q8_0"
+    options += "--dtype", "bfloat16", "--set", "lora.quantization=q8_0", "--arithmetic", "auto"
     job = tiletune("train", tmp_path / "notes", *options, "--output", tmp_path / "out", *data, "--json")
-    assert (job["status"], job["data_summary"]["examples"]) == ("succeeded", 2)
+    assert (job["status"], job["data_summary"]["examples"], job["arithmetic"]) == ("succeeded", 2, "bfloat16")
     assert json.loads((tmp_path / "out/adapter_config.json").read_text())["r"] == 2
     assert b'"dtype":"BF16"' in (tmp_path / "out/adapter_model.safetensors").read_bytes()
     assert "held the base's weights in q8_0" in (tmp_path / "out/README.md").read_text()

@@ -1,5 +1,7 @@
 """Encoding word by word gives the ids that the library gives for the whole text."""
 
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -37,3 +39,12 @@ def tokenizers():
 def test_the_ids_are_those_of_the_whole_text(tokenizers, text):
     for library, encoder in tokenizers:
         assert encoder.encode([text]) == [library.encode(text, add_special_tokens=False).ids]
+
+
+@pytest.mark.parametrize("make", [word_pieces, byte_level])
+def test_the_library_meets_each_word_once(make):
+    library = Mock(wraps=(plain := make()), normalizer=plain.normalizer, pre_tokenizer=plain.pre_tokenizer)
+    encoder = WordEncoder(library)
+    for text in ("the light light", "the light the"):
+        encoder.encode([text])
+    assert [call.args[0] for call in library.encode.call_args_list] == ["the", " light", " the"]
