@@ -15,7 +15,7 @@ from functools import cache
 from io import FileIO, TextIOWrapper
 from mmap import mmap
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 import psutil
 
@@ -189,7 +189,14 @@ def fast_cores() -> int:
     return int(_sysctl("hw.perflevel0.physicalcpu") or psutil.cpu_count(logical=False) or 1)
 
 
-def ask_to_stop(child: subprocess.Popen[Any]) -> None:
+class Stoppable(Protocol):
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+
+    def terminate(self) -> None: ...
+
+
+def ask_to_stop(child: Stoppable) -> None:
     """Asks a child that watches its standard input to save and end. On Windows, `terminate` would kill it."""
     if child.stdin:
         child.stdin.close()

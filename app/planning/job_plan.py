@@ -134,8 +134,8 @@ def resolve_with_data(settings: StoredSettings, dataset: Dataset, model_folder: 
             settings = settings.model_copy(update={"eval_tokens": None})
     if settings.arithmetic == "auto":
         is_for_speed = settings.backend == "npu" and not settings.npu.exact
-        arithmetic = fastest_arithmetic(host, read_config(model_folder)) if is_for_speed else "bfloat16"
-        settings = settings.model_copy(update={"arithmetic": arithmetic})
+        fastest = fastest_arithmetic(host, read_config(model_folder), has_pairs=type_of(dataset.task).has_pairs)
+        settings = settings.model_copy(update={"arithmetic": fastest if is_for_speed else "bfloat16"})
     if settings.recompute == "auto":
         settings = settings.model_copy(update={"recompute": False})
         plain = spec_of(_with_length(settings, chosen, dataset), dataset, model_folder)

@@ -48,7 +48,7 @@ def supervised_worker(settings: Settings) -> Iterator[None]:
         with lock:
             stopping.set()
             if worker:
-                ask_to_stop(worker)  # type: ignore[arg-type]  # a `Forked` has all that it uses
+                ask_to_stop(worker)
         supervisor.join()
 
 

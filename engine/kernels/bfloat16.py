@@ -59,8 +59,9 @@ def round_moment(x: Floats, step: int) -> Array:
     """
     places = np.arange(x.size, dtype=np.uint32).reshape(x.shape)
     offsets = (places * np.uint32(0xC13FA9A9) + np.uint32(step * 0x9E3779B1 % 2**32)) >> 16
-    halves: Array = ((x.view(np.uint32) + offsets) >> 16).astype(np.uint16)
-    return halves.view(BFLOAT16)
+    out = np.empty(x.shape, BFLOAT16)
+    out.view(np.uint16)[...] = (x.view(np.uint32) + offsets) >> 16
+    return out
 
 
 def _dither(first_row: int, rows: int, columns: int) -> NDArray[np.uint32]:

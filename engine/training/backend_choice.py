@@ -21,11 +21,14 @@ _PACKED_BYTES = 66 / 64  # of a weight, with its share of a block's unit and sum
 _MOST_PACKED_BYTES = 500e6
 
 
-def fastest_arithmetic(host: Host, config: Config) -> Arithmetic:
-    """Returns the arithmetic that takes each shortcut from which a model gains on this CPU."""
+def fastest_arithmetic(host: Host, config: Config, *, has_pairs: bool = False) -> Arithmetic:
+    """Returns the arithmetic that takes each shortcut from which a model gains on this CPU.
+
+    Pairs get no 8-bit products. The gradients of two similar replies nearly cancel, and their rounding errors do not.
+    """
     if config.body().tokens.width < _LEAST_WIDTH:
         return "bfloat16"
-    return "int8" if choose_kernel(host.kernel) in _GAINS_FROM_INT8 else "sampled"
+    return "int8" if choose_kernel(host.kernel) in _GAINS_FROM_INT8 and not has_pairs else "sampled"
 
 
 def packed_bytes(spec: RunSpec, config: Config) -> float:

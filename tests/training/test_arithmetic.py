@@ -14,7 +14,7 @@ from tiletune.engine.models.word_sample import sample_words
 from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.objectives import next_token
 from tiletune.engine.tensor_file import TensorFile
-from tiletune.engine.training import events
+from tiletune.engine.training import backend_choice, events
 from tiletune.engine.training.backend_choice import choose_backend
 from tiletune.engine.training.spec import Host, Lora
 from tiletune.engine.training.stepper import Stepper
@@ -130,6 +130,15 @@ def test_auto_takes_only_the_shortcuts_that_gain(tmp_path, width, fields, kernel
     dataset = runs.dataset(tiny.SAMPLE, folder, tmp_path, 256)
     settings = job_plan.resolve_with_data(settings, dataset, folder, Host(kernel=kernel))
     assert settings.arithmetic == job_plan.spec_of(settings, dataset, folder).arithmetic == resolved
+
+
+def test_auto_takes_no_8_bit_products_of_pairs(tmp_path, monkeypatch):
+    monkeypatch.setattr(backend_choice, "_GAINS_FROM_INT8", kernel_names())
+    folder = tiny.write_model(tmp_path / "model", "llama", hidden_size=256)
+    settings = job_plan.resolve_at_once(JobRequest(training_file="any"), read_config(folder))
+    for file, resolved in ((tiny.ROOT / "examples/brevity.jsonl", "sampled"), (tiny.SUPPORT, "int8")):
+        dataset = runs.dataset(file, folder, tmp_path, 256)
+        assert job_plan.resolve_with_data(settings, dataset, folder, Host()).arithmetic == resolved
 
 
 def test_a_shortcut_on_the_reference_backend_is_refused():

@@ -1,7 +1,7 @@
 /* A few rows times a weight, and perhaps its adapter, as in decoding. Memory is the limit, and packing would add to it.
  *
- * Each result is a dot product summed in float32, with k across the lanes, even where the micro-kernel has integers. It is
- * summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. */
+ * Each result is a dot product summed in float32, with k across the lanes, even where the micro-kernel has integers. It
+ * is summed in the same way however many rows there are, so a sequence gets the same bits alone as in a batch. */
 
 enum { DOT_ROWS = 4, DOT_TILE = 4, DOT_COLUMNS = 32, DOT_STRIPS = DOT_COLUMNS / LANES };
 enum { DOT_BATCH_TILE = LANES >= 16 ? DOT_TILE : 2 }; /* the columns whose sums fit in registers for DOT_ROWS rows */
@@ -161,7 +161,8 @@ static bool dot(const Product *p) {
 
 static bool suits_dot(const Product *p) {
     for (const Term *t = p->terms; t < p->terms + p->term_count; t++) {
-        bool is_tiled = t == p->terms && (t->b.stored.bfloat16 || t->b.block_bytes) && inner_size(&t->b) % (2 * LANES) == 0;
+        bool is_tiled =
+            t == p->terms && (t->b.stored.bfloat16 || t->b.block_bytes) && inner_size(&t->b) % (2 * LANES) == 0;
         if (!t->a.k_along_rows || !t->b.k_along_rows || !(is_tiled || is_plain_float32(&t->b))) return false;
     }
     return p->decoding;

@@ -1,8 +1,8 @@
 /* The micro-kernel for products of 8-bit integers, which every instruction set has beside its own. int8.py is its twin,
  * and says what it computes. Its sums are whole numbers, so all kernels with a fused multiply-add give the same bits.
  *
- * A lane's word holds four values of k. A strip's words are followed by a vector of its units, and by one from which the
- * sums start. That one takes out the LEFT_OFFSET that some instructions need in the left factor's bytes. */
+ * A lane's word holds four values of k. A strip's words are followed by a vector of its units, and by one from which
+ * the sums start. That one takes out the LEFT_OFFSET that some instructions need in the left factor's bytes. */
 
 enum { GROUP = 32, BYTE_DEPTH = 4 };
 _Static_assert(BLOCK_DEPTH == 256, "a block of k shares one unit");
@@ -56,7 +56,8 @@ static __attribute__((noinline)) void to_int8(Words *to, Words *strip, Index dep
 static void pack_int8(Words *to, const Operand *x, Index outer, Index count, Index k, Index depth) {
     Words wide[TILE_STRIPS * (BLOCK_DEPTH / WORD_DEPTH + 1)];
     Index stride = strip_vectors(round_up(depth, GROUP));
-    Index at_once = x->k_along_rows ? LANES : TILE_COLUMNS; /* as few as can be read in long runs, so as to stay in L1 */
+    Index at_once =
+        x->k_along_rows ? LANES : TILE_COLUMNS; /* as few as can be read in long runs, so as to stay in L1 */
     for (Index end = outer + count; outer < end; outer += at_once) {
         Index some = smaller(at_once, end - outer);
         pack_bfloat16(wide, stride, x, outer, some, k, depth);

@@ -46,7 +46,8 @@ typedef struct {
     uint32_t number;
 } AdamW;
 
-/* A gradient, or a part of one. With `places`, that of row r is row places[r] of `values`, or zero if that is NO_ROW. */
+/* A gradient, or a part of one. With `places`, that of row r is row places[r] of `values`, or zero if that is NO_ROW.
+ */
 enum { NO_ROW = -1 };
 typedef struct {
     Matrix values;

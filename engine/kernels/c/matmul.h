@@ -34,7 +34,7 @@ enum {
     BLOCK_COLUMNS = 192,
     UPDATE_ROWS = 32, /* wide, flat blocks: main memory is quickest along rows */
     UPDATE_COLUMNS = 768,
-    FEW_USES = 4, /* blocks across, up to which each task fetches the left factor for itself */
+    FEW_USES = 4,            /* blocks across, up to which each task fetches the left factor for itself */
     CACHED_VALUES = 1 << 18, /* of the left factor, that stay in L2 from one task to the next */
 };
 

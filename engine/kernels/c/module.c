@@ -91,8 +91,8 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     p.terms[0].a.is_left = !is_gram;
     if (!terms_agree(&p) || !is(&p.out, p.m, p.n) || !absent_or(&p.bias, 1, p.n) || !absent_or(&p.add, p.m, p.n) ||
         (p.is_gram && p.m != p.n) || (b->centre.data && !is_float(&b->centre, 1, b->stored.columns)) ||
-        ((b->stored.bfloat16 || b->block_bytes) && (b->centre.data || b->dither)) ||
-        (int8 && decoding) || !takes_packed(&call, b, &packed))
+        ((b->stored.bfloat16 || b->block_bytes) && (b->centre.data || b->dither)) || (int8 && decoding) ||
+        !takes_packed(&call, b, &packed))
         return mismatch();
     return leave(&call, enter(&call)->matmul(&p));
 }
@@ -282,21 +282,9 @@ static PyObject *names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
 
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
-    METHOD(matmul),
-    METHOD(matmul_adamw),
-    METHOD(pack_once),
-    METHOD(adamw),
-    METHOD(norm),
-    METHOD(activation),
-    METHOD(rope),
-    METHOD(attention),
-    METHOD(cross_entropy),
-    METHOD(column_sums),
-    METHOD(take_columns),
-    METHOD(inner_product),
-    METHOD(spin),
-    METHOD(names),
-    {0},
+    METHOD(matmul),       METHOD(matmul_adamw),  METHOD(pack_once), METHOD(adamw),         METHOD(norm),
+    METHOD(activation),   METHOD(rope),          METHOD(attention), METHOD(cross_entropy), METHOD(column_sums),
+    METHOD(take_columns), METHOD(inner_product), METHOD(spin),      METHOD(names),         {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = methods};

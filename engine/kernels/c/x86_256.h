@@ -25,7 +25,8 @@ INLINE Words larger_words(Words a, Words b) { return (Words)_mm256_max_epu32((__
 #define LEFT_OFFSET 0
 /* vpmaddubsw takes one side unsigned, so the signs move to the other. This is no faster than 16-bit integers. */
 INLINE Ints multiply_bytes(Ints sum, Words left, Words right) {
-    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)left), _mm256_sign_epi8((__m256i)right, (__m256i)left));
+    __m256i pairs =
+        _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)left), _mm256_sign_epi8((__m256i)right, (__m256i)left));
     return sum + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 #endif

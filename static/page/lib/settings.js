@@ -108,11 +108,15 @@ export const SETTINGS = {
     ["npu", "The NPU's numerics"],
     ["cpu", "float32, slower"],
   ]),
-  arithmetic: choice("Arithmetic", [
-    ["int8", "int8: all shortcuts"],
-    ["sampled", "sampled: no 8 bits"],
-    ["bfloat16", "bfloat16: no shortcut"],
-  ]),
+  arithmetic: choice(
+    "Arithmetic",
+    [
+      ["int8", "int8: all shortcuts"],
+      ["sampled", "sampled: no 8 bits"],
+      ["bfloat16", "bfloat16: no shortcut"],
+    ],
+    "Shortcuts in the backward pass. The default is the fastest here.",
+  ),
   "npu.device": choice("NPU to model", [
     ["xdna1", "xdna1"],
     ["xdna1-desktop", "xdna1-desktop"],
