@@ -56,7 +56,7 @@ class NpuBackend(Float32Backend):
         self.arithmetic, self._packs_once = arithmetic, packs_once
 
     def is_int8(self, rows: int, b: Weight, role: Role) -> bool:
-        """Leaves a head out. Beside its target's gradient, a token's other words would all be rounded to zero."""
+        """Leaves a head out. Beside the target's gradient, those of the other outputs would all be rounded to zero."""
         may_be = self.arithmetic == "int8" and role != "forward" and not b.is_head
         return may_be and min(rows, *b.shape) >= _LEAST_INT8_SIDE
 
@@ -77,9 +77,8 @@ class NpuBackend(Float32Backend):
             rounded, transposed = rounded.T, True
         held = self.ops.empty(rounded.shape, for_matmul=True)  # in huge pages, since every pass reads all weights
         held[...] = rounded
-        return Weight(
-            Factor(held, transposed=transposed), centre, Packed() if self._packs_once else None, use == "head"
-        )
+        packed = Packed() if self._packs_once else None
+        return Weight(Factor(held, transposed=transposed), centre, packed, is_head=use == "head")
 
     def matmul(
         self,

@@ -25,12 +25,12 @@ class Weight(NamedTuple):
     factor: Factor
     offset: Floats | None = None  # what was subtracted from every stored row as it was rounded
     packed: Packed | None = None
-    is_head: bool = False
+    is_head: bool = False  # whether its products go into a softmax
 
     @classmethod
-    def plain(cls, values: Floats) -> "Weight":
+    def plain(cls, values: Floats, *, is_head: bool = False) -> "Weight":
         """Wraps an array as it is, such as an activation or a LoRA matrix, which has nothing to gain from a form."""
-        return cls(Factor(values))
+        return cls(Factor(values), is_head=is_head)
 
     @property
     def T(self) -> "Weight":

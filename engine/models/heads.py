@@ -72,4 +72,4 @@ class PooledHead(Head):
         """Adds to the head's gradient, and returns that of the vectors."""
         self.parameters["weight"].add_product(dlogits, vectors)
         self.parameters["bias"].add_dense(dlogits.sum(axis=0))
-        return backend.matmul(dlogits, Weight.plain(self.parameters["weight"].values), "input_gradient")
+        return backend.matmul(dlogits, Weight.plain(self.parameters["weight"].values, is_head=True), "input_gradient")

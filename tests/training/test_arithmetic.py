@@ -8,6 +8,7 @@ from tiletune.app.planning import job_plan
 from tiletune.app.planning.job_request import JobRequest
 from tiletune.engine.errors import SettingError
 from tiletune.engine.kernels.native import kernel_names
+from tiletune.engine.models.heads import PooledHead
 from tiletune.engine.models.registry import read_config
 from tiletune.engine.models.weights import Weights
 from tiletune.engine.models.word_sample import sample_words
@@ -87,6 +88,15 @@ def test_a_word_that_is_not_sampled_still_gets_the_most_of_its_gradient(folders)
 
     h = runs.hyperparameters()
     assert runs.relative_error(head_gradient("sampled"), head_gradient("bfloat16")) < 0.1
+
+
+def test_an_encoders_head_is_not_taken_backward_in_8_bits():
+    backend, head = choose_backend(Host(), arithmetic="int8"), PooledHead()
+    head.make(64, 64, backend)
+    with backend.recording() as calls:
+        head.logits_backward(*np.ones((2, 64, 64), np.float32), backend)
+        head.parameters["weight"].multiply_out()
+    assert [(call.role, call.int8) for call in calls] == [("input_gradient", False), ("weight_gradient", True)]
 
 
 def test_the_exact_array_follows_the_fast_kernel(models):
