@@ -15,7 +15,7 @@ def test_a_command_that_only_asks_the_service_imports_no_maths_and_no_database(s
     script = f"""
 import sys
 from tiletune.app.cli import app
-app(["list", "--url", {service.url!r}], standalone_mode=False)
+app(["list", "--json", "--url", {service.url!r}], standalone_mode=False)
 assert not {{"numpy", "sqlalchemy", "fastapi"}} & sys.modules.keys()
 """
     run(sys.executable, "-c", script, env=environment(TILETUNE_DATA_DIR=str(service.data_dir)))
