@@ -93,9 +93,11 @@ def test_the_slower_kernels_follow_it_too(name, torchs_curve, kernel, tmp_path):
 
 
 def test_the_ledger_counts_a_steps_products(real, job):
+    """With a sampled head, two products have an eighth of the words, and one more has a single row."""
+    assert job["arithmetic"] in ("sampled", "int8")
     totals = real.get(f"{JOBS}/{job['id']}/offload")["totals"]
     assert (totals["calls_per_step"], round(totals["flops"] / 1e9)) == (
-        (633, 207) if job["model"] == SMOL else (147, 190)
+        (634, 181) if job["model"] == SMOL else (148, 155)
     )
 
 
