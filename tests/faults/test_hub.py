@@ -53,7 +53,12 @@ def test_a_model_is_downloaded_once_and_a_killed_download_leaves_nothing(hub, se
     size = (publish(hub, "small") / "model.safetensors").stat().st_size
     hub.may_finish.clear()
     job_id = service.submit(model="us/small")
-    assert wait_for(lambda: (service.job(job_id)["progress"]["activity"] or {}).get("total_bytes")) == size
+
+    def bytes_to_download():
+        activity = service.job(job_id)["progress"]["activity"]
+        return activity and activity["kind"] == "downloading" and activity["total_bytes"]
+
+    assert wait_for(bytes_to_download) == size
     assert list(hub.cache.rglob("*.incomplete"))
     service.kill(service.process(TRAINER))
     hub.may_finish.set()

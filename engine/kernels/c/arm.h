@@ -13,6 +13,9 @@
 enum { TILE_ROWS = 4, TILE_STRIPS = 6, TILE_WORDS = 1 };
 
 INLINE Floats square_root(Floats x) { return (Floats)vsqrtq_f32((float32x4_t)x); }
+INLINE Floats fused(Floats a, Floats b, Floats c) {
+    return (Floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
 INLINE Words widen(Halves x) { return (Words)vmovl_u16((uint16x4_t)x); }
 INLINE Floats splat_float16(int16_t bits) { return (Floats)vcvt_f32_f16(vreinterpret_f16_s16(vdup_n_s16(bits))); }
 

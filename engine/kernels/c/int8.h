@@ -1,5 +1,5 @@
 /* The micro-kernel for products of 8-bit integers, which every instruction set has beside its own. int8.py is its twin,
- * and says what it computes. Its sums are whole numbers, so all kernels with a fused multiply-add give the same bits.
+ * and says what it computes. Its sums are whole numbers, so all kernels but `portable` give the same bits.
  *
  * A lane's word holds four values of k. A strip's words are followed by a vector of its units, and by one from which
  * the sums start. That one takes out the LEFT_OFFSET that some instructions need in the left factor's bytes. */
@@ -44,7 +44,7 @@ static __attribute__((noinline)) void to_int8(Words *to, Words *strip, Index dep
         /* Adding 1.5 · 2^23 + 128 leaves 128 more than the nearest whole number in the lowest byte. */
         Words word = -(0x4b400000u + (0x4b400000u << 8)) + (Words){0};
         UNROLL for (int i = 0; i < BYTE_DEPTH; i++) {
-            word += (Words)(rotated[w * BYTE_DEPTH + i] * scale + 12583040.0f) << 8 * i;
+            word += (Words)fused(rotated[w * BYTE_DEPTH + i], scale, splat(12583040.0f)) << 8 * i;
         }
         to[w] = word ^ (is_left ? 0x80808080u ^ offsets : 0x80808080u + (Words){0});
         if (LEFT_OFFSET) excess = multiply_bytes(excess, offsets, to[w]);

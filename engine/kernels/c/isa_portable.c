@@ -14,6 +14,7 @@
 enum { TILE_ROWS = 4, TILE_STRIPS = 3, TILE_WORDS = 1 };
 
 INLINE Floats square_root(Floats x) { return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return a * b + c; }
 INLINE Words widen(Halves x) { return __builtin_convertvector(x, Words); }
 INLINE Ints widen_bytes(const char *from) {
     return (Ints){(int8_t)from[0], (int8_t)from[1], (int8_t)from[2], (int8_t)from[3]};

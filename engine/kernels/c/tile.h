@@ -65,7 +65,7 @@ INLINE void add_scaled_sums(int strips, Ints sums[][TILE_STRIPS], const Tile *t,
             Floats *c = at.c + i * at.c_stride + j;
             /* One unit at a time, since the product of two may vanish where the result does not. */
             Floats scaled = __builtin_convertvector(sums[i][j], Floats) * row_units[i];
-            *c = scaled * (Floats)column_units[j * stride] + (Floats)((Words)*c & keeps);
+            *c = fused(scaled, (Floats)column_units[j * stride], (Floats)((Words)*c & keeps));
         }
     }
 }

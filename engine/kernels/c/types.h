@@ -3,6 +3,7 @@
  *
  *   ZIP_LOW, ZIP_HIGH   the shuffles that interleave the lower and the upper halves of two vectors
  *   square_root         of each lane
+ *   fused               a · b + c, rounded once if the CPU can, whatever the compiler's flags
  *   widen, widen_bytes  from unsigned 16-bit and signed 8-bit numbers to 32 bits
  *   splat_float16       one float16 in every lane
  *   upper_halves        of two vectors' words, in one vector. Only a micro-kernel with a WORD_DEPTH of 2 needs it

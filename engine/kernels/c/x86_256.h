@@ -9,6 +9,7 @@
 #include "types.h"
 
 INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Words widen(Halves x) { return (Words)_mm256_cvtepu16_epi32((__m128i)x); }
 INLINE Ints widen_bytes(const char *from) { return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from)); }
 INLINE Floats splat_float16(int16_t bits) { return _mm256_cvtph_ps(_mm_set1_epi16(bits)); }

@@ -89,6 +89,8 @@ static inline void store_masked(char *to, uint64_t mask, __m512i x) {
     EACH(integers, 16, u32, a->u32[i] > b->u32[i] ? a->u32[i] : b->u32[i], {.integers = x}, {.integers = y})
 #define _mm512_maskz_loadu_epi8 load_masked
 #define _mm512_mask_storeu_epi8 store_masked
+#define _mm512_fmadd_ps(x, y, z)                                                                                       \
+    EACH(floats, 16, f32, __builtin_fmaf(a->f32[i], b->f32[i], c->f32[i]), {.floats = x}, {.floats = y}, {.floats = z})
 #define _mm512_sqrt_ps(x) EACH(floats, 16, f32, __builtin_sqrtf(a->f32[i]), {.floats = x})
 #define _mm512_cvtepu16_epi32(x) EACH(integers, 16, u32, a->u16[i], {.half = x})
 #define _mm512_cvtepi8_epi32(x) EACH(integers, 16, u32, (uint32_t)a->i8[i], {.quarter = x})
