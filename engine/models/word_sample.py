@@ -33,7 +33,8 @@ class WordSample:
         """`looked_up` is for a trained table. Those words are certain, so that their other gradient finds its rows."""
         squares = ops.column_sums(dlogits, squared=True)
         if looked_up is not None:
-            squares[looked_up], self.totals = squares.max(), ops.column_sums(dlogits)
+            squares[looked_up] = squares.max()
+            self.totals = ops.column_sums(dlogits)  # which only a trained table's gradient needs
         self.words, self.scales = sample_words(squares, count)
         self.dlogits = ops.take_columns(dlogits, self.words, self.scales)
 

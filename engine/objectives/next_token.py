@@ -109,7 +109,8 @@ def _cross_entropy(
     room = ops.empty((M if keeps_all else chunk_rows, V), for_matmul=True) if batch.training else None
     for first in range(0, M, chunk_rows):
         rows = slice(first, min(first + chunk_rows, M))
-        dlogits = None if room is None else room[rows] if keeps_all else room[: rows.stop - first]
+        place = rows if keeps_all else slice(rows.stop - first)
+        dlogits = None if room is None else room[place]
         losses[rows] = ops.cross_entropy(head.logits(states[rows], batch.backend), targets[rows], dlogits, scale)
         if dlogits is not None and (sample := head.logits_backward(dlogits, batch, out=dstates[rows])):
             samples.append(sample)

@@ -14,7 +14,7 @@ from tiletune.engine.npu.options import NpuOptions
 from tiletune.engine.npu.recorder import Recorder
 from tiletune.engine.training.spec import BackendName, Host, RunSpec
 
-# On the other x86 kernels, 8-bit products are no faster. On Arm's they have never been timed.
+# 8-bit products lose to `avx2_int16`. They have never been timed on Arm, nor on the old CPUs that take `avx2`.
 _GAINS_FROM_INT8 = {"avx512_bf16", "avx512_vnni", "avx_vnni"}
 _LEAST_WIDTH = 256  # a narrower model gains no time from any shortcut
 _PACKED_BYTES = 66 / 64  # of a weight, with its share of a block's unit and sum
